@@ -1,0 +1,1 @@
+"""Sequence models for speech and language, written as a dict of layers."""

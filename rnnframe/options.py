@@ -1,0 +1,235 @@
+"""Options declared once, with types and defaults. Validation, suggestions and reference pages come from here.
+
+class Pool(Configurable):
+    mode: Literal["max", "avg"] = option(help="How a window is reduced.")
+    padding: Literal["same", "valid"] = option("valid", "Whether windows may overhang the ends.")
+"""
+
+from __future__ import annotations
+
+import collections.abc
+import dataclasses
+import functools
+import numbers
+import reprlib
+import sys
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+
+from rnnframe.errors import ConfigError, nearest, unknown
+
+REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "required"})()
+_MISMATCH = object()
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """One declared option. `name` and `type` come from the annotated attribute that holds it."""
+
+    default: Any
+    help: str
+    since: Mapping[int, Any]
+    aliases: tuple[str, ...]
+    minimum: float | None
+    maximum: float | None
+    name: str = ""
+    type: Any = Any
+
+    def default_at(self, behavior_version: int) -> Any:
+        reached = [version for version in self.since if version <= behavior_version]
+        return self.since[max(reached)] if reached else self.default
+
+    def checked(self, value: Any, noun: str = "option") -> Any:
+        """`value` in the declared type: an integer may stand for a float, a list for a tuple."""
+        result = _convert(value, self.type)
+        if result is _MISMATCH:
+            message = f"{noun} {self.name!r} must be {describe_type(self.type)}, not {reprlib.repr(value)}"
+            match = nearest(value, _choices(self.type)) if isinstance(value, str) else None
+            raise ConfigError(f"{message}. Did you mean {match!r}?" if match else message)
+        for number in result if isinstance(result, tuple | list) else [result]:
+            if not isinstance(number, int | float):
+                continue
+            if self.minimum is not None and not number >= self.minimum:
+                raise ConfigError(f"{noun} {self.name!r} must be at least {self.minimum}, not {value!r}")
+            if self.maximum is not None and not number <= self.maximum:
+                raise ConfigError(f"{noun} {self.name!r} must be at most {self.maximum}, not {value!r}")
+        return result
+
+
+def option(
+    default: Any = REQUIRED,
+    help: str = "",
+    *,
+    since: Mapping[int, Any] | None = None,
+    aliases: tuple[str, ...] = (),
+    minimum: float | None = None,
+    maximum: float | None = None,
+) -> Any:
+    """Declare an option. `since` maps a `behavior_version` to the default from that version on."""
+    return Option(default, help, since or {}, aliases, minimum, maximum)
+
+
+class Configurable:
+    """Holds each of its declared options as an attribute."""
+
+    option_noun: ClassVar[str] = "option"
+    ignored_options: ClassVar[Mapping[str, str]] = {}
+    """Names that are accepted and cannot matter here, each with the reason that the reference page gives."""
+
+    def __init__(self, given: Mapping[str, Any] | None = None, behavior_version: int = 0) -> None:
+        spellings = self.spellings()
+        values: dict[str, Any] = {}
+        for name, value in (given or {}).items():
+            if name in spellings:
+                declared = spellings[name]
+                if declared.name in values:
+                    raise ConfigError(f"{self.option_noun} {declared.name!r} is given twice, once as {name!r}")
+                values[declared.name] = declared.checked(value, self.option_noun)
+            elif name not in self.ignored_options:
+                raise ConfigError(unknown(self.option_noun, name, self.suggested_names()))
+        self.given_options = frozenset(values)
+        for name, declared in self.options().items():
+            value = values[name] if name in values else declared.default_at(behavior_version)
+            if value is REQUIRED:
+                raise ConfigError(f"{self.option_noun} {name!r} is required ({describe_type(declared.type)})")
+            setattr(self, name, value)
+
+    @classmethod
+    @functools.cache
+    def options(cls) -> dict[str, Option]:
+        """The declared options, inherited ones first."""
+        found: dict[str, Option] = {}
+        for base in reversed(cls.__mro__):
+            for name, declared in vars(base).items():
+                if isinstance(declared, Option):
+                    found[name] = dataclasses.replace(declared, name=name, type=_annotation(base, name))
+                else:
+                    found.pop(name, None)  # a subclass fixed the value
+        return found
+
+    @classmethod
+    @functools.cache
+    def spellings(cls) -> dict[str, Option]:
+        """The declared options by name and by alias."""
+        return {name: declared for declared in cls.options().values() for name in (declared.name, *declared.aliases)}
+
+    @classmethod
+    def suggested_names(cls) -> list[str]:
+        return list(cls.spellings())
+
+
+Registered = TypeVar("Registered")
+
+
+class Registry(Generic[Registered]):
+    """Classes or functions by the name that a config uses, whatever its letter case."""
+
+    def __init__(self, what: str, refused: Mapping[str, str] | None = None) -> None:
+        self.what = what
+        self.entries: dict[str, Registered] = {}
+        self.refused = {name.lower(): reason for name, reason in (refused or {}).items()}
+        self._by_lower_case: dict[str, Registered] = {}
+
+    def add(self, name: str, entry: Registered) -> None:
+        self.entries[name] = self._by_lower_case[name.lower()] = entry
+
+    def __contains__(self, name: object) -> bool:
+        return str(name).lower() in self._by_lower_case
+
+    def __getitem__(self, name: object) -> Registered:
+        key = str(name).lower()
+        if key in self._by_lower_case:
+            return self._by_lower_case[key]
+        if key in self.refused:
+            raise ConfigError(f"{self.what} {name!r} is not supported: {self.refused[key]}")
+        raise ConfigError(unknown(self.what, name, self.entries))
+
+
+def describe_type(kind: Any) -> str:
+    """A type in words, for messages and reference pages."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(dict.fromkeys(describe_type(argument) for argument in arguments))
+    if origin is Literal:
+        return " or ".join(repr(argument) for argument in arguments)
+    if origin in (tuple, list, collections.abc.Sequence):
+        return "a list" if arguments[0] is Any else f"a list ({describe_type(arguments[0])} each)"
+    words = {
+        Any: "anything",
+        bool: "True or False",
+        int: "an integer",
+        float: "a number",
+        str: "a string",
+        type(None): "None",
+        dict: "a dict",
+        collections.abc.Mapping: "a dict",
+        collections.abc.Callable: "a function",
+    }
+    return words.get(origin or kind) or getattr(kind, "in_words", f"a {(origin or kind).__name__}")
+
+
+def _annotation(owner: type, name: str) -> Any:
+    annotation = vars(owner).get("__annotations__", {}).get(name, Any)
+    if not isinstance(annotation, str):
+        return annotation
+    # A class written in a config file has no importable module, but its methods know their globals.
+    methods = [member for member in vars(owner).values() if isinstance(member, types.FunctionType)]
+    return eval(annotation, methods[0].__globals__ if methods else vars(sys.modules[owner.__module__]))
+
+
+def _choices(kind: Any) -> list[str]:
+    if typing.get_origin(kind) is Literal:
+        return [choice for choice in typing.get_args(kind) if isinstance(choice, str)]
+    return [choice for argument in typing.get_args(kind) for choice in _choices(argument)]
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any or type(value) is kind:
+        return value
+    if origin in (typing.Union, types.UnionType):
+        if type(value) in arguments:
+            return value
+        results = (_convert(value, argument) for argument in arguments)
+        return next((result for result in results if result is not _MISMATCH), _MISMATCH)
+    if origin is Literal:
+        folded = value.lower() if isinstance(value, str) else value
+        matches = (c for c in arguments if (c.lower() if isinstance(c, str) else c) == folded)
+        return next(matches, _MISMATCH) if isinstance(value, str | int | None) else _MISMATCH
+    if origin in (tuple, list, collections.abc.Sequence):
+        return _convert_items(value, origin, arguments)
+    if origin in (dict, collections.abc.Mapping):
+        if not isinstance(value, Mapping):
+            return _MISMATCH
+        items = {_convert(key, arguments[0]): _convert(item, arguments[1]) for key, item in value.items()}
+        return _MISMATCH if _MISMATCH in items or any(item is _MISMATCH for item in items.values()) else items
+    return _convert_plain(value, origin or kind)
+
+
+def _convert_items(value: Any, origin: Any, arguments: tuple[Any, ...]) -> Any:
+    if not isinstance(value, list | tuple | range | set | frozenset | np.ndarray):
+        return _MISMATCH
+    fixed_length = origin is tuple and arguments[-1] is not Ellipsis
+    if fixed_length and len(value) != len(arguments):
+        return _MISMATCH
+    items = [_convert(item, arguments[index if fixed_length else 0]) for index, item in enumerate(value)]
+    if any(item is _MISMATCH for item in items):
+        return _MISMATCH
+    return items if origin is list else tuple(items)
+
+
+def _convert_plain(value: Any, kind: type) -> Any:
+    is_flag = isinstance(value, bool | np.bool_)
+    if kind is bool:
+        return bool(value) if is_flag or (isinstance(value, int) and value in (0, 1)) else _MISMATCH
+    if kind is int:
+        return int(value) if not is_flag and isinstance(value, numbers.Real) and value % 1 == 0 else _MISMATCH  # type: ignore[call-overload]
+    if kind is float:
+        return float(value) if not is_flag and isinstance(value, numbers.Real) else _MISMATCH
+    if issubclass(kind, str) and isinstance(value, str):
+        return kind(value)  # a marker type, such as a layer reference
+    return value if isinstance(value, kind) else _MISMATCH
