@@ -1,0 +1,176 @@
+"""Runs a Python config file, with `++key value` overrides. A config is trusted code."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import os
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rnnframe.errors import ConfigError, UserError
+
+WORDS = {"true": True, "false": False, "none": None}
+FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def parse_overrides(words: Sequence[str]) -> dict[str, str]:
+    """The texts of `++key value` and `++key=value` arguments, by key."""
+    overrides, remaining = {}, list(words)
+    while remaining:
+        word = remaining.pop(0)
+        key, equals, text = word.removeprefix("++").partition("=")
+        if not word.startswith("++") or not key:
+            raise ConfigError(f"expected '++key value' after the config file, not {word!r}")
+        if not equals and (not remaining or remaining[0].startswith("++")):
+            raise ConfigError(f"{word} needs a value")
+        overrides[key] = text if equals else remaining.pop(0)
+    return overrides
+
+
+def load_config(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Config:
+    """Run the file. An override is a value, or its text as typed on the command line."""
+    config = Config(os.fspath(path), overrides or {})
+    try:
+        source = Path(path).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot read the config file {config.path}: {error.strerror}") from error
+    config.run(source)
+    return config
+
+
+class _Variables(dict[str, Any]):
+    """A config's globals. Each top-level assignment passes through `filter`, so an override can replace it."""
+
+    filter: Callable[[str, Any], Any]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, self.filter(name, value))
+
+
+class Config:
+    """A config file's variables. The file itself knows this object as `config`."""
+
+    def __init__(self, path: str, overrides: Mapping[str, Any]) -> None:
+        self.path = path
+        self.overrides = dict(overrides)
+        self.typed_dict = _Variables(config=self, __file__=os.path.abspath(path), __name__="__config__")
+        self.typed_dict.filter = self._assigned
+        self._defined: set[str] = set()
+        self._mentioned: set[str] = set()
+        self._read: set[str] = set()
+
+    def run(self, source: bytes) -> None:
+        self.typed_dict.update({key: self._override(key) for key in self.overrides if self._is_plain_variable(key)})
+        with self.blamed():
+            try:
+                tree = ast.parse(source, self.path)
+                code = compile(tree, self.path, "exec", dont_inherit=True)
+            except SyntaxError as error:
+                problem = ConfigError(f"not valid Python: {error.msg}")
+                problem.place = f"{self.path}, line {error.lineno or 1}"
+                raise problem from error
+            self._mentioned.update(_names_used(tree))
+            exec(code, self.typed_dict)
+            for key in self.overrides:
+                self.typed_dict.update(
+                    {key: self._override(key, self.typed_dict.get(key) if key in self._defined else None)}
+                )
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turn whatever the config's own code raises, now or in a later callback, into one message with its line."""
+        try:
+            yield
+        except Exception as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            lines = [line for frame, line in frames if frame.f_code.co_filename == self.path]
+            if not lines:
+                raise
+            place = f"{self.path}, line {lines[-1]}"
+            if isinstance(error, UserError):
+                error.place = error.place or place
+                raise
+            problem = ConfigError(traceback.format_exception_only(error)[-1].strip().splitlines()[0])
+            problem.place = place
+            raise problem from error
+
+    def has(self, key: str) -> builtins.bool:
+        self._mentioned.add(key)
+        return key in self.overrides or key in self.typed_dict
+
+    def typed_value(self, key: str, default: Any = None) -> Any:
+        self._read.add(key)
+        return self._override(key, default) if key in self.overrides else self.typed_dict.get(key, default)
+
+    def value(self, key: str, default: Any = None) -> Any:
+        """Like `typed_value`, but an override stays text unless the default is of another type."""
+        value = self.typed_value(key, default)
+        return self.overrides.get(key, value) if default is None or isinstance(default, str) else value
+
+    def int(self, key: str, default: Any = None) -> Any:
+        return self._converted(key, default, builtins.int, "an integer")
+
+    def float(self, key: str, default: Any = None) -> Any:
+        return self._converted(key, default, builtins.float, "a number")
+
+    def bool(self, key: str, default: Any = None) -> Any:
+        return self._converted(key, default, lambda value: FLAGS[str(value).lower()], "True or False")
+
+    def set(self, key: str, value: Any) -> None:
+        self.typed_dict[key] = value
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        for key, value in values.items():
+            self.set(key, value)
+
+    def _converted(self, key: str, default: Any, convert: Callable[[Any], Any], expected: str) -> Any:
+        value = self.typed_value(key)
+        try:
+            return default if value is None else convert(value)
+        except (KeyError, TypeError, ValueError):
+            raise ConfigError(f"{key!r} must be {expected}, not {value!r}") from None
+
+    def _is_plain_variable(self, key: str) -> builtins.bool:
+        """Whether an override stands in for the variable while the file runs."""
+        return key in self.overrides and not str(self.overrides[key]).startswith("config:")
+
+    def _assigned(self, key: str, value: Any) -> Any:
+        self._defined.add(key)
+        # A file that has asked `config` for the key deals with the override itself.
+        return self._override(key, value) if self._is_plain_variable(key) and key not in self._read else value
+
+    def _override(self, key: str, replaced: Any = None) -> Any:
+        """An override's value. Text is read in the light of the value that it replaces."""
+        text = self.overrides[key]
+        if not isinstance(text, str):
+            return text
+        if text.startswith("config:"):
+            try:
+                return eval(text.removeprefix("config:"), self.typed_dict)
+            except (NameError, SyntaxError) as error:
+                raise ConfigError(f"++{key} {text}: {error.args[0]}") from error
+        if isinstance(replaced, str):
+            return text
+        value = _literal(text)
+        return builtins.float(value) if isinstance(replaced, builtins.float) and type(value) is builtins.int else value
+
+
+def _literal(text: str) -> Any:
+    try:
+        return WORDS[text.lower()] if text.lower() in WORDS else ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return text
+
+
+def _names_used(tree: ast.AST) -> Iterator[str]:
+    """The variables that the code reads, and the words in its strings, through which it can look them up too."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield from re.findall(r"\w+", node.value)
