@@ -1,0 +1,25 @@
+"""Datasets, vocabularies and batching.
+
+dataset = open_dataset({"class": "HDFDataset", "files": ["train.hdf"]}, name="train")
+plan = plan_batches(dataset, Batching({"batch_size": 2000}), epoch=1, extern_data=declared)
+for batch in plan.batches(start=0):
+    model.forward(batch.inputs)
+"""
+
+from rnnframe.datasets.batching import Batch, Batching, BatchPlan, plan_batches
+from rnnframe.datasets.dataset import Dataset
+from rnnframe.datasets.hdf_writer import HDFWriter
+from rnnframe.datasets.opening import open_dataset, register_dataset
+from rnnframe.datasets.vocabulary import Vocabulary
+
+__all__ = [
+    "Batch",
+    "BatchPlan",
+    "Batching",
+    "Dataset",
+    "HDFWriter",
+    "Vocabulary",
+    "open_dataset",
+    "plan_batches",
+    "register_dataset",
+]

@@ -1,0 +1,162 @@
+"""The interface of every dataset: sequences by index, each a dict of arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rnnframe.datasets.ragged import Padded, pad
+from rnnframe.datasets.vocabulary import Vocabulary
+from rnnframe.errors import ConfigError, DataError, blame, unknown
+from rnnframe.options import Configurable, option
+from rnnframe.tensor import Data
+
+FileName = str | Callable[[], str]
+"""A path, or a function that gives it when the dataset is opened."""
+
+
+class Dataset(Configurable):
+    """A corpus. To write your own, set `templates` in `open` and give `__len__` and `sequence`.
+
+    Options are declared with `option` and given as a dict or as keywords. Every other method has a default that
+    works, and is overridden only for speed or to say more.
+    """
+
+    seq_ordering: str | None = option(None, "The order of an epoch. By default the config's `batching` in training.")
+    partition_epoch: int | None = option(
+        None, "Spread one pass over this many epochs.", aliases=("partitionEpoch",), minimum=1
+    )
+    epoch_wise_filter: Mapping[tuple[int, int | None], Mapping[str, Any]] | None = option(
+        None, "For ranges `(first, last)` of epochs: `max_mean_len` and `subdirs`, to begin with easy sequences."
+    )
+    fixed_random_seed: int | None = option(None, "Draw the same random numbers in every epoch.", minimum=0)
+    random_seed_offset: int | None = option(None, "Added to the seed of every epoch.", minimum=0)
+    fixed_random_subset: int | float | None = option(
+        None, "Use a fixed sample: this many sequences or, below 1, this share of them.", minimum=0
+    )
+    seq_list_filter_file: FileName | None = option(None, "Use only the tags in this file.", aliases=("segment_file",))
+    seq_order_seq_lens_file: FileName | None = option(None, "Sort by the lengths in this file: a dict by tag.")
+    chunking: Any = option(None, "As the setting `chunking`, for this dataset alone.")
+    name: str | None = option(None, "What messages call the dataset.")
+
+    ignored_options: ClassVar[Mapping[str, str]] = {
+        "use_cache_manager": "Files are read where they lie.",
+        "cache_byte_size": "The operating system caches what is read.",
+        "estimated_num_seqs": "The exact number is known.",
+    }
+
+    templates: dict[str, Data]
+    """What each data key holds. A key has a time axis if the first entry of its `shape` is None."""
+
+    vocabularies: dict[str, Vocabulary]
+    """The vocabulary of each key that has one."""
+
+    def __init__(self, given: Mapping[str, Any] | None = None, /, **options: Any) -> None:
+        self.templates, self.vocabularies = {}, {}
+        self.left_out: dict[str, int] = {}  # how many entries of the files became no sequence, by reason
+        with blame(type(self).__name__):
+            super().__init__({**(given or {}), **options})
+        self.open()
+        if not len(self):
+            raise DataError(f"{self} has no sequences")
+
+    def open(self) -> None:
+        """Find the files and fill `templates`. The options are attributes by now."""
+        raise ConfigError(f"{type(self).__name__} must define `open`, which sets `self.templates`")
+
+    def __len__(self) -> int:
+        raise ConfigError(f"{type(self).__name__} must define `__len__`")
+
+    def sequence(self, index: int) -> Mapping[str, np.ndarray]:
+        """One sequence: an array for each data key, time first."""
+        raise ConfigError(f"{type(self).__name__} must define `sequence`")
+
+    def tag(self, index: int) -> str:
+        """The name of a sequence."""
+        return f"seq-{index}"
+
+    def tags(self) -> Iterator[str]:
+        """The names of all sequences, in corpus order."""
+        return map(self.tag, range(len(self)))
+
+    def text(self, index: int, key: str) -> str | None:
+        """A sequence as people read it, unknown words intact where the files have them; None if it is no text."""
+        vocabulary = self.vocabularies.get(key)
+        return None if vocabulary is None else vocabulary.decode(self.sequence(index)[key])
+
+    def lengths(self, key: str) -> np.ndarray:
+        """The length of every sequence under `key`; 1 without a time axis. By default all are read, once."""
+        return self._measured_lengths[key]
+
+    def sorting_lengths(self) -> np.ndarray:
+        """What orderings and `max_mean_len` take as the length of each sequence."""
+        return self.lengths("data" if "data" in self.templates else next(iter(self.templates)))
+
+    def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
+        """Several sequences, batch-major and padded with zeros, with their lengths."""
+        sequences = [self.sequence(index) for index in indices.tolist()]
+        return {key: self._stack(indices, sequences, key) for key in keys}
+
+    def at_epoch(self, epoch: int, seed: int = 0) -> Dataset:
+        """The dataset as it is in one epoch. One that generates or perturbs its data returns a changed copy."""
+        return self
+
+    def seed_at(self, epoch: int, seed: int = 0) -> int:
+        """The seed for an epoch's random numbers."""
+        if self.fixed_random_seed is not None:
+            return self.fixed_random_seed
+        return (epoch + (self.random_seed_offset or 0) + seed) % 2**32
+
+    def place(self, index: int) -> str:
+        """Where a user finds a sequence, for messages."""
+        return f"{self}, sequence {self.tag(index)!r}"
+
+    def template(self, key: str) -> Data:
+        if key not in self.templates:
+            raise DataError(f"{self}: {unknown('data key', key, self.templates)}")
+        return self.templates[key]
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__} {self.name!r}" if self.name else type(self).__name__
+
+    @functools.cached_property
+    def _measured_lengths(self) -> dict[str, np.ndarray]:
+        lengths = {key: np.ones(len(self), np.int32) for key in self.templates}
+        timed = [key for key, template in self.templates.items() if has_time(template)]
+        for index in range(len(self)):
+            sequence = self.sequence(index)
+            for key in timed:
+                lengths[key][index] = len(self._checked(index, sequence, key))
+        return lengths
+
+    def _stack(self, indices: np.ndarray, sequences: list[Mapping[str, np.ndarray]], key: str) -> Padded:
+        arrays = [self._checked(index, each, key) for index, each in zip(indices.tolist(), sequences, strict=True)]
+        return pad(arrays) if has_time(self.templates[key]) else (np.stack(arrays), None)
+
+    def _checked(self, index: int, sequence: Mapping[str, np.ndarray], key: str) -> np.ndarray:
+        if key not in sequence:
+            raise DataError(f"{self.place(index)}: there is no {key!r}")
+        array, template = np.asarray(sequence[key]), self.templates[key]
+        if not fits(array.shape, template.shape):
+            raise DataError(f"{self.place(index)}: {key!r} has shape {array.shape}, expected {tuple(template.shape)}")
+        return array if array.size else array.astype(template.dtype)
+
+
+def has_time(template: Data) -> bool:
+    return len(template.shape) > 0 and template.shape[0] is None
+
+
+def fits(shape: Sequence[int | None], expected: Sequence[int | None]) -> bool:
+    """Whether two shapes agree. None stands for any size."""
+    return len(shape) == len(expected) and all(None in pair or pair[0] == pair[1] for pair in zip(shape, expected))  # noqa: B905
+
+
+def label_template(key: str, classes: int | None) -> Data:
+    return Data(name=key, shape=(None,), dtype="int32", sparse=True, dim=classes)
+
+
+def feature_template(key: str, size: int) -> Data:
+    return Data(name=key, shape=(None, size), dtype="float32", sparse=False, dim=size)
