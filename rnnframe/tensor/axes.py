@@ -1,0 +1,88 @@
+"""Axis spellings, such as "T", "static:0" or -1, resolved to dims at plan time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from rnnframe.errors import ConfigError, unknown
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
+
+Axis: TypeAlias = str | int | Dim
+Axes: TypeAlias = Axis | tuple[Axis, ...]
+
+_GROUPS: dict[str, Callable[[Data, Dim], bool]] = {
+    "spatial": lambda data, dim: not dim.is_batch and dim != data.feature_dim,
+    "spatial_except_time": lambda data, dim: not dim.is_batch and dim not in (data.feature_dim, data.time_dim),
+    "static": lambda data, dim: dim.is_static,
+    "dyn": lambda data, dim: dim.is_dynamic,
+    "except_batch": lambda data, dim: not dim.is_batch,
+    "except_time": lambda data, dim: not dim.is_batch and dim != data.time_dim,
+    "all": lambda data, dim: True,
+}
+_SYNONYMS = {"s": "spatial", "dynamic": "dyn", "*": "all", "batch": "b", "time": "t", "feature": "f", "feat": "f"}
+_ROLES = {"b": "batch", "t": "time", "f": "feature"}
+
+
+def find_dims(data: Data, axes: Axes | None) -> tuple[Dim, ...]:
+    """The dims of the template `data` that `axes` spells, in the order given."""
+    if axes is None:
+        return ()
+    if isinstance(axes, tuple | list):
+        return tuple(dict.fromkeys(dim for axis in axes for dim in find_dims(data, axis)))
+    if isinstance(axes, Dim):
+        found = data.batch_dim if axes.is_batch else axes
+        if found is None or found not in data.dims:
+            raise ConfigError(f"expected the axis {axes.name!r}, found {data}")
+        return (found,)
+    if isinstance(axes, int):
+        return (_pick(data.dims, axes, axes, data),)
+    return _spelled(data, axes)
+
+
+def find_dim(data: Data, axis: Axes) -> Dim:
+    """The one dim that `axis` spells."""
+    dims = find_dims(data, axis)
+    if len(dims) != 1:
+        raise ConfigError(f"expected {axis!r} to name one axis, but it names {len(dims)} in {data}")
+    return dims[0]
+
+
+def _spelled(data: Data, spelling: str) -> tuple[Dim, ...]:
+    word, colon, argument = spelling.lower().partition(":")
+    word = _SYNONYMS.get(word, word)
+    numbered = argument.lstrip("-").isdigit()
+    if word in _GROUPS and (numbered or not colon):
+        group = tuple(dim for dim in data.dims if _GROUPS[word](data, dim))
+        return (_pick(group, int(argument), spelling, data),) if colon else group
+    if (word == "dim" and numbered) or word in ("stag", "stag-single"):
+        if word == "dim":
+            matches = [dim for dim in data.dims if dim.size == int(argument)]
+        elif word == "stag":
+            matches = [dim for dim in data.dims if not dim.is_batch and argument in dim.name.lower()]
+        else:
+            index, _, text = argument.partition(":")
+            named = tuple(dim for dim in data.dims if text in dim.name.lower())
+            matches = [_pick(named, int(index), spelling, data)]
+        if len(matches) != 1:
+            raise ConfigError(f"expected {spelling!r} to name one axis, but it names {len(matches)} in {data}")
+        return (matches[0],)
+    if word == "t?":
+        return (data.time_dim,) if data.time_dim else ()
+    if word and not colon and set(word) <= set(_ROLES):
+        return tuple(_by_role(data, _ROLES[letter]) for letter in word)
+    raise ConfigError(unknown("axis", spelling, [*_GROUPS, "B", "T", "F", "T?", "dim:N", "stag:NAME"]))
+
+
+def _by_role(data: Data, role: str) -> Dim:
+    dim: Dim | None = getattr(data, f"{role}_dim")
+    if dim is None:
+        raise ConfigError(f"expected a {role} axis, found {data}")
+    return dim
+
+
+def _pick(dims: tuple[Dim, ...], index: int, spelling: Axis, data: Data) -> Dim:
+    if not -len(dims) <= index < len(dims):
+        raise ConfigError(f"there is no axis {spelling!r} in {data}")
+    return dims[index]

@@ -1,0 +1,241 @@
+"""`Data`: a tensor's template and, while a network runs, the tensor with its lengths."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from rnnframe.errors import ConfigError
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.classic import AUTO, classic_fields
+from rnnframe.tensor.dim import Dim
+
+if TYPE_CHECKING:
+    from rnnframe.tensor.rows import Rows
+
+
+@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
+class Data:
+    """Immutable. `Data(name=, shape=, ...)` is the classic spelling, and `Data.of(dims)` builds from dims.
+
+    A template holds its dims in the order that legacy axis spellings refer to. The value that a layer gets or
+    gives at run time has the same order, but with the batch first.
+    """
+
+    name: str
+    dims: tuple[Dim, ...]
+    dtype: str
+    time_dim: Dim | None
+    feature_dim: Dim | None
+    sparse: bool
+    sparse_dim: int | None
+    """The number of classes that sparse values index, if known."""
+    available_for_inference: bool = True
+    beam: int | None = None
+    """The number of hypotheses per sequence, under search."""
+    placeholder: Tensor = None
+    lengths: Mapping[Dim, Tensor] = dataclasses.field(default_factory=dict)
+    """An int32 vector over the batch for each dynamic dim. A dim with no entry has no padding."""
+    rows: Rows | None = None
+    """What the entries of the batch axis stand for."""
+
+    def __init__(self, name: str = "", shape: Sequence[int | None] | None = None, **classic: Any) -> None:
+        vars(self).update(classic_fields(name, shape, **classic))
+
+    @classmethod
+    def of(cls, dims: Iterable[Dim], dtype: str = "float32", **fields: Any) -> Data:
+        """A template. Time defaults to the first dynamic dim, and the feature to the last static one."""
+        blank = object.__new__(cls)
+        vars(blank).update(name="", dims=(), time_dim=None, feature_dim=None, sparse=False, sparse_dim=None, lengths={})
+        return blank.with_dims(dims, dtype=dtype, **fields)
+
+    # Copies
+
+    def replace(self, **changes: Any) -> Data:
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
+
+    def with_dims(self, dims: Iterable[Dim], time_dim: Any = AUTO, feature_dim: Any = AUTO, **changes: Any) -> Data:
+        """A copy with other dims. Time and feature stay if their dims do, and are chosen anew otherwise."""
+        dims = tuple(dims)
+        if time_dim is AUTO:
+            time_dim = self.time_dim if self.time_dim in dims else next((d for d in dims if d.is_dynamic), None)
+        if changes.get("sparse", self.sparse):
+            feature_dim = None
+        elif feature_dim is AUTO:
+            last_static = next((dim for dim in reversed(dims) if dim.is_static and dim != time_dim), None)
+            feature_dim = self.feature_dim if self.feature_dim in dims else last_static
+        lengths = {dim: value for dim, value in self.lengths.items() if dim in dims}
+        changes = {"placeholder": None, "lengths": lengths, **changes}
+        return self.replace(dims=dims, time_dim=time_dim, feature_dim=feature_dim, **changes)
+
+    def without(self, *dims: Dim | None, **changes: Any) -> Data:
+        return self.with_dims((dim for dim in self.dims if dim not in dims), **changes)
+
+    def with_replaced(self, replacements: Mapping[Dim, Dim], **changes: Any) -> Data:
+        """A template in which each new dim takes the place and the role of the old one."""
+        time_dim, feature_dim = (dim and replacements.get(dim, dim) for dim in (self.time_dim, self.feature_dim))
+        return self.with_dims((replacements.get(dim, dim) for dim in self.dims), time_dim, feature_dim, **changes)
+
+    def with_features(self, feature_dim: Dim, dtype: str = "float32") -> Data:
+        """A dense template with `feature_dim` last, in place of the features or the labels."""
+        return self.with_dims((*self.frame_dims, feature_dim), AUTO, feature_dim, **dense(dtype))
+
+    def with_placeholder(self, tensor: Tensor) -> Data:
+        return self.replace(placeholder=tensor, dtype=tensor.dtype.name)
+
+    def copy_template(self) -> Data:
+        return self.replace(placeholder=None, lengths={}, rows=None)
+
+    def transposed(self, dims: Iterable[Dim]) -> Data:
+        dims = tuple(dims)
+        if dims == self.dims:
+            return self
+        order = [self.axis(dim) for dim in dims]
+        tensor = None if self.placeholder is None else tf.transpose(self.placeholder, order)
+        return self.replace(dims=dims, placeholder=tensor)
+
+    def with_last(self, *dims: Dim) -> Data:
+        """Transposed so that `dims` are the last axes."""
+        return self.transposed((*(dim for dim in self.dims if dim not in dims), *dims))
+
+    def with_first(self, *dims: Dim) -> Data:
+        """Transposed so that `dims` follow the batch, which comes first."""
+        front = (*(dim for dim in self.dims if dim.is_batch), *dims)
+        return self.transposed((*front, *(dim for dim in self.dims if dim not in front)))
+
+    def copy_as_batch_major(self) -> Data:
+        return self.with_first()
+
+    def copy_as_time_major(self) -> Data:
+        return self.transposed((self.time, *(dim for dim in self.dims if dim != self.time)))
+
+    # Dims
+
+    @property
+    def batch_dim(self) -> Dim | None:
+        return next((dim for dim in self.dims if dim.is_batch), None)
+
+    @property
+    def time(self) -> Dim:
+        """The time dim of data that must have one."""
+        if self.time_dim is None:
+            raise ConfigError(f"expected a time axis, found {self}")
+        return self.time_dim
+
+    @property
+    def features(self) -> Dim:
+        """The feature dim of data that must have one."""
+        if self.feature_dim is None or not self.feature_dim.is_static:
+            raise ConfigError(f"expected dense data with a feature axis of fixed size, found {self}")
+        return self.feature_dim
+
+    @property
+    def width(self) -> int:
+        """The number of features or classes of data that must have one."""
+        return self.sparse_dim if self.sparse and self.sparse_dim else cast(int, self.features.size)
+
+    @property
+    def frame_dims(self) -> tuple[Dim, ...]:
+        """All dims but the feature."""
+        return tuple(dim for dim in self.dims if dim != self.feature_dim)
+
+    @property
+    def dynamic_dims(self) -> tuple[Dim, ...]:
+        return tuple(dim for dim in self.dims if dim.is_dynamic)
+
+    def axis(self, dim: Dim) -> int:
+        return self.dims.index(dim)
+
+    def same_template(self, other: Data) -> bool:
+        fields = ("dims", "dtype", "time_dim", "feature_dim", "sparse", "sparse_dim")
+        return all(getattr(self, field) == getattr(other, field) for field in fields)
+
+    # The tensor
+
+    def size(self, dim: Dim) -> Tensor:
+        """The tensor's extent along `dim`, padding included: an integer where tracing knows it."""
+        return axis_size(self.placeholder, self.axis(dim))
+
+    def lengths_of(self, dim: Dim) -> Tensor:
+        """Each sequence's length along `dim`."""
+        if dim in self.lengths:
+            return self.lengths[dim]
+        return tf.fill([self.size(self.batch_dim) if self.batch_dim else 1], self.size(dim))
+
+    # The classic attributes
+
+    @property
+    def batch_shape(self) -> tuple[int | None, ...]:
+        return tuple(dim.dimension for dim in self.dims)
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return tuple(dim.dimension for dim in self.dims if not dim.is_batch)
+
+    @property
+    def dim(self) -> int | None:
+        return self.sparse_dim if self.sparse else self.feature_dim and self.feature_dim.dimension
+
+    @property
+    def batch_dim_axis(self) -> int | None:
+        return self.batch_dim and self.axis(self.batch_dim)
+
+    @property
+    def time_dim_axis(self) -> int | None:
+        return self.time_dim and self.axis(self.time_dim)
+
+    @property
+    def feature_dim_axis(self) -> int | None:
+        return self.feature_dim and self.axis(self.feature_dim)
+
+    @property
+    def time_dim_axis_excluding_batch(self) -> int | None:
+        return self.time_dim and self.without(self.batch_dim).axis(self.time_dim)
+
+    @property
+    def size_placeholder(self) -> dict[int, Tensor]:
+        """Lengths by axis, not counting the batch axis."""
+        return {self.without(self.batch_dim).axis(dim): lengths for dim, lengths in self.lengths.items()}
+
+    def get_placeholder_as_batch_major(self) -> Tensor:
+        return self.copy_as_batch_major().placeholder
+
+    def get_sequence_lengths(self) -> Tensor:
+        return self.lengths_of(self.time)
+
+    def __str__(self) -> str:
+        shape = f"[{', '.join(str(dim) for dim in self.copy_template().with_first().dims)}]"
+        if self.sparse:
+            return f"{shape} of {self.sparse_dim} labels" if self.sparse_dim else f"{shape} of labels"
+        return shape if self.dtype == "float32" else f"{shape} {self.dtype}"
+
+    def __repr__(self) -> str:
+        return f"Data({self.name!r}, {self})"
+
+
+def dense(dtype: str = "float32") -> dict[str, Any]:
+    """The fields of data that holds numbers."""
+    return {"dtype": dtype, "sparse": False, "sparse_dim": None}
+
+
+def labels(classes: int | None) -> dict[str, Any]:
+    """The fields of data that holds indices."""
+    return {"dtype": "int32", "sparse": True, "sparse_dim": classes}
+
+
+def axis_size(tensor: Tensor, axis: int) -> Tensor:
+    """A tensor's size along an axis: an integer where tracing knows it."""
+    size = tensor.shape[axis]
+    return tf.shape(tensor)[axis] if size is None else size
+
+
+def sizes(tensor: Tensor) -> list[Tensor]:
+    """A tensor's sizes: integers where tracing knows them."""
+    known = tensor.shape.as_list()
+    if None not in known:
+        return known
+    found = tf.unstack(tf.shape(tensor), len(known))
+    return [found[axis] if size is None else size for axis, size in enumerate(known)]

@@ -1,0 +1,85 @@
+"""Keeping padding out of results.
+
+Padding holds arbitrary but finite values: inputs are cleaned as they enter the network, and layers that could
+turn a finite value into NaN clean their own. So a layer masks only where it mixes frames.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.data import Data, axis_size
+from rnnframe.tensor.dim import Dim
+
+
+def along(data: Data, dim: Dim | None, vector: Tensor) -> Tensor:
+    """A vector over `dim`, shaped to broadcast against `data`."""
+    return tf.reshape(vector, [-1 if other == dim else 1 for other in data.dims])
+
+
+def positions(data: Data, dim: Dim) -> Tensor:
+    """0, 1, 2, ... over `dim`, shaped to broadcast against `data`."""
+    return along(data, dim, tf.range(data.size(dim)))
+
+
+def sequence_mask(data: Data, dims: Iterable[Dim] | None = None) -> Tensor | None:
+    """True in the valid frames along `dims`, shaped to broadcast against `data`. None if nothing is padded."""
+    padded = [dim for dim in (data.dims if dims is None else dims) if dim in data.lengths and data.batch_dim]
+    masks = [positions(data, dim) < along(data, data.batch_dim, data.lengths[dim]) for dim in padded]
+    return functools.reduce(tf.logical_and, masks) if masks else None
+
+
+def masked(data: Data, fill: Any = 0, dims: Iterable[Dim] | None = None) -> Data:
+    """`data` with `fill` in its padding. It selects and does not multiply, so NaN stops in both directions."""
+    mask = sequence_mask(data, dims)
+    if mask is None:
+        return data
+    tensor = data.placeholder
+    filler = "" if data.dtype == "string" else tf.cast(fill, tensor.dtype)
+    return data.replace(placeholder=tf.where(mask, tensor, filler))
+
+
+def count_valid(data: Data, dims: Iterable[Dim]) -> Tensor:
+    """How many valid entries a reduction over `dims` meets, shaped to broadcast against `data`."""
+    dims = tuple(dims)
+    count = tf.ones([1] * len(data.dims), tf.int32)
+    for dim in dims:
+        if dim in data.lengths and data.batch_dim:
+            count *= along(data, data.batch_dim, data.lengths[dim])
+        elif not dim.is_batch:
+            count *= data.size(dim)
+    if data.batch_dim in dims:
+        count *= along(data, data.batch_dim, tf.ones([data.size(data.batch_dim)], tf.int32))
+        count = tf.reduce_sum(count, data.batch_dim_axis, keepdims=True)
+    return count
+
+
+def masked_softmax(energy: Tensor, mask: Tensor | None, log_space: bool = False) -> Tensor:
+    """Softmax over the last axis where `mask` holds. A row with nothing valid gives zeros, not NaN."""
+    if mask is None:
+        return tf.nn.log_softmax(energy) if log_space else tf.nn.softmax(energy)
+    energy = tf.where(mask, energy, tf.cast(lowest(energy.dtype), energy.dtype))
+    if log_space:
+        return tf.nn.log_softmax(energy)
+    return tf.nn.softmax(energy) * tf.cast(mask, energy.dtype)
+
+
+def lowest(dtype: Any) -> float:
+    """A value that loses every maximum and has no weight in a softmax, yet stays finite in sums."""
+    return max(float(dtype.min) / 4, -1e30) if dtype.is_floating else dtype.min
+
+
+def fit(tensor: Tensor, axis: int, size: Tensor) -> Tensor:
+    """`tensor` cut, or padded with zeros, to `size` along `axis`."""
+    present = axis_size(tensor, axis)
+    if isinstance(size, int) and isinstance(present, int) and size == present:
+        return tensor
+    rank = len(tensor.shape)
+    padded = tf.pad(tensor, [[0, tf.maximum(size - present, 0) if index == axis else 0] for index in range(rank)])
+    result = padded[(slice(None),) * axis + (slice(size),)]
+    known = tensor.shape.as_list()
+    result.set_shape([*known[:axis], size if isinstance(size, int) else None, *known[axis + 1 :]])
+    return result

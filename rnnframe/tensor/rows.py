@@ -1,0 +1,128 @@
+"""What the entries of the batch axis stand for.
+
+A layer always sees one batch axis. Its rows are sequences, or something finer: the hypotheses of a beam, or all
+steps of a loop at once. Each finer row knows the coarser row that it came from, so values move down that tree by
+a gather. That one rule tiles an encoder's value, and makes state follow its hypothesis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from rnnframe.errors import ConfigError
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.data import Data, axis_size, sizes
+from rnnframe.tensor.dim import INNER_BATCH
+
+
+class Rows:
+    """`count` rows. Row `i` came from row `index[i]` of `parent`."""
+
+    def __init__(self, count: Tensor, parent: Rows | None = None, index: Tensor = None) -> None:
+        self.count = count
+        self.parent = parent
+        self.index = index
+        self.depth: int = parent.depth + 1 if parent else 0
+
+    def index_in(self, ancestor: Rows) -> Tensor:
+        """For each row, the row of `ancestor` that it came from."""
+        if self.parent is None:
+            raise ConfigError("its inputs come from two unrelated searches; put a 'decide' layer after one of them")
+        return self.index if self.parent is ancestor else tf.gather(self.parent.index_in(ancestor), self.index)
+
+    def lift(self, data: Data) -> Data:
+        """`data` with one entry for each of these rows."""
+        if data.rows is self or data.rows is None:
+            return data
+        index = self.index_in(data.rows)
+        return map_rows(data, lambda tensor: take(tensor, index), self)
+
+
+class GridRows(Rows):
+    """Rows that can be laid out as [sequences, rows of each], so that what a sequence shares need not be tiled."""
+
+    sequences: Rows
+
+    def to_grid(self, tensor: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def from_grid(self, tensor: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def unfold(self, data: Data) -> Data:
+        """`data` with a batch of sequences and an inner batch. The lengths stay with the sequences' own values."""
+        dims = (data.dims[0], INNER_BATCH, *data.dims[1:])
+        return data.replace(dims=dims, placeholder=self.to_grid(data.placeholder), lengths={}, rows=self.sequences)
+
+    def fold(self, data: Data) -> Data:
+        index = self.index_in(self.sequences) if data.lengths else None
+        lengths = {dim: tf.gather(value, index) for dim, value in data.lengths.items()}
+        dims = tuple(dim for dim in data.dims if dim != INNER_BATCH)
+        return data.replace(dims=dims, placeholder=self.from_grid(data.placeholder), lengths=lengths, rows=self)
+
+
+class Hypotheses(GridRows):
+    """`width` hypotheses for each of `sequences`, best first. Scores and flags have a row each."""
+
+    scores: Tensor
+    log_probs: Tensor
+    finished: Tensor
+
+    def __init__(self, sequences: Rows, width: int, parent: Rows | None = None, index: Tensor = None) -> None:
+        count = sequences.count * width
+        super().__init__(count, parent or sequences, tf.range(count) // width if index is None else index)
+        self.sequences = sequences
+        self.width = width
+
+    def to_grid(self, tensor: Tensor) -> Tensor:
+        return tf.reshape(tensor, [self.sequences.count, self.width, *sizes(tensor)[1:]])
+
+    def from_grid(self, tensor: Tensor) -> Tensor:
+        return tf.reshape(tensor, [self.count, *sizes(tensor)[2:]])
+
+
+def finest(candidates: Iterable[Rows | None], default: Rows) -> Rows:
+    return max((rows for rows in candidates if rows), key=lambda rows: rows.depth, default=default)
+
+
+def map_rows(data: Data, function: Callable[[Tensor], Tensor], rows: Rows | None) -> Data:
+    """Apply a selection of rows to a value's tensor and lengths. A value with no batch axis stays as it is."""
+    if data.batch_dim is None:
+        return data
+    lengths = {dim: function(value) for dim, value in data.lengths.items()}
+    return data.replace(placeholder=function(data.placeholder), lengths=lengths, rows=rows)
+
+
+def take(tensor: Tensor, index: Tensor) -> Tensor:
+    """`tensor[index]`, with a dense gradient, which loops and optimizers handle far better than slices."""
+    if not tensor.dtype.is_floating:
+        return tf.gather(tensor, index)
+
+    @tf.custom_gradient
+    def gather(values: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        count = axis_size(values, 0)
+        return tf.gather(values, index), lambda gradient: tf.math.unsorted_segment_sum(gradient, index, count)
+
+    return gather(tensor)
+
+
+def flatten(values: Sequence[Data]) -> list[list[Tensor]]:
+    """The tensors of `values`, to carry through a `tf.while_loop`."""
+    return [[data.placeholder, *(data.lengths[dim] for dim in data.dims if dim in data.lengths)] for data in values]
+
+
+def unflatten(like: Sequence[Data], tensors: Sequence[Sequence[Tensor]], rows: Rows) -> list[Data]:
+    """The inverse of `flatten`, for values shaped `like` those."""
+    return [
+        data.replace(
+            placeholder=tensor,
+            lengths=dict(zip((dim for dim in data.dims if dim in data.lengths), lengths, strict=True)),
+            rows=rows if data.batch_dim else None,
+        )
+        for data, (tensor, *lengths) in zip(like, tensors, strict=True)
+    ]
+
+
+def shape_invariants(values: Sequence[Data]) -> list[list[Tensor]]:
+    """What stays the same about `flatten(values)` from step to step, when rows come and go."""
+    return [[tf.TensorShape(data.batch_shape), *(tf.TensorShape([None]) for _ in data.lengths)] for data in values]

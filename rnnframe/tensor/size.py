@@ -1,0 +1,106 @@
+"""Sizes that vary from run to run, in a normal form in which two poolings by 2 equal one by 4."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """An unknown size. It equals only itself, whatever its name."""
+
+    name: str
+
+    def __deepcopy__(self, memo: object) -> Symbol:
+        return self  # configs copy their net dicts, dims included
+
+
+@dataclass(frozen=True)
+class Compound:
+    """The sum or the product of two varying sizes."""
+
+    operator: Literal["+", "*"]
+    left: Size
+    right: Size
+
+
+@dataclass(frozen=True)
+class Size:
+    """floor((base * scale + offset) / divisor)"""
+
+    base: Symbol | Compound | Size
+    scale: int = 1
+    offset: int = 0
+    divisor: int = 1
+
+    def __add__(self, other: int | Size) -> Size:
+        if isinstance(other, Size):
+            return Size(Compound("+", self, other))
+        return Size(self.base, self.scale, self.offset + other * self.divisor, self.divisor)
+
+    def __sub__(self, other: int) -> Size:
+        return self + -other
+
+    def __mul__(self, other: int | Size) -> Size:
+        if isinstance(other, Size):
+            return Size(Compound("*", self, other))
+        if self.divisor == 1 or other == 1:
+            return Size(self.base, self.scale * other, self.offset * other, self.divisor)
+        whole, rest = divmod(self.offset + self.divisor - 1, self.divisor)
+        rounded_up = Size(self.base, self.scale, rest - self.divisor + 1, self.divisor)
+        return Size(rounded_up, other, whole * other)
+
+    def __floordiv__(self, other: int) -> Size:
+        divisor = self.divisor * other
+        common = math.gcd(self.scale, divisor)
+        scale, offset, divisor = self.scale // common, self.offset // common, divisor // common
+        if isinstance(self.base, Size) and scale == 1:
+            inner = self.base + offset
+            return inner // divisor if divisor > 1 else inner
+        return Size(self.base, scale, offset, divisor)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        if isinstance(self.base, Compound):
+            return self.base.left.symbols | self.base.right.symbols
+        return self.base.symbols if isinstance(self.base, Size) else frozenset([self.base])
+
+    def evaluate(self, value_of: Callable[[Symbol], Any]) -> Any:
+        """The size for given unknowns, which may be integers, arrays or sympy expressions."""
+        if isinstance(self.base, Compound):
+            left, right = self.base.left.evaluate(value_of), self.base.right.evaluate(value_of)
+            base = left + right if self.base.operator == "+" else left * right
+        else:
+            base = self.base.evaluate(value_of) if isinstance(self.base, Size) else value_of(self.base)
+        value = base * self.scale + self.offset
+        return value // self.divisor if self.divisor > 1 else value
+
+    def __str__(self) -> str:
+        if isinstance(self.base, Compound):
+            sides = [_grouped(str(side)) for side in (self.base.left, self.base.right)]
+            text = self.base.operator.join(sides)
+        else:
+            text = str(self.base) if isinstance(self.base, Size) else self.base.name
+        if self.scale != 1:
+            text = f"{self.scale}*{_grouped(text)}"
+        if self.divisor == 1:
+            return f"{text}{self.offset:+}" if self.offset else text
+        if self.offset == 0:
+            return f"floor({_grouped(text)}/{self.divisor})"
+        shift = self.offset - self.divisor + 1
+        return f"ceil({_grouped(f'{text}{shift:+}' if shift else text)}/{self.divisor})"
+
+
+def ceil_div(size: Any, divisor: int) -> Any:
+    """Division that rounds up, for an integer, a `Size` or a tensor of lengths."""
+    return size if divisor == 1 else (size + (divisor - 1)) // divisor
+
+
+def _grouped(text: str) -> str:
+    return f"({text})" if "+" in text or "-" in text else text
