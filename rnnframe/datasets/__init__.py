@@ -6,11 +6,12 @@ for batch in plan.batches(start=0):
     model.forward(batch.inputs)
 """
 
+from rnnframe.datasets import arrays, hdf  # noqa: F401 (they register their classes)
 from rnnframe.datasets.batching import Batch, Batching, BatchPlan, plan_batches
 from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.hdf_writer import HDFWriter
-from rnnframe.datasets.opening import open_dataset, register_dataset
-from rnnframe.datasets.vocabulary import Vocabulary
+from rnnframe.datasets.opening import describe_dataset, open_dataset, register_dataset
+from rnnframe.datasets.vocabulary import Vocabulary, open_vocabulary
 
 __all__ = [
     "Batch",
@@ -19,7 +20,9 @@ __all__ = [
     "Dataset",
     "HDFWriter",
     "Vocabulary",
+    "describe_dataset",
     "open_dataset",
+    "open_vocabulary",
     "plan_batches",
     "register_dataset",
 ]

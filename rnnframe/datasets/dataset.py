@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from rnnframe.datasets.files import FileName
 from rnnframe.datasets.ragged import Padded, pad
+from rnnframe.datasets.selection import Selection
 from rnnframe.datasets.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError, DataError, blame, unknown
 from rnnframe.options import Configurable, option
 from rnnframe.tensor import Data
-
-FileName = str | Callable[[], str]
-"""A path, or a function that gives it when the dataset is opened."""
 
 
 class Dataset(Configurable):
@@ -29,7 +28,7 @@ class Dataset(Configurable):
     partition_epoch: int | None = option(
         None, "Spread one pass over this many epochs.", aliases=("partitionEpoch",), minimum=1
     )
-    epoch_wise_filter: Mapping[tuple[int, int | None], Mapping[str, Any]] | None = option(
+    epoch_wise_filter: Mapping[tuple[int | None, int | None], Mapping[str, Any]] | None = option(
         None, "For ranges `(first, last)` of epochs: `max_mean_len` and `subdirs`, to begin with easy sequences."
     )
     fixed_random_seed: int | None = option(None, "Draw the same random numbers in every epoch.", minimum=0)
@@ -55,13 +54,30 @@ class Dataset(Configurable):
     """The vocabulary of each key that has one."""
 
     def __init__(self, given: Mapping[str, Any] | None = None, /, **options: Any) -> None:
-        self.templates, self.vocabularies = {}, {}
-        self.left_out: dict[str, int] = {}  # how many entries of the files became no sequence, by reason
-        with blame(type(self).__name__):
-            super().__init__({**(given or {}), **options})
+        self._configure({**(given or {}), **options})
         self.open()
         if not len(self):
             raise DataError(f"{self} has no sequences")
+
+    @classmethod
+    def without_corpus(cls, given: Mapping[str, Any]) -> Self:
+        """A dataset that is good only for `templates`, `vocabularies` and `encode_inputs`."""
+        if cls.describe is Dataset.describe:
+            return cls(given)
+        dataset = cls.__new__(cls)
+        dataset._configure(given)
+        return dataset
+
+    def _configure(self, given: Mapping[str, Any]) -> None:
+        self.templates, self.vocabularies = {}, {}
+        self.left_out: dict[str, int] = {}  # how many entries of the files became no sequence, by reason
+        with blame(type(self).__name__):
+            super().__init__(given)
+            self.selection = Selection(self)
+        self.describe()
+
+    def describe(self) -> None:
+        """Fill `templates` and `vocabularies`, if that takes no corpus. It runs before `open`."""
 
     def open(self) -> None:
         """Find the files and fill `templates`. The options are attributes by now."""
@@ -100,9 +116,41 @@ class Dataset(Configurable):
         sequences = [self.sequence(index) for index in indices.tolist()]
         return {key: self._stack(indices, sequences, key) for key in keys}
 
-    def at_epoch(self, epoch: int, seed: int = 0) -> Dataset:
+    def at_epoch(self, epoch: int, seed: int = 0, training: bool = False) -> Dataset:
         """The dataset as it is in one epoch. One that generates or perturbs its data returns a changed copy."""
         return self
+
+    def unusable(self) -> Mapping[str, np.ndarray]:
+        """By reason, a mask of the sequences that training and scoring must skip. A search still answers them."""
+        return {}
+
+    def encode_input(self, given: Any) -> np.ndarray:
+        """The key `data` for something that is not in the corpus: a string or, for speech, an audio file."""
+        if "data" not in self.vocabularies:
+            raise ConfigError(f"{self} has no vocabulary or features that turn plain input into 'data'")
+        return np.array(self.vocabularies["data"].encode(given), np.int32)
+
+    def encode_inputs(self, inputs: Sequence[Any]) -> dict[str, Padded]:
+        """A batch for `Model.search` or `Model.forward`."""
+        return {"data": pad([self.encode_input(given) for given in inputs])}
+
+    def store_vocabularies(self) -> None:
+        """Write the vocabularies that were built from the corpus, for later runs. Training calls this."""
+
+    def as_tf_dataset(
+        self,
+        batch_size: int | None = None,
+        *,
+        pad_to: int | Mapping[str, int] | None = None,
+        epoch: int = 1,
+    ) -> Any:
+        """A `tf.data.Dataset` of dicts with each key and its `<key>_lengths`, in the order of an epoch.
+
+        With `batch_size`, each element holds that many padded sequences. `pad_to` fixes the time axes' size.
+        """
+        from rnnframe.datasets.tf_dataset import as_tf_dataset
+
+        return as_tf_dataset(self, batch_size, pad_to, epoch)
 
     def seed_at(self, epoch: int, seed: int = 0) -> int:
         """The seed for an epoch's random numbers."""
@@ -160,3 +208,10 @@ def label_template(key: str, classes: int | None) -> Data:
 
 def feature_template(key: str, size: int) -> Data:
     return Data(name=key, shape=(None, size), dtype="float32", sparse=False, dim=size)
+
+
+def array_template(key: str, shape: Sequence[int | None], dtype: np.dtype, classes: int | None = None) -> Data:
+    """Integers are labels if their `classes` are known or they have no axis but time."""
+    sparse = dtype.kind in "iu" and (classes is not None or all(size is None for size in shape))
+    dim = {"dim": classes} if sparse else {}
+    return Data(name=key, shape=tuple(shape), dtype=dtype.name, sparse=sparse, **dim)

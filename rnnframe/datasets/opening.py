@@ -41,10 +41,21 @@ def open_dataset(spec: Any, name: str | None = None) -> Dataset:
     That is a dict with a `class` and its options, the names of HDF files (a list, or joined by commas), a `Dataset`,
     or a function that returns one of these.
     """
+    found = _resolve(spec, name)
+    return found if isinstance(found, Dataset) else found[0](found[1])
+
+
+def describe_dataset(spec: Any, name: str | None = None) -> Dataset:
+    """Like `open_dataset`, but only for `templates`, `vocabularies` and `encode_inputs`: the corpus may be missing."""
+    found = _resolve(spec, name)
+    return found if isinstance(found, Dataset) else found[0].without_corpus(found[1])
+
+
+def _resolve(spec: Any, name: str | None) -> Dataset | tuple[type[Dataset], dict[str, Any]]:
     if isinstance(spec, Dataset):
         return spec
     if callable(spec):
-        return open_dataset(spec(), name)
+        return _resolve(spec(), name)
     if isinstance(spec, str | os.PathLike):
         spec = os.fspath(spec).split(",")
     if isinstance(spec, list | tuple):
@@ -53,4 +64,4 @@ def open_dataset(spec: Any, name: str | None = None) -> Dataset:
         raise ConfigError(f"{name or 'a dataset'} must be a dict with a 'class', or the name of an HDF file")
     options = {"name": name, **spec}
     chosen = options.pop("class")
-    return (chosen if isinstance(chosen, type) and issubclass(chosen, Dataset) else DATASETS[chosen])(options)
+    return chosen if isinstance(chosen, type) and issubclass(chosen, Dataset) else DATASETS[chosen], options

@@ -2,17 +2,126 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import array
+import math
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import IO, Any
 
 import numpy as np
 
+from rnnframe.errors import DataError
+
 Padded = tuple[np.ndarray, np.ndarray | None]
 """Batch-major values padded with zeros, and their int32 lengths; None without a time axis."""
+
+BYTES_SPOOLED_IN_MEMORY = 1 << 22
 
 
 def pad(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     shape = np.max([array.shape for array in arrays], axis=0)
     values = np.zeros((len(arrays), *shape), np.result_type(*{array.dtype for array in arrays}))
-    for row, array in zip(values, arrays, strict=True):
-        row[tuple(map(slice, array.shape))] = array
-    return values, np.array([len(array) for array in arrays], np.int32)
+    for row, each in zip(values, arrays, strict=True):
+        row[tuple(map(slice, each.shape))] = each
+    return values, np.array([len(each) for each in arrays], np.int32)
+
+
+def frame_mask(lengths: np.ndarray, width: int) -> np.ndarray:
+    """True where a padded batch holds a real frame."""
+    return np.arange(width) < lengths[:, None]
+
+
+def joined(values: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+    """The real frames of a padded batch, one sequence after the other."""
+    return values if lengths is None else values[frame_mask(lengths, values.shape[1])]
+
+
+def split(frames: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of `joined`."""
+    values = np.zeros((len(lengths), lengths.max(initial=0), *frames.shape[1:]), frames.dtype)
+    values[frame_mask(lengths, values.shape[1])] = frames
+    return values, lengths
+
+
+class ByteFile:
+    """A binary file that several threads read at any position. Unlike a memory map, it keeps nothing resident."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self._lock = threading.Lock()
+        weakref.finalize(self, file.close)
+
+    def pieces(self, starts: Iterable[int], sizes: Iterable[int]) -> bytes:
+        seek, read, pieces = self.file.seek, self.file.read, []
+        with self._lock:
+            for start, size in zip(starts, sizes, strict=True):
+                seek(start)
+                pieces.append(read(size))
+        return b"".join(pieces)
+
+
+class StoredFrames:
+    """An array that lies in a file as plain bytes, from `offset` on."""
+
+    def __init__(self, file: ByteFile, dtype: Any, frame_shape: Sequence[int] = (), offset: int = 0) -> None:
+        self.file, self.dtype, self.frame_shape, self.offset = file, np.dtype(dtype), tuple(frame_shape), offset
+
+    def gather(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        frame_bytes = self.dtype.itemsize * math.prod(self.frame_shape)
+        sizes = lengths.astype(np.int64) * frame_bytes
+        data = self.file.pieces((starts * frame_bytes + self.offset).tolist(), sizes.tolist())
+        if len(data) != sizes.sum():
+            raise DataError(f"{self.file.file.name} was cut short while it was being read")
+        return np.frombuffer(data, self.dtype).reshape(lengths.sum(), *self.frame_shape)
+
+
+class SlicedFrames:
+    """An array that is read by slicing, such as a compressed one in an HDF file."""
+
+    def __init__(self, frames: Any) -> None:
+        self.frames = frames
+
+    def gather(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        spans = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
+        return np.concatenate([self.frames[start:end] for start, end in spans])
+
+
+class Column:
+    """The sequences of one data key, stored one after the other."""
+
+    def __init__(self, frames: StoredFrames | SlicedFrames, lengths: np.ndarray) -> None:
+        self.frames, self.lengths = frames, np.ascontiguousarray(lengths, np.int32)
+        self._ends = np.cumsum(lengths, dtype=np.int64)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self._gather(np.array([index]))
+
+    def read(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return split(self._gather(indices), self.lengths[indices])
+
+    def _gather(self, indices: np.ndarray) -> np.ndarray:
+        lengths = self.lengths[indices]
+        return self.frames.gather(self._ends[indices] - lengths, lengths)
+
+
+class ColumnBuilder:
+    """Collects sequences of integers in a temporary file, so that a corpus need not fit in memory."""
+
+    def __init__(self, typecode: str) -> None:
+        self._typecode = typecode
+        self._file = tempfile.SpooledTemporaryFile(BYTES_SPOOLED_IN_MEMORY)  # noqa: SIM115 (the column closes it)
+        self._stored = ByteFile(self._file)
+        self._lengths = array.array("i")
+
+    def append(self, values: Sequence[int]) -> None:
+        self._lengths.append(len(values))
+        if values:
+            self._file.write(array.array(self._typecode, values))
+
+    def finish(self) -> Column:
+        return Column(StoredFrames(self._stored, self._typecode), np.asarray(self._lengths, np.int32))

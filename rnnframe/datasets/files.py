@@ -1,0 +1,157 @@
+"""Reads users' files. They are data, so nothing in them is ever executed."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import gzip
+import json
+import os
+import pickle
+import uuid
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any, cast
+
+from rnnframe.errors import DataError, nearest
+from rnnframe.limits import MAX_SEQUENCE_LENGTH
+
+FileName = str | os.PathLike | Callable[[], Any]
+"""A path, or a function that gives it when the dataset is opened."""
+
+PICKLE_SUFFIXES = (".pkl", ".pickle", ".pkl.gz")
+
+
+def path_of(name: FileName) -> Path:
+    return Path(name() if callable(name) else name).expanduser()
+
+
+def existing(name: FileName) -> Path:
+    """The path of a file or folder that must be there."""
+    path = path_of(name)
+    if not path.exists():
+        match = nearest(path.name, os.listdir(path.parent), cutoff=0.8) if path.parent.is_dir() else None
+        raise DataError(f"{path} does not exist" + (f". Did you mean {match!r}?" if match else ""))
+    return path
+
+
+@contextlib.contextmanager
+def opened(name: FileName) -> Iterator[IO[bytes]]:
+    """The bytes of a file, unpacked if its name ends in `.gz`."""
+    path = existing(name)
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else open(path, "rb") as file:
+            yield cast(IO[bytes], file)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_lines(name: FileName) -> Iterator[str]:
+    """The lines of a UTF-8 file, without byte-order mark, line ends and final empty lines."""
+    path = path_of(name)
+    with opened(path) as file:
+        yield from decode_lines(file, str(path))
+
+
+def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
+    empty_lines = 0
+    for number, raw in enumerate(_split_lines(file), 1):
+        if len(raw) > MAX_SEQUENCE_LENGTH:
+            raise DataError(f"{name}, line {number}: longer than the limit of {MAX_SEQUENCE_LENGTH:,} bytes")
+        try:
+            line = raw.decode("utf-8").removeprefix("\ufeff").rstrip("\r\n")
+        except UnicodeDecodeError:
+            line = "\0"
+        if "\0" in line:  # valid UTF-8, but in practice the sign of UTF-16 or of a binary file
+            raise DataError(f"{name}, line {number}: not UTF-8 text; save the file as UTF-8")
+        if not line:
+            empty_lines += 1
+            continue
+        yield from [""] * empty_lines
+        empty_lines = 0
+        yield line
+
+
+def _split_lines(file: IO[bytes]) -> Iterable[bytes]:
+    # A carriage return ends a line only in a file without line feeds: a stray one must not shift parallel text.
+    first = file.readline(MAX_SEQUENCE_LENGTH + 1)
+    yield from [first] if first.endswith(b"\n") else first.split(b"\r")
+    while line := file.readline(MAX_SEQUENCE_LENGTH + 1):
+        yield line
+
+
+def is_pickle(path: Path) -> bool:
+    return path.name.endswith(PICKLE_SUFFIXES)
+
+
+def read_literal(name: FileName) -> Any:
+    """The lists, dicts, strings and numbers in a pickle, a JSON file or a file of Python literals."""
+    path = path_of(name)
+    if not is_pickle(path):
+        return parse_literal("\n".join(read_lines(path)), str(path))
+    with opened(path) as file:
+        try:
+            return _PlainUnpickler(file, encoding="utf-8").load()
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            raise DataError(f"{path} is no pickle of plain data: {error}") from None
+
+
+def parse_literal(text: str, name: str) -> Any:
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    try:
+        return ast.literal_eval(text.lstrip(" \t"))
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError) as error:
+        line = getattr(error, "lineno", None) or _first_line_of_code(text)
+        raise DataError(f"{name}, line {line}: expected only lists, dicts, strings and numbers") from None
+
+
+def _first_line_of_code(text: str) -> int:
+    with contextlib.suppress(SyntaxError, MemoryError, RecursionError):
+        nodes = ast.walk(ast.parse(text, mode="eval"))
+        return min((node.lineno for node in nodes if isinstance(node, ast.Call | ast.Name | ast.BinOp)), default=1)
+    return 1
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("collections", "OrderedDict"):
+            return super().find_class(module, name)
+        raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
+
+
+def read_names(name: FileName) -> list[str]:
+    """A list of sequence tags: one a line, or pickled."""
+    path = path_of(name)
+    if not is_pickle(path):
+        return [line.strip() for line in read_lines(path) if line.strip()]
+    return names_in(read_literal(path), path)
+
+
+def names_in(names: Any, path: Path) -> list[str]:
+    if not isinstance(names, list | tuple | set) or not all(isinstance(name, str) for name in names):
+        raise DataError(f"{path} must hold a list of sequence tags")
+    return list(names)
+
+
+def partial_name(path: Path) -> Path:
+    """Where a file is written before it takes the name `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file that appears complete or not at all."""
+    try:
+        partial = partial_name(path)
+        try:
+            with open(partial, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise DataError(f"cannot write {path}: {error.strerror}") from None

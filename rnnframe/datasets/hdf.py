@@ -1,0 +1,172 @@
+"""Reads HDF datasets, in RETURNN's old and simple layouts."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnnframe.datasets.conforming import describe
+from rnnframe.datasets.dataset import Dataset, array_template
+from rnnframe.datasets.files import FileName, existing
+from rnnframe.datasets.opening import register_dataset
+from rnnframe.datasets.ragged import ByteFile, Column, Padded, SlicedFrames, StoredFrames
+from rnnframe.datasets.vocabulary import Vocabulary
+from rnnframe.errors import DataError
+from rnnframe.limits import MAX_SEQUENCE_LENGTH
+from rnnframe.options import option
+from rnnframe.tensor import Data
+
+_TAGS_AT_ONCE = 1 << 14
+
+
+class HDFFile:
+    """One file. Only its lengths are held in memory."""
+
+    def __init__(self, path: Path) -> None:
+        import h5py
+
+        self.path = path
+        self.templates: dict[str, Data] = {}
+        self.columns: dict[str, Column] = {}
+        with self.reading():
+            self._file = h5py.File(path, "r")
+            self._bytes = ByteFile(open(path, "rb", buffering=0))  # noqa: SIM115 (ByteFile closes it)
+            self._read_layout()
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RuntimeError) as error:
+            raise DataError(f"{self.path} is damaged or no HDF file: {str(error).splitlines()[0]}") from None
+
+    def _read_layout(self) -> None:
+        file = self._file
+        if "seqLengths" not in file:
+            raise DataError(f"{self.path} is no dataset: it has no 'seqLengths'")
+        lengths = file["seqLengths"][...]
+        lengths = lengths[:, None] if lengths.ndim == 1 else lengths
+        self.size = len(lengths)
+        self._tags = file.get("seqTags")
+        if self._tags is not None and len(self._tags) != self.size:
+            raise DataError(f"{self.path} has {len(self._tags)} tags for {self.size} sequences")
+        targets = sorted(file.get("targets/data", ()))
+        first_target = 1 if "inputs" in file or lengths.shape[1] > len(targets) else 0
+        if lengths.ndim != 2 or lengths.shape[1] < first_target + len(targets):
+            raise DataError(f"{self.path}: 'seqLengths' needs a column for the inputs and for each of {targets}")
+        if "inputs" in file and (len(file["inputs"]) or not targets):
+            self._add("data", file["inputs"], lengths[:, 0], file.attrs.get("inputPattSize"))
+        sizes = file["targets/size"].attrs if "targets/size" in file else {}
+        for column, key in enumerate(targets, first_target):
+            size = sizes.get(key, file.attrs.get("numLabels") if key == "classes" else None)
+            self._add(key, file["targets/data"][key], lengths[:, column], size)
+
+    def _add(self, key: str, stored: Any, lengths: np.ndarray, size: Any) -> None:
+        if stored.dtype.kind not in "biuf" or not stored.shape:
+            return  # such as raw text, which no network reads
+        if lengths.min(initial=0) < 0 or lengths.max(initial=0) > MAX_SEQUENCE_LENGTH:
+            raise DataError(f"{self.path}: the lengths of {key!r} must be from 0 to {MAX_SEQUENCE_LENGTH:,}")
+        if (total := lengths.sum(dtype=np.int64)) > len(stored):
+            raise DataError(f"{self.path}: 'seqLengths' gives {key!r} {total} frames, but it has {len(stored)}")
+        classes = int(np.ravel(size)[0]) if size is not None and stored.ndim == 1 else 0
+        self.templates[key] = array_template(key, (None, *stored.shape[1:]), stored.dtype, max(classes, 0) or None)
+        # An unchunked array is read as plain bytes, several times faster than through the HDF library.
+        offset = stored.id.get_offset() if stored.size and not self._file.userblock_size else None
+        plain = offset is not None and stored.dtype.kind != "b"
+        frames = StoredFrames(self._bytes, stored.dtype, stored.shape[1:], offset or 0) if plain else None
+        self.columns[key] = Column(frames or SlicedFrames(stored), lengths)
+
+    def tags(self, start: int, end: int) -> list[str] | None:
+        with self.reading():
+            return None if self._tags is None else [_text(tag) for tag in self._tags[start:end].tolist()]
+
+    def labels(self, key: str) -> list[str]:
+        """The names of a key's classes, if the file has them all."""
+        template = self.templates[key]
+        names = ["inputLabels" if key == "data" else f"targets/labels/{key}"]
+        if key == ("classes" if "classes" in self.templates else "data"):
+            names.append("labels")
+        for name in names:
+            if template.sparse and name in self._file and len(self._file[name]) == template.dim:
+                return [_text(label) for label in self._file[name][...].tolist()]
+        return []
+
+
+def _text(stored: Any) -> str:
+    return stored.decode("utf-8", "replace").partition("\0")[0] if isinstance(stored, bytes) else str(stored)
+
+
+@register_dataset
+class HDFDataset(Dataset):
+    """Sequences in HDF files, which are read as needed."""
+
+    files: list[FileName] | FileName = option(help="The files, which hold the same data keys.")
+
+    def open(self) -> None:
+        self._files = [
+            HDFFile(existing(name)) for name in (self.files if isinstance(self.files, list) else [self.files])
+        ]
+        if self._files and not any(file.size for file in self._files):
+            raise DataError(f"{self._files[0].path} has no sequences")
+        self._files = [file for file in self._files if file.size]
+        self._starts = [0, *itertools.accumulate(file.size for file in self._files)]
+        for file in self._files[:1]:
+            self.templates = file.templates
+            labels = {key: file.labels(key) for key in self.templates}
+            self.vocabularies = {key: Vocabulary.of_names(names) for key, names in labels.items() if names}
+        for file in self._files[1:]:
+            if _contents(file) != _contents(self._files[0]):
+                first = self._files[0]
+                raise DataError(f"{file.path} holds {_contents(file)}, but {first.path} holds {_contents(first)}")
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def sequence(self, index: int) -> dict[str, np.ndarray]:
+        file, position = self._find(index)
+        with file.reading():
+            return {key: column[position] for key, column in file.columns.items()}
+
+    def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
+        if len(self._files) > 1:
+            return super().read(indices, keys)
+        with self._files[0].reading():
+            return {key: self._files[0].columns[key].read(indices) for key in keys}
+
+    def lengths(self, key: str) -> np.ndarray:
+        parts = [file.columns[key].lengths for file in self._files]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def tag(self, index: int) -> str:
+        file, position = self._find(index)
+        return (file.tags(position, position + 1) or [super().tag(index)])[0]
+
+    def tags(self) -> Iterator[str]:
+        for file, first in zip(self._files, self._starts, strict=False):
+            for start in range(0, file.size, _TAGS_AT_ONCE):
+                end = min(start + _TAGS_AT_ONCE, file.size)
+                yield from file.tags(start, end) or map(super().tag, range(first + start, first + end))
+
+    def place(self, index: int) -> str:
+        return f"{self._find(index)[0].path}, sequence {self.tag(index)!r}"
+
+    def __str__(self) -> str:
+        files = getattr(self, "_files", None)
+        return f"{super().__str__()} ({files[0].path})" if files else super().__str__()
+
+    def _find(self, index: int) -> tuple[HDFFile, int]:
+        number = bisect.bisect(self._starts, index) - 1
+        return self._files[number], index - self._starts[number]
+
+
+def _contents(file: HDFFile) -> str:
+    return ", ".join(
+        f"{key!r} ({describe(template)}{f' in {template.dim} classes' if template.sparse else ''})"
+        for key, template in file.templates.items()
+    )
