@@ -1,0 +1,1 @@
+"""Runs a config's task: training, scoring, forwarding and search, with their checkpoints and schedules."""

@@ -1,0 +1,111 @@
+"""An epoch's weights, as a name-based TensorFlow checkpoint that RETURNN reads and writes too."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rnnframe.engine.files import StorageError, publish
+from rnnframe.errors import DataError, unknown
+from rnnframe.lazy import tf
+
+Weights = dict[str, np.ndarray]
+GLOBAL_STEP = "global_step"
+DATA_SUFFIX, INDEX_SUFFIX = ".data-00000-of-00001", ".index"
+
+
+def checkpoint_path(model: str, epoch: int) -> str:
+    return f"{model}.{epoch:03d}"
+
+
+def existing_checkpoints(model: str | None) -> dict[int, str]:
+    """The checkpoints of a model by epoch, in order. RETURNN marks those of pretraining in their name."""
+    if model is None:
+        return {}
+    found = files_of(model, r"(?:\.pretrain)?\.(\d{3,})\.index")
+    return {int(match[1]): path.removesuffix(INDEX_SUFFIX) for path, match in sorted(found, key=lambda f: int(f[1][1]))}
+
+
+def files_of(model: str, suffix_pattern: str) -> list[tuple[str, re.Match[str]]]:
+    """The paths that are `model` followed by a suffix of this pattern, with its match."""
+    folder, name = os.path.split(model)
+    names = sorted(os.listdir(folder or ".")) if os.path.isdir(folder or ".") else []
+    matches = (re.fullmatch(re.escape(name) + suffix_pattern, each) for each in names)
+    return [(os.path.join(folder, match[0]), match) for match in matches if match]
+
+
+def prefix_of(path: str) -> str:
+    """A checkpoint's name, also when one of its files is named."""
+    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
+
+
+def epoch_of(path: str) -> int | None:
+    match = re.search(r"\.(\d{3,})$", prefix_of(path))
+    return int(match[1]) if match else None
+
+
+def read_checkpoint(path: str) -> Weights:
+    """All that a checkpoint holds, `global_step` included."""
+    prefix = prefix_of(path)
+    if not os.path.isfile(prefix + INDEX_SUFFIX):
+        siblings = [str(each).removesuffix(INDEX_SUFFIX) for each in Path(prefix).parent.glob(f"*{INDEX_SUFFIX}")]
+        raise DataError(unknown("checkpoint", prefix, siblings))
+    try:
+        reader = tf.train.load_checkpoint(prefix)
+        return {name: np.asarray(reader.get_tensor(name)) for name in sorted(reader.get_variable_to_shape_map())}
+    except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
+        raise DataError(f"the checkpoint {prefix} is damaged or cut short") from error
+
+
+def write_checkpoint(prefix: str, weights: Mapping[str, np.ndarray], global_step: int) -> None:
+    """The index appears last, so a checkpoint that can be found is complete."""
+    tensors = {**weights, GLOBAL_STEP: np.int64(global_step)}
+    folder = Path(prefix).with_name(f".{Path(prefix).name}.part")
+    scratch = str(folder / "weights")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tf.device("CPU"):
+            values = [tf.constant(value) for value in tensors.values()]
+            tf.raw_ops.SaveV2(
+                prefix=scratch, tensor_names=list(tensors), shape_and_slices=[""] * len(tensors), tensors=values
+            )
+        Path(prefix + INDEX_SUFFIX).unlink(missing_ok=True)
+        for suffix in (DATA_SUFFIX, INDEX_SUFFIX):
+            publish(Path(scratch + suffix), Path(prefix + suffix))
+    except (OSError, tf.errors.OpError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error.message.rpartition("; ")[2].partition(" [Op")[0]
+        raise StorageError(f"cannot write {prefix}: {reason}. Earlier files are intact") from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_checkpoint(prefix: str) -> None:
+    Path(prefix + INDEX_SUFFIX).unlink(missing_ok=True)
+    for path, _ in files_of(prefix, r"\.(meta|data-\d+-of-\d+)"):
+        os.unlink(path)
+
+
+def average_checkpoints(paths: Sequence[str], output: str) -> None:
+    """Write the mean of several checkpoints of one network. What is not a float comes from the last."""
+    totals: Weights = {}
+    for number, path in enumerate(paths):
+        weights = read_checkpoint(path)
+        if number and (odd := _first_difference(totals, weights)):
+            raise DataError(f"{paths[0]} and {path} are of different networks: they differ in {odd!r}")
+        for name, value in weights.items():
+            totals[name] = totals.get(name, 0) + value.astype(np.float64) if value.dtype.kind == "f" else value
+    means = {
+        name: (totals[name] / len(paths)).astype(value.dtype) if value.dtype.kind == "f" else value
+        for name, value in weights.items()
+    }
+    write_checkpoint(output, means, int(means.pop(GLOBAL_STEP, 0)))
+
+
+def _first_difference(first: Weights, second: Weights) -> str | None:
+    names: Iterable[str] = sorted(first.keys() | second.keys())
+    return next((n for n in names if n not in first or n not in second or first[n].shape != second[n].shape), None)
