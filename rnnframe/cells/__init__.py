@@ -1,0 +1,1 @@
+"""`StateVar`, and the recurrent cells."""

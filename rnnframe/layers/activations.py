@@ -1,0 +1,65 @@
+"""Activation functions by name, known without importing TensorFlow."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable
+
+from rnnframe.errors import ConfigError, unknown
+from rnnframe.lazy import Tensor, tf
+
+Function = Callable[[Tensor], Tensor]
+SMALLEST_PROBABILITY = 1e-20
+
+
+def safe_log(x: Tensor, eps: float = SMALLEST_PROBABILITY) -> Tensor:
+    return tf.math.log(tf.maximum(x, eps))
+
+
+def _named(module: str, name: str) -> Function:
+    return lambda x: getattr(getattr(tf, module), name)(x)
+
+
+_IN_NN = "relu relu6 elu selu gelu swish silu leaky_relu softplus softsign softmax log_softmax"
+_IN_MATH = "tanh sigmoid log_sigmoid abs square negative sign sin cos erf floor ceil round exp expm1 log log1p sqrt"
+
+ACTIVATIONS: dict[str, Function] = {
+    **{name: _named("nn", name) for name in _IN_NN.split()},
+    **{name: _named("math", name) for name in [*_IN_MATH.split(), "rsqrt", "reciprocal", "logical_not"]},
+    "identity": lambda x: x,
+    "safe_log": safe_log,
+    "safe_exp": lambda x: tf.exp(tf.minimum(x, 80.0)),
+    "l2_normalize": lambda x: tf.math.l2_normalize(x, -1),
+    "stop_gradient": lambda x: tf.stop_gradient(x),
+}
+OVER_FEATURES = {"softmax", "log_softmax", "l2_normalize"}
+UNBOUNDED = {"exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "/"}
+"""These can turn a finite value, or its gradient, into an infinite one."""
+
+_BINARY_OPERATOR = r"(?<=.)(?<![\d.]e)([-+*/])"  # not the sign of a number or of its exponent
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+
+
+class Activation:
+    """A name, or two names or numbers joined by one of + - * /, such as "2*sigmoid"."""
+
+    def __init__(self, spelling: str | None) -> None:
+        self.name = spelling or "identity"
+        self.words = [word.strip() for word in re.split(_BINARY_OPERATOR, self.name, maxsplit=1)]
+        self._terms = [_term(word) for word in self.words[::2]]
+        self.over_features = not OVER_FEATURES.isdisjoint(self.words)
+        self.is_unbounded = not UNBOUNDED.isdisjoint(self.words)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        values = [term(x) for term in self._terms]
+        return _OPERATORS[self.words[1]](*values) if len(values) == 2 else values[0]
+
+
+def _term(word: str) -> Function:
+    if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", word):
+        return lambda x: float(word)
+    name = word.lower().rpartition(".")[2]
+    if name not in ACTIVATIONS:
+        raise ConfigError(unknown("activation", word, ACTIVATIONS))
+    return ACTIVATIONS[name]

@@ -1,0 +1,317 @@
+"""`Layer`: options, links to other layers, a plan that needs no TensorFlow, and a computation."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from rnnframe.errors import ConfigError, unknown
+from rnnframe.layers.common import Common, Ref, refs_in
+from rnnframe.layers.initializers import initializer
+from rnnframe.layers.out_type import check_stated_type
+from rnnframe.layers.params import Param
+from rnnframe.layers.scope import Scope
+from rnnframe.lazy import Tensor
+from rnnframe.options import Configurable
+from rnnframe.tensor.align import Concatenation
+from rnnframe.tensor.axes import Axes, find_dim, find_dims
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.matching import Pair
+
+if TYPE_CHECKING:
+    from rnnframe.layers.call import Call
+
+Recipe = TypeVar("Recipe")
+
+
+class Confidence(enum.IntEnum):
+    """How far the planner trusts a guess at a template, when `prev:` closes a cycle."""
+
+    WIDTH_ONLY = 1
+    SOME_INPUTS = 2
+    CERTAIN = 3
+
+
+Guess = tuple[Confidence, Data]
+
+
+class Layer(Configurable):
+    """A subclass declares its options as annotated attributes, and implements `plan` and `call`.
+
+    A layer always sees one batch axis. In a loop it is planned for one step, and its rows may then be one step's
+    sequences, their hypotheses, or all steps at once; it need not know which.
+    """
+
+    layer_class: ClassVar[str] = ""
+    takes_sources: ClassVar[bool] = True
+    defines_type: ClassVar[bool] = False
+    """`plan` itself obeys `n_out` and `out_type`, which otherwise are only checked."""
+    broadcasts = False
+    """Whether `call` handles `INNER_BATCH`, through `Broadcast` or `Contraction`, which spares tiling an encoder."""
+    compiles = True
+    """Whether XLA can compile `call`."""
+    reads_across_batch = False
+    """Whether a sequence's result depends on the others by design."""
+    has_effect = False
+    """Whether it must run though nothing reads its output."""
+
+    output: Data
+
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
+        self.name = name
+        self.scope = scope
+        self.path = scope.path + name
+        self.param_path = f"{scope.param_path}{name}/"
+        self.given = given
+        own = self.spellings()
+        is_common = {key: key not in own and (key in Common.spellings() or key in Common.ignored_options) for key in given}
+        super().__init__({key: value for key, value in given.items() if not is_common[key]}, scope.behavior_version)
+        self.common = Common({key: value for key, value in given.items() if is_common[key]})
+        self.source_layers: list[Layer] = []
+        self.links: dict[str, Layer] = {}
+        """Further inputs, by reference or by a key of the subclass's choice."""
+        self.template_links: dict[str, Layer] = {}
+        """Layers of which only the template is needed."""
+        self.brings: list[Layer] = []
+        """Layers that must be planned too, for their parameters or losses."""
+        self.parts: dict[str, Part] = {}
+        self._forget_plan()
+
+    @classmethod
+    def suggested_names(cls) -> list[str]:
+        return [*cls.spellings(), *Common.spellings()]
+
+    @classmethod
+    def variant(cls, given: Mapping[str, Any]) -> type[Layer]:
+        """The class that handles these options."""
+        return cls
+
+    @classmethod
+    def get_out_data_from_opts(cls, name: str, sources: Sequence[Any] = (), **options: Any) -> Data:
+        """The output's template. Inputs, also those in options, are given as `Data` or as layers."""
+        known: dict[str, Data] = {}
+
+        def named(value: Any) -> Any:
+            template = getattr(value, "output", value)
+            if isinstance(template, Data):
+                known[f"input{len(known)}"] = template.copy_template()
+                return f"input{len(known) - 1}"
+            return [named(item) for item in value] if isinstance(value, list) else value
+
+        given = {key: named(value) for key, value in {**options, "from": list(sources)}.items()}
+        if given.get("target") in known:
+            given["target"] = f"layer:{given['target']}"
+        return cls.variant(given).plan_alone(name, given, known)
+
+    @classmethod
+    def plan_alone(cls, name: str, given: Mapping[str, Any], known: Mapping[str, Data]) -> Data:
+        layer = cls(name, given, Scope({key: Known(key, template) for key, template in known.items()}))
+        layer.link()
+        return layer.replan()
+
+    # Linking
+
+    def link(self) -> None:
+        """Find the inputs. Their templates are not known yet."""
+        self.source_layers = self.source_layers or [self.scope.resolve(name) for name in self.source_names()]
+        for name in self.options():
+            self.links.update({ref: self.scope.resolve(ref) for ref in refs_in(getattr(self, name))})
+
+    def link_target(self) -> None:
+        """For a layer whose `n_out` defaults to the size of its target."""
+        key = self.common.target_key or (self.common.loss and self.scope.default_target)
+        if key and self.common.width is None:
+            self.template_links["target"] = self.scope.target(key)
+
+    def source_names(self) -> tuple[Ref, ...]:
+        names = self.common.sources
+        if names is None and self.takes_sources and self.scope.behavior_version >= 1:
+            raise ConfigError("option 'from' is required from behavior_version 1 on")
+        if names is None:
+            return (Ref("data"),) if self.takes_sources else ()
+        return names if isinstance(names, tuple) else (names,)
+
+    @property
+    def inputs(self) -> list[Layer]:
+        """The layers whose values `call` needs."""
+        gate = [self.scope.gate] if self.states and self.scope.gate else []
+        return [*self.source_layers, *self.links.values(), *gate]
+
+    @property
+    def template_inputs(self) -> list[Layer]:
+        """The layers whose templates `plan` needs."""
+        return [*self.source_layers, *self.links.values(), *self.template_links.values()]
+
+    def part_names(self) -> Iterable[str]:
+        """The further outputs, which others read as "layer/part"."""
+        return ()
+
+    def part(self, name: str) -> Layer:
+        if name not in self.part_names():
+            raise ConfigError(unknown(f"part of {self.path!r}", name, self.part_names()))
+        if name not in self.parts:
+            self.parts[name] = Part(self, name)
+        return self.parts[name]
+
+    def passed_on(self) -> Layer | None:
+        """The layer whose value this one gives unchanged, if it does."""
+        return None
+
+    # Planning
+
+    def plan(self) -> Data:
+        """The output's template. Also declares parameters, states and parts. It may be called more than once."""
+        if type(self).get_out_data_from_opts.__func__ is Layer.get_out_data_from_opts.__func__:  # type: ignore[attr-defined]
+            return self.input
+        options = {key: self.links.get(v, v) if isinstance(v, str) else v for key, v in self.given.items() if key != "from"}
+        return self.get_out_data_from_opts(name=self.name, sources=self.source_layers, **options)
+
+    def replan(self) -> Data:
+        self._forget_plan()
+        template = self.plan().copy_template()
+        if not self.defines_type:
+            check_stated_type(self.common, template)
+        self.output = template.replace(name=self.path)
+        return self.output
+
+    def guess(self) -> Guess | None:
+        """The template as far as it is known while some inputs, in a `prev:` cycle, have none yet."""
+        width = self.common.width
+        return None if not width else (Confidence.WIDTH_ONLY, Data.of([BATCH, self.new_dim(width)]))
+
+    def _forget_plan(self) -> None:
+        self.params: dict[str, Param] = {}
+        self.states: dict[str, Data] = {}
+        self.part_templates: dict[str, Data] = {}
+        self.pairs: list[Pair] = []
+        self.derived: dict[Dim, tuple[Dim, Callable[[Any], Any]]] = {}
+        self.concatenation: Concatenation | None = None
+
+    @property
+    def is_planned(self) -> bool:
+        return hasattr(self, "output")
+
+    @property
+    def in_loop(self) -> bool:
+        return self.scope.loop is not None
+
+    @property
+    def sources(self) -> list[Data]:
+        """The templates of `from`."""
+        return [layer.output for layer in self.source_layers]
+
+    @property
+    def input(self) -> Data:
+        """The template of the sources, concatenated along their features."""
+        if not self.source_layers:
+            raise ConfigError("expected at least one source in 'from'")
+        if len(self.source_layers) == 1:
+            return self.source_layers[0].output
+        self.concatenation = self.concatenation or self.paired(Concatenation(self.sources, f"{self.path}:input"))
+        return self.concatenation.template
+
+    def template(self, key: str) -> Data:
+        """The template of a linked layer."""
+        return (self.links.get(key) or self.template_links[key]).output
+
+    def dim(self, axis: Axes) -> Dim:
+        """The one dim of the input that `axis` spells."""
+        return find_dim(self.input, axis)
+
+    def dims(self, axes: Axes | None) -> tuple[Dim, ...]:
+        return find_dims(self.input, axes)
+
+    def new_dim(self, size: int, role: str = "feature") -> Dim:
+        """A static dim of this layer's making. Any role but "feature" gives a spatial one."""
+        return Dim.static(size, f"{self.path}:{role}", "feature" if role == "feature" else "spatial")
+
+    def out_features(self) -> Dim:
+        """The feature dim that `n_out`, `out_dim`, `out_type` or, after `link_target`, the target asks for."""
+        if self.common.out_dim is not None:
+            return self.common.out_dim
+        if self.common.width is not None:
+            return self.new_dim(self.common.width)
+        if "target" not in self.template_links:
+            raise ConfigError("option 'n_out' is required, or a 'target' to take it from")
+        extra = self.scope.extra_classes(self.common.loss) if self.common.loss else 0
+        return self.new_dim(self.template("target").width + extra)
+
+    def derive(self, dim: Dim, length: Callable[[Any], Any]) -> Dim:
+        """The dim whose lengths are `length` of those of `dim`. The function may use +, -, * and // with integers."""
+        derived = dim.resized(length(dim.size), self.path)
+        if derived.is_dynamic and derived != dim:
+            self.derived[derived] = dim, length
+        return derived
+
+    def paired(self, recipe: Recipe) -> Recipe:
+        """Note the dims that a `Broadcast` or its like pairs, so that each batch is checked for equal lengths."""
+        self.pairs += recipe.pairs  # type: ignore[attr-defined]
+        return recipe
+
+    def declare_param(
+        self, name: str, shape: Iterable[int], init: Any = "glorot_uniform", trainable: bool = True, dtype: str = "float32"
+    ) -> None:
+        """A running statistic is declared with `trainable=False`."""
+        l2 = self.scope.l2 + (self.common.L2 or 0) if trainable else 0.0
+        trainable = trainable and self.common.trainable and self.scope.trainable
+        self.params[name] = Param(self.param_path + name, tuple(shape), initializer(init), dtype, trainable, l2)
+
+    def declare_state(self, name: str, template: Data) -> None:
+        if not self.in_loop:
+            raise ConfigError("this layer keeps state from step to step, so it belongs in the unit of a 'rec' layer")
+        self.states[name] = template if template.batch_dim else template.with_dims((BATCH, *template.dims))
+
+    def declare_part(self, name: str, template: Data) -> None:
+        self.part_templates[name] = template
+
+    def beam_size(self) -> int | None:
+        """The hypotheses per sequence in the output."""
+        return max((layer.output.beam or 0 for layer in self.inputs), default=0) or None
+
+    # Running
+
+    def call(self, run: Call) -> Data | Tensor:
+        """The output. A bare tensor has the template's axes with the batch first."""
+        raise ConfigError(f"the class {type(self).__name__} does not define call(self, run)")
+
+    def first_state(self, run: Call) -> None:
+        """Runs once before the loop, to call `run.create_state_var`. A state that it leaves out starts as zeros."""
+
+    call_sequence: Any = None
+    """Optional, for a layer with state: like `call`, but on all steps at once, which are `run.frames`."""
+
+    def __repr__(self) -> str:
+        return f"<{self.layer_class or type(self).__name__} {self.path!r}>"
+
+
+class Part(Layer):
+    """A further output of `owner`, which declares it with `declare_part` and gives it with `run.emit`."""
+
+    layer_class = "part"
+    takes_sources = False
+
+    def __init__(self, owner: Layer, key: str) -> None:
+        super().__init__(f"{owner.name}/{key}", {}, owner.scope)
+        self.path = f"{owner.path}/{key}"
+        self.owner = owner
+        self.key = key
+        self.source_layers = [owner]
+
+    def plan(self) -> Data:
+        # In a `prev:` cycle the owner may only have been guessed so far.
+        return self.owner.part_templates.get(self.key, self.owner.output)
+
+
+class Known(Layer):
+    """Stands for a layer of which only the template is given."""
+
+    takes_sources = False
+
+    def __init__(self, name: str, template: Data, scope: Scope | None = None) -> None:
+        super().__init__(name, {}, scope or Scope())
+        self.output = template
+
+    def plan(self) -> Data:
+        return self.output

@@ -1,0 +1,38 @@
+"""`Param`: what a layer declares about one of its parameters."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rnnframe.errors import ConfigError
+from rnnframe.layers.initializers import Initializer
+from rnnframe.lazy import Tensor
+
+
+@dataclass(frozen=True)
+class Param:
+    name: str
+    """In checkpoints."""
+    shape: tuple[int, ...]
+    initializer: Initializer
+    dtype: str = "float32"
+    trainable: bool = True
+    l2: float = 0.0
+    derived: Callable[[Mapping[str, Tensor]], Tensor] | None = None
+    """For one that is not stored, but computed from the stored ones."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def initial_value(self, seed: int) -> np.ndarray:
+        random = np.random.default_rng([seed % 2**32, zlib.crc32(self.name.encode())])
+        values = np.asarray(self.initializer(self.shape, random), self.dtype)
+        if values.shape != self.shape[len(self.shape) - values.ndim :]:
+            raise ConfigError(f"expected an initial value of shape {self.shape} for {self.name!r}, not {values.shape}")
+        return np.broadcast_to(values, self.shape).copy()

@@ -1,0 +1,47 @@
+"""What a layer may ask of the net dict that holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from rnnframe.errors import ConfigError, unknown
+
+if TYPE_CHECKING:
+    from rnnframe.layers.base import Layer
+
+
+class Scope:
+    """A place for layers. This one holds only the given ones; the network's scopes build them from net dicts."""
+
+    path = ""
+    """Goes before a layer's name in messages."""
+    param_path = ""
+    """Goes before a layer's name in checkpoints."""
+    behavior_version = 0
+    default_target = "classes"
+    training = False
+    search = False
+    trainable = True
+    l2 = 0.0
+    loop: Any = None
+    """The `RecLayer` in whose steps the layers run, if any."""
+    gate: Layer | None = None
+    """A flag per step, under `masked_computation`. Where it is false, the layers keep their state."""
+    config: Any = None
+    """The config file's object, for the config's own code."""
+
+    def __init__(self, layers: Mapping[str, Layer] | None = None) -> None:
+        self.layers = dict(layers or {})
+
+    def resolve(self, reference: str) -> Layer:
+        if reference not in self.layers:
+            raise ConfigError(unknown("layer", reference, self.layers))
+        return self.layers[reference]
+
+    def target(self, key: str) -> Layer:
+        return self.resolve(key.removeprefix("layer:") if key.startswith("layer:") else f"data:{key}")
+
+    def extra_classes(self, loss: str) -> int:
+        """How many outputs a loss needs beyond the target's classes."""
+        return 0
