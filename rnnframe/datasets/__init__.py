@@ -6,11 +6,12 @@ for batch in plan.batches(start=0):
     model.forward(batch.inputs)
 """
 
-from rnnframe.datasets import arrays, hdf  # noqa: F401 (they register their classes)
+from rnnframe.datasets import arrays, hdf, subwords, text_pairs  # noqa: F401 (they register their classes)
 from rnnframe.datasets.batching import Batch, Batching, BatchPlan, plan_batches
 from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.hdf_writer import HDFWriter
-from rnnframe.datasets.opening import describe_dataset, open_dataset, register_dataset
+from rnnframe.datasets.model_files import ModelFiles
+from rnnframe.datasets.opening import describe_dataset, model_files_for, open_dataset, register_dataset
 from rnnframe.datasets.vocabulary import Vocabulary, open_vocabulary
 
 __all__ = [
@@ -19,8 +20,10 @@ __all__ = [
     "Batching",
     "Dataset",
     "HDFWriter",
+    "ModelFiles",
     "Vocabulary",
     "describe_dataset",
+    "model_files_for",
     "open_dataset",
     "open_vocabulary",
     "plan_batches",

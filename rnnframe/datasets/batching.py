@@ -55,7 +55,7 @@ class Batch:
     @property
     def tags(self) -> list[str]:
         """The names of the sequences, read only now."""
-        return [self.dataset.tag(index) for index in self.indices.tolist()]
+        return self.dataset.tags_of(self.indices)
 
     def __len__(self) -> int:
         return len(self.indices)

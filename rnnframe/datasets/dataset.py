@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from rnnframe.datasets.files import FileName
+from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.datasets.ragged import Padded, pad
 from rnnframe.datasets.selection import Selection
 from rnnframe.datasets.vocabulary import Vocabulary
@@ -53,22 +54,25 @@ class Dataset(Configurable):
     vocabularies: dict[str, Vocabulary]
     """The vocabulary of each key that has one."""
 
-    def __init__(self, given: Mapping[str, Any] | None = None, /, **options: Any) -> None:
-        self._configure({**(given or {}), **options})
+    def __init__(
+        self, given: Mapping[str, Any] | None = None, model_files: ModelFiles | None = None, /, **options: Any
+    ) -> None:
+        self._configure({**(given or {}), **options}, model_files)
         self.open()
         if not len(self):
             raise DataError(f"{self} has no sequences")
 
     @classmethod
-    def without_corpus(cls, given: Mapping[str, Any]) -> Self:
+    def without_corpus(cls, given: Mapping[str, Any], model_files: ModelFiles | None = None) -> Self:
         """A dataset that is good only for `templates`, `vocabularies` and `encode_inputs`."""
         if cls.describe is Dataset.describe:
-            return cls(given)
+            return cls(given, model_files)
         dataset = cls.__new__(cls)
-        dataset._configure(given)
+        dataset._configure(given, model_files)
         return dataset
 
-    def _configure(self, given: Mapping[str, Any]) -> None:
+    def _configure(self, given: Mapping[str, Any], model_files: ModelFiles | None) -> None:
+        self.model_files = model_files or ModelFiles()
         self.templates, self.vocabularies = {}, {}
         self.left_out: dict[str, int] = {}  # how many entries of the files became no sequence, by reason
         with blame(type(self).__name__):
@@ -94,6 +98,9 @@ class Dataset(Configurable):
         """The name of a sequence."""
         return f"seq-{index}"
 
+    def tags_of(self, indices: np.ndarray) -> list[str]:
+        return [self.tag(index) for index in indices.tolist()]
+
     def tags(self) -> Iterator[str]:
         """The names of all sequences, in corpus order."""
         return map(self.tag, range(len(self)))
@@ -102,6 +109,11 @@ class Dataset(Configurable):
         """A sequence as people read it, unknown words intact where the files have them; None if it is no text."""
         vocabulary = self.vocabularies.get(key)
         return None if vocabulary is None else vocabulary.decode(self.sequence(index)[key])
+
+    def references(self, index: int, key: str) -> list[str]:
+        """The texts that count as right for a sequence: usually one, and none if the corpus gives no answer."""
+        text = self.text(index, key)
+        return [] if text is None else [text]
 
     def lengths(self, key: str) -> np.ndarray:
         """The length of every sequence under `key`; 1 without a time axis. By default all are read, once."""
@@ -128,14 +140,13 @@ class Dataset(Configurable):
         """The key `data` for something that is not in the corpus: a string or, for speech, an audio file."""
         if "data" not in self.vocabularies:
             raise ConfigError(f"{self} has no vocabulary or features that turn plain input into 'data'")
-        return np.array(self.vocabularies["data"].encode(given), np.int32)
+        if not isinstance(given, str):
+            raise DataError(f"expected a string to encode, not {type(given).__name__}")
+        return np.array(self.vocabularies["data"].encode(given.strip()), np.int32)
 
     def encode_inputs(self, inputs: Sequence[Any]) -> dict[str, Padded]:
         """A batch for `Model.search` or `Model.forward`."""
         return {"data": pad([self.encode_input(given) for given in inputs])}
-
-    def store_vocabularies(self) -> None:
-        """Write the vocabularies that were built from the corpus, for later runs. Training calls this."""
 
     def as_tf_dataset(
         self,

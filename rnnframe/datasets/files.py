@@ -47,16 +47,19 @@ def opened(name: FileName) -> Iterator[IO[bytes]]:
         raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_lines(name: FileName) -> Iterator[str]:
-    """The lines of a UTF-8 file, without byte-order mark, line ends and final empty lines."""
+def read_lines(name: FileName, *, final_empty: bool = False, lone_returns: bool = False) -> Iterator[str]:
+    """The lines of a UTF-8 file, without byte-order mark, line ends and, unless asked for, final empty lines."""
     path = path_of(name)
     with opened(path) as file:
-        yield from decode_lines(file, str(path))
+        yield from decode_lines(file, str(path), final_empty, lone_returns)
 
 
-def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
+def decode_lines(file: IO[bytes], name: str, final_empty: bool = False, lone_returns: bool = False) -> Iterator[str]:
     empty_lines = 0
-    for number, raw in enumerate(_split_lines(file), 1):
+    lines = _split_lines(file)
+    if lone_returns:
+        lines = (part for line in lines for part in line.rstrip(b"\r\n").split(b"\r"))
+    for number, raw in enumerate(lines, 1):
         if len(raw) > MAX_SEQUENCE_LENGTH:
             raise DataError(f"{name}, line {number}: longer than the limit of {MAX_SEQUENCE_LENGTH:,} bytes")
         try:
@@ -65,18 +68,19 @@ def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
             line = "\0"
         if "\0" in line:  # valid UTF-8, but in practice the sign of UTF-16 or of a binary file
             raise DataError(f"{name}, line {number}: not UTF-8 text; save the file as UTF-8")
-        if not line:
+        if not line and not final_empty:
             empty_lines += 1
             continue
-        yield from [""] * empty_lines
-        empty_lines = 0
+        if empty_lines:
+            yield from [""] * empty_lines
+            empty_lines = 0
         yield line
 
 
 def _split_lines(file: IO[bytes]) -> Iterable[bytes]:
     # A carriage return ends a line only in a file without line feeds: a stray one must not shift parallel text.
     first = file.readline(MAX_SEQUENCE_LENGTH + 1)
-    yield from [first] if first.endswith(b"\n") else first.split(b"\r")
+    yield from [first] if first.endswith(b"\n") else first.splitlines()
     while line := file.readline(MAX_SEQUENCE_LENGTH + 1):
         yield line
 

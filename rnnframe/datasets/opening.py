@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from rnnframe.datasets.dataset import Dataset
+from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.errors import ConfigError
 from rnnframe.options import Registry
 
@@ -35,20 +37,25 @@ def register_dataset(dataset_class: DatasetClass) -> DatasetClass:
     return dataset_class
 
 
-def open_dataset(spec: Any, name: str | None = None) -> Dataset:
+def open_dataset(spec: Any, name: str | None = None, model_files: ModelFiles | None = None) -> Dataset:
     """Open what a config gives as `train`, `dev` and the like; `name` is what messages call it.
 
     That is a dict with a `class` and its options, the names of HDF files (a list, or joined by commas), a `Dataset`,
-    or a function that returns one of these.
+    or a function that returns one of these. The datasets of one model share their `model_files`.
     """
     found = _resolve(spec, name)
-    return found if isinstance(found, Dataset) else found[0](found[1])
+    return found if isinstance(found, Dataset) else found[0](found[1], model_files)
 
 
-def describe_dataset(spec: Any, name: str | None = None) -> Dataset:
+def describe_dataset(spec: Any, name: str | None = None, model_files: ModelFiles | None = None) -> Dataset:
     """Like `open_dataset`, but only for `templates`, `vocabularies` and `encode_inputs`: the corpus may be missing."""
     found = _resolve(spec, name)
-    return found if isinstance(found, Dataset) else found[0].without_corpus(found[1])
+    return found if isinstance(found, Dataset) else found[0].without_corpus(found[1], model_files)
+
+
+def model_files_for(train: Any, stored_with: str | None = None) -> ModelFiles:
+    """The vocabularies that are stored with a trained model, or else those that the dataset `train` builds."""
+    return ModelFiles(stored_with, None if train is None else functools.partial(describe_dataset, train, "train"))
 
 
 def _resolve(spec: Any, name: str | None) -> Dataset | tuple[type[Dataset], dict[str, Any]]:

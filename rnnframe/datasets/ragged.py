@@ -99,7 +99,8 @@ class Column:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return self._gather(np.array([index]))
+        lengths = self.lengths[index, None]
+        return self.frames.gather(self._ends[index] - lengths, lengths)
 
     def read(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return split(self._gather(indices), self.lengths[indices])
@@ -125,3 +126,20 @@ class ColumnBuilder:
 
     def finish(self) -> Column:
         return Column(StoredFrames(self._stored, self._typecode), np.asarray(self._lengths, np.int32))
+
+
+class Strings:
+    """A list of strings in a temporary file: append them, `finish`, then read."""
+
+    def __init__(self) -> None:
+        self._builder = ColumnBuilder("B")
+
+    def append(self, text: str) -> None:
+        self._builder.append(text.encode(errors="surrogatepass"))
+
+    def finish(self) -> None:
+        self._column = self._builder.finish()
+        self.sizes = self._column.lengths
+
+    def __getitem__(self, index: int) -> str:
+        return self._column[index].tobytes().decode(errors="surrogatepass")

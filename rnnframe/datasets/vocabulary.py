@@ -12,7 +12,8 @@ from rnnframe.datasets.vocabulary_files import read_entries
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.options import Configurable, Registry, option
 
-END_LABELS = ("</s>", "</S>", "<sb>", "<eos>", "<EOS>", "[END]")
+END, UNKNOWN = "</s>", "<unk>"
+END_LABELS = (END, "</S>", "<sb>", "<eos>", "<EOS>", "[END]")
 _SUBWORD_JOINT = re.compile(r"@@( |$)")
 
 VOCABULARIES: Registry[type[Vocabulary]] = Registry("vocabulary class")
@@ -20,6 +21,11 @@ VOCABULARIES: Registry[type[Vocabulary]] = Registry("vocabulary class")
 
 def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
+
+
+def spellings_of(text: str) -> tuple[str, str]:
+    """With composed and with decomposed accents."""
+    return composed(text), unicodedata.normalize("NFD", text)
 
 
 class Vocabulary(Configurable):
@@ -31,6 +37,7 @@ class Vocabulary(Configurable):
     seq_postfix: list[int] | None = option(None, "Ids that follow every sequence, such as the end label.", minimum=0)
     eos_label: str | None = option(None, "The end label, which decoding drops. By default `</s>` and its like.")
     num_labels: int | None = option(None, "The size that the vocabulary must have.", minimum=1)
+    any_case: bool = option(False, "A token that is no label finds the label in upper or lower case.")
 
     ignored_options: ClassVar[Mapping[str, str]] = {"bos_label": "A decoder starts from its `initial_output`."}
     joint: ClassVar[str] = " "
@@ -85,7 +92,15 @@ class Vocabulary(Configurable):
 
     def find(self, token: str) -> int | None:
         found = self._lookup.get(token)
-        return self._lookup.get(composed(token)) if found is None else found
+        if found is None:
+            spellings = (token, token.lower(), token.upper()) if self.any_case else (token,)
+            found = next((self._lookup[each] for each in map(composed, spellings) if each in self._lookup), None)
+        return found
+
+    def end_with(self, ids: Sequence[int]) -> None:
+        """Let these ids follow every sequence."""
+        self.postfix = [*self.postfix, *ids]
+        self.end_ids |= set(ids)
 
     def spell(self, ids: Iterable[int]) -> str:
         """Every label as it is, joined by spaces (characters by nothing): what a search output file holds."""
@@ -167,5 +182,5 @@ def open_vocabulary(spec: Vocabulary | Mapping[str, Any]) -> Vocabulary:
         return spec
     options = dict(spec)
     implied = "BytePairEncoding" if "bpe_file" in spec else "SentencePieces" if "model_file" in spec else "Vocabulary"
-    chosen = options.pop("class", implied)
+    chosen = options.pop("class", None) or implied
     return (chosen if isinstance(chosen, type) else VOCABULARIES[chosen])(options)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rnnframe.datasets.files import is_pickle, parse_literal, read_lines, read_literal
+from rnnframe.datasets.files import decode_lines, is_pickle, parse_literal, read_lines, read_literal
 from rnnframe.errors import DataError
 
 MAX_LABELS = 50_000_000
@@ -31,6 +32,14 @@ def read_entries(path: Path) -> dict[str, int]:
 def format_entries(labels: Sequence[str]) -> bytes:
     """A dict with an entry a line, which is both JSON and the Python literal that RETURNN reads."""
     return json.dumps({label: number for number, label in enumerate(labels)}, ensure_ascii=False, indent=0).encode()
+
+
+def parse_entries(content: bytes, name: str) -> list[str]:
+    """The inverse of `format_entries`."""
+    ids = _checked(parse_literal("\n".join(decode_lines(io.BytesIO(content), name)), name), Path(name))
+    if sorted(ids.values()) != list(range(len(ids))):
+        raise DataError(f"{name} has been changed: its ids must count from 0 without a gap")
+    return sorted(ids, key=ids.__getitem__)
 
 
 def _from_lines(lines: list[str], path: Path, numbered: bool) -> dict[str, int]:

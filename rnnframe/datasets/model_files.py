@@ -1,0 +1,57 @@
+"""What datasets derive from the training corpus, such as vocabularies. It is stored beside the checkpoints."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from rnnframe.datasets.files import opened, write_whole
+
+
+class ModelFiles:
+    """Shared by the datasets of one model, so that all of them use the training set's vocabularies.
+
+    `stored_with` is the `model` setting of a model that has been trained, whose files then count. What is not there
+    comes from `describe_training`, which opens the training dataset with the `ModelFiles` that it is given.
+    With neither, a dataset derives everything from its own corpus.
+    """
+
+    def __init__(
+        self, stored_with: str | None = None, describe_training: Callable[[ModelFiles], object] | None = None
+    ) -> None:
+        self._stored_with = stored_with
+        self._contents: dict[str, bytes] = {}
+        self._prefix = ""
+        self._derives = stored_with is None and describe_training is None
+        deriving = copy.copy(self)
+        deriving._derives = True
+        self._derive_all = functools.cache(lambda: describe_training and describe_training(deriving))
+
+    def part(self, name: str) -> ModelFiles:
+        """For a dataset within a dataset."""
+        part = copy.copy(self)
+        part._prefix = f"{self._prefix}{name}."
+        return part
+
+    def get(self, name: str, derive: Callable[[], bytes]) -> bytes | None:
+        """The content of a file. `derive` is called only for the training dataset."""
+        key = self._prefix + name
+        if key not in self._contents:
+            if self._stored_with and Path(self.place(name)).exists():
+                with opened(self.place(name)) as file:
+                    self._contents[key] = file.read()
+            elif self._derives:
+                self._contents[key] = derive()
+            else:
+                self._derive_all()
+        return self._contents.get(key)
+
+    def place(self, name: str) -> str:
+        return f"{self._stored_with or '<model>'}.{self._prefix}{name}"
+
+    def store(self, model: str) -> None:
+        """Write every file that has been asked for, as `<model>.<name>`."""
+        for key, content in self._contents.items():
+            write_whole(Path(f"{model}.{key}"), content)

@@ -1,0 +1,153 @@
+"""Reads two columns of a table, such as a lexicon or a list of recordings, however it was saved."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import re
+import unicodedata
+from collections.abc import Container, Iterator, Sequence
+from pathlib import Path
+
+from rnnframe.datasets.cells import Row, choose_separator, rows_of
+from rnnframe.datasets.files import read_lines
+from rnnframe.errors import DataError, unknown
+from rnnframe.options import Configurable, option
+
+ROWS_SAMPLED = 500
+MOST_TITLE_ROWS = 200
+LONGEST_SYMBOL = 3
+
+_SOURCE_NAMES = re.compile(
+    r"(words?|headword|term|entry|lemma|spelling|orth(ography)?|graphemes?|letters|source|src|input|"
+    r"audio|wav|recording|file|path)( ?(file|name|filename|path|filepath|text|sentence|words?))*"
+)
+_TARGET_NAMES = re.compile(
+    r"(pronunciations?|pron|phones?|phonemes?|phonetics?|ipa|arpabet|target|tgt|trg|output|reference|translation|"
+    r"transcripts?|transcriptions?|labels?)( ?(text|sentence|ipa|transcription))*"
+)
+_TEXT_NAMES = re.compile(r"text|sentence|utterance|words")
+
+log = logging.getLogger(__name__)
+
+
+class TableOptions(Configurable):
+    """For the tables whose form cannot be told from their content."""
+
+    separator: str | None = option(None, "What parts the columns. By default a tab, `;`, `,` or `|`, as the file has.")
+    header: bool | None = option(None, "Whether the table begins with the names of its columns. By default it is seen.")
+    columns: tuple[int | str, int | str] | None = option(
+        None, "The two columns to read, by name or by number from 1. Needed only if there are more.", minimum=1
+    )
+
+
+class Table:
+    """Iterating gives `(line number, first cell, second cell)`. A cell that a row lacks is empty.
+
+    `in_text` holds the characters that a first cell is known to contain, which are unlikely separators.
+    """
+
+    def __init__(self, path: Path, options: TableOptions, in_text: Container[str] = " ") -> None:
+        self.path, self.options = path, options
+        lines = list(itertools.islice(filter(str.strip, read_lines(path, lone_returns=True)), ROWS_SAMPLED))
+        self.separator = options.separator or choose_separator(lines, path, in_text)
+        sample = list(itertools.islice(self._rows(), ROWS_SAMPLED))
+        self._margin = min((next(n for n, cell in enumerate(row.cells) if cell) for row in sample), default=0)
+        sample = [Row(row.line, row.cells[self._margin :]) for row in sample]
+        body = sample[self._count_titles(sample) :]
+        self._names = body[0].cells if body and self._has_header(body) else None
+        self._first_line = body[0].line if body else 0
+        self._columns, self._width = self._choose_columns(body)
+
+    def __iter__(self) -> Iterator[tuple[int, str, str]]:
+        first, second = self._columns
+        for line, cells in self._rows():
+            if self._margin and any(cells[: self._margin]):
+                raise DataError(f"{self.path}, line {line}: the first column is empty in all earlier rows")
+            cells = cells[self._margin :]
+            if line < self._first_line or cells == self._names:
+                continue
+            if len(cells) > self._width:
+                raise DataError(
+                    f"{self.path}, line {line}: expected {self._width} columns, found {len(cells)}. Put a cell that "
+                    f"holds {self.separator!r} in quotes, or choose two with the option 'columns'"
+                )
+            yield line, cells[first] if first < len(cells) else "", cells[second] if second < len(cells) else ""
+
+    def _rows(self) -> Iterator[Row]:
+        return rows_of(read_lines(self.path, lone_returns=True), self.separator, self.path)
+
+    def _count_titles(self, rows: Sequence[Row]) -> int:
+        """A title is a leading row of one cell that a header or only full rows follow."""
+        if self.options.header is False:
+            return 0
+        count = next((n for n, row in enumerate(rows[:MOST_TITLE_ROWS]) if sum(map(bool, row.cells)) > 1), 0)
+        if self.separator == " ":  # any title has several cells here, so only a comment is known as one
+            count = next((n for n, row in enumerate(rows) if row.cells[0] not in ("#", ";;;")), 0)
+        for number, row in enumerate(rows[count : count + 5], count):
+            if _known_names(row.cells) and all(len(title.cells) <= len(row.cells) for title in rows[count:number]):
+                return number if number == count or _is_prose(rows[:number], rows[number:]) else count
+        body = rows[count:]
+        all_full = len(body) > count + 1 and all(len(row.cells) > 1 for row in body)
+        if count and (all_full or self.options.header or _is_prose(rows[:count], body)):
+            log.warning("%s: taking %r as a title; if it is data, set header=False", self.path, rows[0].cells[0])
+            return count
+        return 0
+
+    def _has_header(self, body: Sequence[Row]) -> bool:
+        if self.options.header is not None:
+            return self.options.header
+        if _known_names(body[0].cells) or any(isinstance(column, str) for column in self.options.columns or ()):
+            return True
+        if found := _stands_out(body):
+            log.warning("%s: taking line %d as a header; if it is data, set header=False", self.path, body[0].line)
+        return found
+
+    def _choose_columns(self, body: Sequence[Row]) -> tuple[tuple[int, ...], float]:
+        """The positions to read, and the most cells that a row may have."""
+        names = self._names or []
+        if not self.options.columns:
+            return (_known_names(names) or (0, 1)), len(names) if _known_names(names) else 2
+        folded = [name.casefold() for name in names]
+        widest = max((len(row.cells) for row in body), default=2)
+        for column in self.options.columns:
+            if isinstance(column, str) and column.casefold() not in folded:
+                raise DataError(f"{self.path}, line {self._first_line}: {unknown('column', column, names)}")
+            if isinstance(column, int) and column > max(widest, 2):
+                raise DataError(f"{self.path}, line {self._first_line}: there is no column {column}")
+        chosen = [folded.index(c.casefold()) if isinstance(c, str) else c - 1 for c in self.options.columns]
+        return tuple(chosen), len(names) or float("inf")
+
+
+def _known_names(cells: Sequence[str]) -> tuple[int, int] | None:
+    """The positions of the two columns, if these cells are names that headers usually have."""
+    names = [re.sub(r"[\W_]+", " ", re.sub(r"\(.*\)|\[.*\]", "", cell)).strip().lower() for cell in cells]
+    targets = [n for n, name in enumerate(names) if _TARGET_NAMES.fullmatch(name)]
+    sources = [n for n, name in enumerate(names) if _SOURCE_NAMES.fullmatch(name)]
+    texts = [n for n, name in enumerate(names) if _TEXT_NAMES.fullmatch(name)]
+    pairs = itertools.chain(
+        *(itertools.product(*sides) for sides in ((sources, targets), (sources, texts), (texts, targets)))
+    )
+    return next(((source, target) for source, target in pairs if source != target), None)
+
+
+def _is_prose(titles: Sequence[Row], body: Sequence[Row]) -> bool:
+    """Whether the first title has more words than any first cell of the body, or a blank line follows the titles."""
+    words = len(" ".join(titles[0].cells).split())
+    set_apart = bool(body) and body[0].line > titles[-1].line + 1 and body[-1].line - body[0].line < len(body)
+    return set_apart or words > max((len(row.cells[0].split()) for row in body), default=words)
+
+
+def _stands_out(rows: Sequence[Row]) -> bool:
+    """Whether the first row names columns in any language: it has a word above phones, or above names of files."""
+    if len(rows) < 4 or len(rows[0].cells) < 2 or any(len(row.cells) < 2 for row in rows[:4]):
+        return False
+    has_suffix = [bool(re.search(r"\.(wav|flac|ogg|mp3|opus)$", row.cells[0], re.IGNORECASE)) for row in rows]
+    if all(has_suffix[1:]):
+        return "." not in rows[0].cells[0]
+    longest = [max(map(_count_letters, row.cells[1].split()), default=0) for row in rows if len(row.cells) > 1]
+    return max(longest[1:]) <= LONGEST_SYMBOL and longest[0] > max(longest[1:]) + 1
+
+
+def _count_letters(token: str) -> int:
+    return sum(unicodedata.category(character) in ("Lu", "Ll", "Lo") for character in token)
