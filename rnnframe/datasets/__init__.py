@@ -6,7 +6,16 @@ for batch in plan.batches(start=0):
     model.forward(batch.inputs)
 """
 
-from rnnframe.datasets import arrays, hdf, subwords, text_pairs  # noqa: F401 (they register their classes)
+from rnnframe.datasets import (  # noqa: F401 (they register their classes)
+    arrays,
+    audio_table,
+    generated,
+    hdf,
+    meta,
+    speech_corpora,
+    subwords,
+    text_pairs,
+)
 from rnnframe.datasets.batching import Batch, Batching, BatchPlan, plan_batches
 from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.hdf_writer import HDFWriter

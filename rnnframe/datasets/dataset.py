@@ -17,6 +17,8 @@ from rnnframe.errors import ConfigError, DataError, blame, unknown
 from rnnframe.options import Configurable, option
 from rnnframe.tensor import Data
 
+TAGS_AT_ONCE = 1 << 14
+
 
 class Dataset(Configurable):
     """A corpus. To write your own, set `templates` in `open` and give `__len__` and `sequence`.
@@ -103,7 +105,12 @@ class Dataset(Configurable):
 
     def tags(self) -> Iterator[str]:
         """The names of all sequences, in corpus order."""
-        return map(self.tag, range(len(self)))
+        return self.tags_in_turn(np.arange(len(self)))
+
+    def tags_in_turn(self, indices: np.ndarray) -> Iterator[str]:
+        """Like `tags_of`, for more names than should be in memory at once."""
+        for start in range(0, len(indices), TAGS_AT_ONCE):
+            yield from self.tags_of(indices[start : start + TAGS_AT_ONCE])
 
     def text(self, index: int, key: str) -> str | None:
         """A sequence as people read it, unknown words intact where the files have them; None if it is no text."""

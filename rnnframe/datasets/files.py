@@ -101,13 +101,13 @@ def read_literal(name: FileName) -> Any:
             raise DataError(f"{path} is no pickle of plain data: {error}") from None
 
 
-def parse_literal(text: str, name: str) -> Any:
+def parse_literal(text: str, name: str, first_line: int = 1) -> Any:
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text)
     try:
         return ast.literal_eval(text.lstrip(" \t"))
     except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError) as error:
-        line = getattr(error, "lineno", None) or _first_line_of_code(text)
+        line = first_line - 1 + (getattr(error, "lineno", None) or _first_line_of_code(text))
         raise DataError(f"{name}, line {line}: expected only lists, dicts, strings and numbers") from None
 
 

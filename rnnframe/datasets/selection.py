@@ -75,7 +75,7 @@ class Selection:
         reason = "left out by epoch_wise_filter"
         if chosen.subdirs is not None:
             starts = tuple(chosen.subdirs)
-            rows.keep(np.array([dataset.tag(index).startswith(starts) for index in rows.indices.tolist()]), reason)
+            rows.keep(np.array([tag.startswith(starts) for tag in dataset.tags_in_turn(rows.indices)], bool), reason)
         if chosen.max_mean_len:
             lengths = self._lengths(dataset)[rows.indices]
             by_length = np.lexsort((rows.indices, lengths))

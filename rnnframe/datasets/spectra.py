@@ -1,0 +1,74 @@
+"""Spectral features, with the conventions of librosa, on which published models were trained.
+
+They are computed here because librosa spends some twenty seconds compiling before its first spectrogram.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+_LINEAR_UP_TO_HERTZ, _HERTZ_PER_MEL, _LOG_STEP = 1000.0, 200 / 3, np.log(6.4) / 27
+MFCC_MEL_BANDS = 128
+DYNAMIC_RANGE_DECIBELS = 80
+
+
+def count_frames(samples: np.ndarray, window: int, step: int, center: bool) -> np.ndarray:
+    return np.maximum(samples + center * (window // 2 * 2) - window, 0) // step + 1
+
+
+def frames_of(signal: np.ndarray, window: int, step: int, center: bool) -> np.ndarray:
+    """Windows of the signal, which zeros extend by half a window with `center`, and always to one window."""
+    margin = center * (window // 2)
+    padded = np.pad(signal, (margin, max(margin, window - margin - len(signal))))
+    return np.lib.stride_tricks.sliding_window_view(padded, window)[::step]
+
+
+def magnitudes(frames: np.ndarray, window: int | None = None) -> np.ndarray:
+    """The spectrum of each frame under a Hann window, which may be narrower than the frame."""
+    size = frames.shape[1]
+    return np.abs(np.fft.rfft(frames * _hann(window or size, size)))
+
+
+def mel_energies(frames: np.ndarray, rate: int, bands: int, lowest: float, highest: float | None) -> np.ndarray:
+    return magnitudes(frames) ** 2 @ _mel_filters(rate, frames.shape[1], bands, lowest, highest or rate / 2)
+
+
+def decibels(power: np.ndarray) -> np.ndarray:
+    level = 10 * np.log10(np.maximum(power, 1e-10))
+    return np.maximum(level, level.max() - DYNAMIC_RANGE_DECIBELS)
+
+
+def cepstra(levels: np.ndarray, count: int) -> np.ndarray:
+    return levels @ _cosines(levels.shape[1], count)
+
+
+@functools.cache
+def _hann(window: int, size: int) -> np.ndarray:
+    before = (size - window) // 2
+    return np.pad(np.hanning(window + 1)[:-1], (before, size - window - before))
+
+
+@functools.cache
+def _cosines(size: int, count: int) -> np.ndarray:
+    """The orthonormal cosine transform of type II."""
+    basis = np.cos(np.pi / size * np.outer(np.arange(size) + 0.5, np.arange(count))) * np.sqrt(2 / size)
+    basis[:, 0] /= np.sqrt(2)
+    return basis
+
+
+@functools.cache
+def _mel_filters(rate: int, size: int, bands: int, lowest: float, highest: float) -> np.ndarray:
+    """Triangles of equal area on Slaney's scale, as `[frequency, band]`."""
+    knee = _LINEAR_UP_TO_HERTZ / _HERTZ_PER_MEL
+    ends = [
+        min(hertz / _HERTZ_PER_MEL, knee) + np.log(max(hertz / _LINEAR_UP_TO_HERTZ, 1)) / _LOG_STEP
+        for hertz in (lowest, highest)
+    ]
+    mels = np.linspace(ends[0], ends[1], bands + 2)
+    edges = np.minimum(mels, knee) * _HERTZ_PER_MEL * np.exp(_LOG_STEP * np.maximum(mels - knee, 0))
+    left, middle, right = edges[:-2], edges[1:-1], edges[2:]
+    hertz = np.fft.rfftfreq(size, 1 / rate)[:, None]
+    slopes = np.minimum((hertz - left) / (middle - left), (right - hertz) / (right - middle))
+    return np.maximum(slopes, 0) * 2 / (right - left)
