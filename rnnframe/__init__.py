@@ -1,1 +1,37 @@
-"""Sequence models for speech and language, written as a dict of layers."""
+"""Sequence models for speech and language, written as a dict of layers and run on TensorFlow.
+
+The names in `__all__` are the public API. Each is imported on first use, so that tools which only plan start fast.
+"""
+
+import importlib
+from typing import Any
+
+from rnnframe.version import __version__
+
+_MODULES = {
+    "Model": "model",
+    "Result": "network",
+    "ConfigError": "errors",
+    "DataError": "errors",
+    "Data": "tensor",
+    "Dim": "tensor",
+    "get_concat_sources_data_template": "tensor.align",
+    "option": "options",
+    "Layer": "layers.base",
+    "Ref": "layers.common",
+    "register_layer_class": "layers.registry",
+    "Loss": "losses",
+    "register_loss_class": "losses",
+    "Cell": "cells",
+    "register_cell_class": "cells",
+    "StateVar": "cells.state",
+    "RecLayer": "rec",
+    "Dataset": "datasets",
+}
+__all__ = ["__version__", *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

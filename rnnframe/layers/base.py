@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from rnnframe.errors import ConfigError, unknown
@@ -19,6 +20,7 @@ from rnnframe.tensor.axes import Axes, find_dim, find_dims
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.matching import Pair
+from rnnframe.tensor.matrix import Matrix
 
 if TYPE_CHECKING:
     from rnnframe.layers.call import Call
@@ -56,6 +58,12 @@ class Layer(Configurable):
     """Whether a sequence's result depends on the others by design."""
     has_effect = False
     """Whether it must run though nothing reads its output."""
+    varies_by_step = False
+    """Whether, in a loop, equal inputs may give another output in each step, as a random draw does."""
+    selects_rows = False
+    """Whether `call` may give other `rows` than it got, as a search does."""
+    closes_cycle = False
+    """Whether it reads its inputs one step late, as `prev:` does."""
 
     output: Data
 
@@ -66,7 +74,9 @@ class Layer(Configurable):
         self.param_path = f"{scope.param_path}{name}/"
         self.given = given
         own = self.spellings()
-        is_common = {key: key not in own and (key in Common.spellings() or key in Common.ignored_options) for key in given}
+        is_common = {
+            key: key not in own and (key in Common.spellings() or key in Common.ignored_options) for key in given
+        }
         super().__init__({key: value for key, value in given.items() if not is_common[key]}, scope.behavior_version)
         self.common = Common({key: value for key, value in given.items() if is_common[key]})
         self.source_layers: list[Layer] = []
@@ -74,8 +84,6 @@ class Layer(Configurable):
         """Further inputs, by reference or by a key of the subclass's choice."""
         self.template_links: dict[str, Layer] = {}
         """Layers of which only the template is needed."""
-        self.brings: list[Layer] = []
-        """Layers that must be planned too, for their parameters or losses."""
         self.parts: dict[str, Part] = {}
         self._forget_plan()
 
@@ -144,6 +152,11 @@ class Layer(Configurable):
         """The layers whose templates `plan` needs."""
         return [*self.source_layers, *self.links.values(), *self.template_links.values()]
 
+    @property
+    def requires(self) -> list[Layer]:
+        """The layers that must run if this one does."""
+        return self.inputs
+
     def part_names(self) -> Iterable[str]:
         """The further outputs, which others read as "layer/part"."""
         return ()
@@ -156,7 +169,22 @@ class Layer(Configurable):
         return self.parts[name]
 
     def passed_on(self) -> Layer | None:
-        """The layer whose value this one gives unchanged, if it does."""
+        """The layer whose value this one gives unchanged, if it does. It may be asked before `link`."""
+        return None
+
+    def offered(self, name: str) -> Layer | None:
+        """The part of this name, if there is one."""
+        return self.part(name) if name in self.part_names() else None
+
+    def find_part(self, name: str) -> Layer | None:
+        """The part of this name, here or in the layer whose value this one passes on."""
+        layer: Layer | None = self
+        seen = set()
+        while layer and layer not in seen:
+            if found := layer.offered(name):
+                return found
+            seen.add(layer)
+            layer = layer.passed_on()
         return None
 
     # Planning
@@ -165,7 +193,9 @@ class Layer(Configurable):
         """The output's template. Also declares parameters, states and parts. It may be called more than once."""
         if type(self).get_out_data_from_opts.__func__ is Layer.get_out_data_from_opts.__func__:  # type: ignore[attr-defined]
             return self.input
-        options = {key: self.links.get(v, v) if isinstance(v, str) else v for key, v in self.given.items() if key != "from"}
+        options = {
+            key: self.links.get(v, v) if isinstance(v, str) else v for key, v in self.given.items() if key != "from"
+        }
         return self.get_out_data_from_opts(name=self.name, sources=self.source_layers, **options)
 
     def replan(self) -> Data:
@@ -212,6 +242,12 @@ class Layer(Configurable):
         self.concatenation = self.concatenation or self.paired(Concatenation(self.sources, f"{self.path}:input"))
         return self.concatenation.template
 
+    @property
+    def input_parts(self) -> tuple[int, ...]:
+        """The widths of the sources that make up the input."""
+        sources = [part for layer in self.source_layers for part in _concatenated(layer)]
+        return tuple(source.output.width for source in sources)
+
     def template(self, key: str) -> Data:
         """The template of a linked layer."""
         return (self.links.get(key) or self.template_links[key]).output
@@ -251,12 +287,18 @@ class Layer(Configurable):
         return recipe
 
     def declare_param(
-        self, name: str, shape: Iterable[int], init: Any = "glorot_uniform", trainable: bool = True, dtype: str = "float32"
+        self,
+        name: str,
+        shape: Iterable[int],
+        init: Any = "glorot_uniform",
+        trainable: bool = True,
+        dtype: str = "float32",
+        parts: tuple[tuple[int, ...], ...] | None = None,
     ) -> None:
         """A running statistic is declared with `trainable=False`."""
         l2 = self.scope.l2 + (self.common.L2 or 0) if trainable else 0.0
         trainable = trainable and self.common.trainable and self.scope.trainable
-        self.params[name] = Param(self.param_path + name, tuple(shape), initializer(init), dtype, trainable, l2)
+        self.params[name] = Param(self.param_path + name, tuple(shape), initializer(init), dtype, trainable, l2, parts)
 
     def declare_state(self, name: str, template: Data) -> None:
         if not self.in_loop:
@@ -270,7 +312,21 @@ class Layer(Configurable):
         """The hypotheses per sequence in the output."""
         return max((layer.output.beam or 0 for layer in self.inputs), default=0) or None
 
+    def schedule(self, running: Collection[Layer]) -> None:
+        """Called last, for a layer that holds others, with all layers that will run."""
+
+    def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
+        """The work in products, given the size of each dim. By default each matrix meets each frame once."""
+        weights = sum(param.size for param in self.params.values() if len(param.shape) > 1 and param.shape[0] > 1)
+        if not weights or not self.source_layers or self.sources[0].sparse:
+            return 0
+        return math.prod((size(dim) for dim in self.output.frame_dims), start=weights)
+
     # Running
+
+    def matrices(self, run: Call) -> dict[str, Matrix]:
+        """What `run.matrices` gives. It is computed from parameters alone, once, before any loop."""
+        return {}
 
     def call(self, run: Call) -> Data | Tensor:
         """The output. A bare tensor has the template's axes with the batch first."""
@@ -284,6 +340,11 @@ class Layer(Configurable):
 
     def __repr__(self) -> str:
         return f"<{self.layer_class or type(self).__name__} {self.path!r}>"
+
+
+def _concatenated(layer: Layer) -> list[Layer]:
+    is_join = layer.layer_class == "copy" and layer.source_layers and all(x.is_planned for x in layer.source_layers)
+    return layer.source_layers if is_join else [layer]
 
 
 class Part(Layer):

@@ -16,6 +16,7 @@ from rnnframe.tensor.axes import find_dims
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.frames import Frames
+from rnnframe.tensor.matrix import Matrix
 from rnnframe.tensor.rows import Rows
 
 
@@ -34,6 +35,8 @@ class Environment:
     optimize_loops: bool = True
     matrix_dtype: str = "float32"
     updates: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+    matrices: Mapping[Layer, Mapping[str, Matrix]] = dataclasses.field(default_factory=dict)
+    """Those that a loop has made ready for its steps."""
     step: Tensor = 0
     """Tells the steps of a loop, and of loops within it, apart for random numbers."""
     store: StateStore | None = None
@@ -66,7 +69,10 @@ class Call:
     @functools.cached_property
     def sources(self) -> list[Data]:
         """The values of `from`, after dropout."""
-        return [self._dropped_input(value, layer.output) for value, layer in zip(self.raw_sources, self.layer.source_layers, strict=True)]
+        return [
+            self._dropped_input(value, layer.output)
+            for value, layer in zip(self.raw_sources, self.layer.source_layers, strict=True)
+        ]
 
     @functools.cached_property
     def input(self) -> Data:
@@ -85,9 +91,12 @@ class Call:
         value = param.derived(self.environment.params) if param.derived else self.environment.params[param.name]
         return self.dropout(value, self.layer.common.param_dropout) if len(param.shape) > 1 else value
 
-    def matrix(self, name: str) -> Tensor:
-        """A parameter for `matmul` or `project`, in the precision that the settings ask of products."""
-        return tf.cast(self.param(name), self.environment.matrix_dtype)
+    @functools.cached_property
+    def matrices(self) -> Mapping[str, Matrix]:
+        """Those of `Layer.matrices`, in the precision that the settings ask of products."""
+        if self.layer in self.environment.matrices:
+            return self.environment.matrices[self.layer]
+        return {key: matrix.cast(self.environment.matrix_dtype) for key, matrix in self.layer.matrices(self).items()}
 
     def update(self, name: str, value: Tensor) -> None:
         """Store a running statistic after this run."""
@@ -100,13 +109,17 @@ class Call:
         self._draws += 1
         environment = self.environment
         place = zlib.crc32(f"{environment.random_seed} {self.layer.path} {self._draws}".encode())
-        replica, global_step, step = (tf.cast(x, tf.int64) for x in (environment.replica, environment.global_step, environment.step))
+        replica, global_step, step = (
+            tf.cast(x, tf.int64) for x in (environment.replica, environment.global_step, environment.step)
+        )
         return tf.stack([place + replica * 2**32, global_step * 2**32 + step])
 
     def uniform(self, shape: Sequence[Tensor]) -> Tensor:
         return tf.random.stateless_uniform(shape, self.seed(), alg="philox")
 
-    def dropout(self, tensor: Tensor, rate: float | None, shape: Sequence[Tensor] | None = None, always: bool = False) -> Tensor:
+    def dropout(
+        self, tensor: Tensor, rate: float | None, shape: Sequence[Tensor] | None = None, always: bool = False
+    ) -> Tensor:
         """In training, zero a share of the entries and scale up the rest. `shape` is the mask's."""
         if not rate or not (self.training or always):
             return tensor
@@ -151,7 +164,9 @@ class Call:
     def result(self, tensor: Tensor, template: Data | None = None, lengths: Mapping[Dim, Tensor] | None = None) -> Data:
         """`tensor` as the output. Lengths that are not given come from the inputs, or from `Layer.derive`."""
         template = (template or self.layer.output).with_first()
-        known = {dim: value for data in (*self.links.values(), *self.raw_sources) for dim, value in data.lengths.items()}
+        known = {
+            dim: value for data in (*self.links.values(), *self.raw_sources) for dim, value in data.lengths.items()
+        }
         for derived, (dim, length) in self.layer.derived.items():
             if dim in known:
                 known[derived] = tf.maximum(length(known[dim]), 0)
@@ -173,6 +188,6 @@ def noise_dims(template: Data, noise_shape: Any) -> set[Dim]:
         if len(noise_shape) != len(template.dims):
             raise ConfigError(f"expected a 'dropout_noise_shape' with one entry for each axis of {template}")
         return {dim for dim, size in zip(template.dims, noise_shape, strict=True) if size != 1}
-    chosen = {dim: noise_shape["*"] for dim in template.dims} if "*" in noise_shape else {template.feature_dim: None}
+    chosen = dict.fromkeys(template.dims, noise_shape["*"]) if "*" in noise_shape else {template.feature_dim: None}
     chosen.update({dim: size for axis, size in noise_shape.items() if axis != "*" for dim in find_dims(template, axis)})
     return {dim for dim, size in chosen.items() if dim and size != 1}

@@ -23,6 +23,8 @@ class Param:
     dtype: str = "float32"
     trainable: bool = True
     l2: float = 0.0
+    parts: tuple[tuple[int, ...], ...] | None = None
+    """For each axis the sizes of its blocks, such as sources or gates, which grow separately in pretraining."""
     derived: Callable[[Mapping[str, Tensor]], Tensor] | None = None
     """For one that is not stored, but computed from the stored ones."""
 

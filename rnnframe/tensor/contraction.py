@@ -1,4 +1,4 @@
-"""Products that sum over dims: the core of `dot`, attention and `linear`."""
+"""Products that sum over dims: the core of `dot` and attention."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import string
 from collections.abc import Sequence
 
 from rnnframe.errors import ConfigError
-from rnnframe.lazy import Tensor, tf
+from rnnframe.lazy import tf
 from rnnframe.tensor.align import run_time_dims
-from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import INNER_BATCH, Dim, distinct
 from rnnframe.tensor.masking import fit, masked
 from rnnframe.tensor.matching import match_dims, may_pair, pairs_in
-from rnnframe.tensor.rows import take
 
 
 class Contraction:
@@ -75,19 +74,3 @@ class Contraction:
 
 def _can_reduce(dim: Dim, other: Dim) -> bool:
     return dim.dimension == other.dimension and may_pair(dim, other)
-
-
-def project(data: Data, weights: Tensor, transposed: bool = False) -> Tensor:
-    """The features times a matrix, or its rows for labels. The result has the dims of `data.with_features(...)`."""
-    if data.sparse:
-        return take(tf.transpose(weights) if transposed else weights, tf.cast(data.placeholder, tf.int32))
-    return matmul(tf.cast(data.with_last(data.features).placeholder, weights.dtype), weights, transposed)
-
-
-def matmul(tensor: Tensor, weights: Tensor, transposed: bool = False) -> Tensor:
-    """The last axis times a matrix, as one large product whatever the rank."""
-    if len(tensor.shape) == 2:
-        return tf.matmul(tensor, weights, transpose_b=transposed)
-    *leading, width = sizes(tensor)
-    product = tf.matmul(tf.reshape(tensor, [-1, width]), weights, transpose_b=transposed)
-    return tf.reshape(product, [*leading, product.shape[-1]])

@@ -41,7 +41,10 @@ class Frames(GridRows):
         super().__init__(axis_size(sequence, 0), sequences, sequence)
         remaining = tf.gather(lengths, sequence) - 1 - self.step
         self.valid = remaining >= 0
-        self._flat_index = sequence * size + (tf.where(self.valid, remaining, self.step) if reverse else self.step)
+        time = remaining if reverse else self.step
+        if fixed_shapes:  # padding repeats a real frame, so that no layer meets values that it cannot take
+            time = tf.maximum(tf.minimum(time, self.step + remaining), 0)
+        self._flat_index = sequence * size + time
 
     def from_grid(self, tensor: Tensor) -> Tensor:
         """[batch, time, ...] -> [frames, ...]"""
@@ -128,7 +131,8 @@ class Frames(GridRows):
         ]
 
         def body(index: Tensor, carried: list, sinks: list) -> tuple[Tensor, list, list]:
-            rows = Rows(axis_size(self.lengths, 0) if self.fixed_shapes else self.counts[index])
+            count = axis_size(self.lengths, 0) if self.fixed_shapes else self.counts[index]
+            rows = Rows(count, self.sequences, self.order[:count])
             current = unflatten(inputs, tf.nest.map_structure(lambda array: array.read(index), sources), rows)
             before = self._running(unflatten(state, carried, rows), rows)
             after, results = step(index, rows, before, current, self._running(shared, rows))

@@ -1,0 +1,198 @@
+"""`eval`: a layer written as an expression or a function in the config."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import numpy as np
+
+from rnnframe.errors import ConfigError, UserError
+from rnnframe.layers.activations import safe_log
+from rnnframe.layers.call import Call
+from rnnframe.layers.elementwise import Elementwise
+from rnnframe.layers.linear import Activated
+from rnnframe.layers.out_type import with_stated_type
+from rnnframe.layers.registry import register_layer_class
+from rnnframe.lazy import Tensor, tf
+from rnnframe.options import option
+from rnnframe.tensor.align import aligned
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.masking import masked
+
+_BOUNDED = set(
+    [
+        "tanh",
+        "sigmoid",
+        "relu",
+        "relu6",
+        "elu",
+        "gelu",
+        "swish",
+        "silu",
+        "softplus",
+        "log_sigmoid",
+        "abs",
+        "square",
+        "negative",
+        "sign",
+        "sin",
+        "cos",
+        "floor",
+        "ceil",
+        "round",
+        "maximum",
+        "minimum",
+        "clip_by_value",
+        "stop_gradient",
+        "identity",
+        "cast",
+        "to_float",
+        "add",
+        "subtract",
+        "multiply",
+        "squared_difference",
+        "equal",
+        "not_equal",
+        "less",
+        "less_equal",
+        "greater",
+        "greater_equal",
+        "logical_and",
+        "logical_or",
+        "logical_not",
+        "zeros_like",
+        "ones_like",
+        "where_bc",
+        "safe_log",
+        "safe_exp",
+        "float",
+        "divide_no_nan",
+    ]
+)
+_UNBOUNDED = set(
+    ["exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "pow", "divide", "truediv", "floordiv", "floormod", "reciprocal"]
+)
+
+Reach = Literal["bounded", "unbounded", "anything"]
+
+
+def reach_of(expression: str) -> Reach:
+    """Whether an expression works value by value, and if so whether finite values stay finite."""
+    try:
+        tree = ast.parse(expression.strip(), mode="eval")
+    except SyntaxError as error:
+        raise ConfigError(f"cannot read the expression {expression!r}: {error.msg}") from error
+    reach: Reach = "bounded"
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call):
+            name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+            if name in _UNBOUNDED:
+                reach = "unbounded"
+            elif name not in _BOUNDED and (name != "source" or node.keywords):
+                return "anything"
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod | ast.Pow):
+            reach = reach if isinstance(node.right, ast.Constant) and not isinstance(node.op, ast.Pow) else "unbounded"
+        elif isinstance(node, ast.Subscript | ast.MatMult | ast.Lambda | ast.comprehension) or (
+            isinstance(node, ast.Attribute) and isinstance(node.value, ast.Call)
+        ):
+            return "anything"
+    return reach
+
+
+@register_layer_class
+class Eval(Elementwise, Activated):
+    """Computes an expression, in which `source(i)` is the i-th source, ready to broadcast against the others.
+
+    Output: the common shape of the sources, unless `out_type` or `n_out` states another.
+    """
+
+    layer_class = "eval"
+    defines_type = True
+    ignored_options = {"eval_for_output_loss": "the loss is always on the expression's result"}
+
+    eval: str | Callable = option(
+        help="It sees `source`, `tf`, `numpy`, `safe_log` and `self`; a function gets `source` and `self`."
+    )
+    eval_locals: Mapping[str, Any] | None = option(
+        None, "Further names for the expression, or arguments for the function."
+    )
+    kind: Literal["eval"] = option("eval", "Lets `combine` stand for this class.")
+    with_bias: bool = option(False, "Add a bias `b`, before the activation.")
+
+    def link(self) -> None:
+        super().link()
+        self.reach = reach_of(self.eval) if isinstance(self.eval, str) else "anything"
+        self.compiles = isinstance(self.eval, str) and "self." not in self.eval
+
+    def plan(self) -> Data:
+        stated = self.common.out_type
+        # Code that is free to do anything may take sources that do not broadcast against each other.
+        self.allow_broadcast_all_sources |= self.reach == "anything" and stated is not None and not self._alike()
+        template = self.common_template() if self.source_layers else Data.of([])
+        if callable(stated):
+            stated = stated(name=self.name, sources=self.source_layers, network=self.scope)
+        if isinstance(stated, Data):
+            template = stated
+        elif stated is not None or self.common.width not in (None, template.dim):
+            width = {} if self.common.width is None else {"dim": self.common.width}
+            template = with_stated_type({**width, **(stated or {})}, template, self.path)
+        if self.with_bias:
+            self.declare_param("b", [template.width], 0.0)
+        self.keeps_shape = self.reach != "anything" and bool(self.source_layers) and self._fits(template)
+        self.broadcasts = self.keeps_shape
+        return self.activated_template(template)
+
+    def call(self, run: Call) -> Data:
+        fill = 1 if self.reach == "unbounded" else 0
+        values = run.sources if self.reach == "bounded" else [masked(value, fill) for value in run.sources]
+        if self.keeps_shape:
+            tensors = self.broadcast.tensors(values)
+            result = self.broadcast.wrap(self._evaluate(run, lambda index: tensors[index]), values)
+        else:
+            tensor = self._evaluate(run, self._source_function(values))
+            result = run.result(tensor).replace(dims=self.output.dims)
+        if self.with_bias:
+            result = result.with_last(result.features)
+            result = result.with_placeholder(result.placeholder + run.param("b"))
+        if self.reach != "bounded" and result.placeholder.shape.rank in (None, len(result.dims)):
+            result = masked(result.with_placeholder(result.placeholder))
+        return self.activated(run, result)
+
+    def _alike(self) -> bool:
+        return len({source.dim for source in self.sources if not source.sparse} - {None, 1}) <= 1
+
+    def _fits(self, template: Data) -> bool:
+        return set(template.dims) == set(self.broadcast.template.dims)
+
+    def _source_function(self, values: list[Data]) -> Callable[..., Any]:
+        """Code that may count axes gets them in the templates' order, which is the one that RETURNN would have."""
+
+        def source(
+            index: int, auto_convert: bool = True, enforce_batch_major: bool = False, as_data: bool = False
+        ) -> Any:
+            value = values[index].transposed(self.sources[index].dims)
+            if auto_convert and len(values) > 1:
+                common, renaming = self.broadcast.template, self.broadcast.renamings[index]
+                if as_data:
+                    return value.transposed(sorted(value.dims, key=lambda dim: common.axis(renaming[dim])))
+                return aligned(value, (common.with_first() if enforce_batch_major else common).dims, renaming)
+            value = value.with_first() if enforce_batch_major else value
+            return value if as_data else value.placeholder
+
+        return source
+
+    def _evaluate(self, run: Call, source: Callable[..., Any]) -> Tensor:
+        names = {"source": source, "self": SimpleNamespace(name=self.name), **(self.eval_locals or {})}
+        try:
+            if callable(self.eval):
+                result = self.eval(**names)
+            else:
+                result = eval(self.eval.strip(), {"tf": tf, "numpy": np, "np": np, "safe_log": safe_log, **names})
+            return tf.convert_to_tensor(getattr(result, "placeholder", result))
+        except UserError:
+            raise
+        except Exception as error:  # the config's own code can raise anything
+            raise ConfigError(f"its 'eval' raised {type(error).__name__}: {str(error).strip():.300}") from error

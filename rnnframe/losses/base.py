@@ -1,0 +1,176 @@
+"""`Loss`: a layer's score against its target. It is a node of the graph, so in a loop it is moved out like a layer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+from rnnframe.errors import ConfigError, unknown
+from rnnframe.layers.base import Layer
+from rnnframe.layers.call import Call
+from rnnframe.lazy import Tensor, tf
+from rnnframe.options import Registry, option
+from rnnframe.tensor.align import aligned
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.masking import fit, masked
+from rnnframe.tensor.matching import match_dims, pairs_in
+
+SUM_AND_COUNT = Dim.static(2, "sum and count")
+REFUSED_LOSSES: dict[str, str] = {}
+
+
+class Loss(Layer):
+    """A subclass declares its `loss_opts` as options, and implements `value`, `error` or both.
+
+    Each gives `Data`, such as `frames_of(run.input, tensor)`. Its valid entries are summed, and counted unless `count`
+    says otherwise. `run.input` is the layer's output, and `run["target"]` the target.
+    """
+
+    loss_name: ClassVar[str] = ""
+    layer_class = "loss"
+    takes_sources = False
+    defines_type = True
+    needs_target: ClassVar[bool] = True
+    extra_classes: ClassVar[int] = 0
+    """How many outputs it needs beyond the target's classes, such as CTC's blank."""
+    over_sequence: ClassVar[bool] = False
+    """Whether it needs whole sequences. If not, its frames are paired with the target's."""
+    error_compiles = True
+    """Whether XLA can compile `error`."""
+
+    scale: float = option(1.0, "The weight in the objective, multiplied by the layer's `loss_scale`.")
+    use_normalized_loss: bool = option(False, "Divide by the batch's number of frames, in the objective.")
+
+    def __init__(self, owner: Layer, scored: Layer, given: Mapping[str, Any] | None = None) -> None:
+        """`owner` has the option `loss`. `scored` is that layer too, or its values in all steps of its loop."""
+        given = (owner.common.loss_opts or {}) if given is None else given
+        if stray := [key for key in given if key not in self.spellings() and key not in self.ignored_options]:
+            raise ConfigError(unknown(f"option of the loss {self.loss_name!r}", stray[0], self.spellings()))
+        super().__init__(f"{owner.name}:loss", given, scored.scope)
+        self.path = f"{owner.path}:loss"
+        self.owner = owner
+        self.source_layers = [scored]
+
+    @property
+    def has_value(self) -> bool:
+        return type(self).value is not Loss.value
+
+    @property
+    def has_error(self) -> bool:
+        return type(self).error is not Loss.error
+
+    def link(self) -> None:
+        super().link()
+        if self.needs_target:
+            key = self.owner.common.target_key or self.scope.default_target
+            target = (self.owner.scope if key.startswith("layer:") else self.scope).target(key)
+            loop = self.owner.scope.loop
+            is_stacked = loop is not self.scope.loop and target.scope.loop is loop
+            self.links["target"] = loop.stacked(target) if is_stacked else target
+
+    def link_logits(self) -> None:
+        """Let `logits` skip the softmax of the scored layer, which is faster and more exact."""
+        scored = self.source_layers[0]
+        if found := scored.find_part("before_softmax") or scored.find_part("before_log_softmax"):
+            self.links["logits"] = found
+
+    def plan(self) -> Data:
+        if self.needs_target and not self.over_sequence:
+            self._match_target()
+        self.check()
+        return Data.of([*(dim for dim in self.input.dims if dim.is_batch), SUM_AND_COUNT])
+
+    def check(self) -> None:
+        """Refuse templates that do not fit: `self.input` and `self.template("target")`."""
+
+    def _match_target(self) -> None:
+        output, target = self.input, self.template("target")
+        if output.dim and target.dim and output.dim != target.dim + self.extra_classes:
+            raise ConfigError(
+                f"expected {target.dim + self.extra_classes} outputs for the target {target}, found {output}"
+            )
+        self.renaming = match_dims(target, output, target.frame_dims, output.frame_dims)
+        if len(self.renaming) < len(target.frame_dims) or len(self.renaming) < len(output.frame_dims):
+            raise ConfigError(f"expected one frame of the target {target} for each frame of the output {output}")
+        self.pairs += pairs_in(self.renaming)
+
+    def logits(self, run: Call) -> Data:
+        """Log-probabilities up to a constant for each frame, with the features last."""
+        if "logits" in self.links:
+            return run["logits"].with_last(run["logits"].features)
+        probabilities = run.input.with_last(run.input.features)
+        return probabilities.with_placeholder(tf.math.log(tf.maximum(probabilities.placeholder, 1e-20)))
+
+    def target_frames(self, run: Call) -> Tensor:
+        """The target, with its axes in the order of the output's frames and with its features last."""
+        target, output = masked(run["target"]), run.input
+        dims = [*output.frame_dims, *([target.feature_dim] if target.feature_dim else [])]
+        tensor = aligned(target, dims, self.renaming)
+        for _, kept in pairs_in(self.renaming):
+            tensor = fit(tensor, dims.index(kept), output.size(kept))
+        return tensor
+
+    def value(self, run: Call) -> Data:
+        raise NotImplementedError
+
+    def error(self, run: Call) -> Data:
+        raise NotImplementedError
+
+    def count(self, run: Call, scores: Data) -> Tensor:
+        """What the sum of `scores` is divided by in logs, for each row."""
+        return _row_sums(scores.replace(placeholder=tf.ones_like(scores.placeholder, tf.float32), dtype="float32"))
+
+    def call(self, run: Call) -> Tensor:
+        return self.summed(run, self.value(run))
+
+    def summed(self, run: Call, scores: Data) -> Tensor:
+        return tf.stack([_row_sums(scores), tf.stop_gradient(tf.cast(self.count(run, scores), tf.float32))], -1)
+
+
+class LossError(Layer):
+    """The errors that a loss counts. They are a node of their own, as XLA cannot compile some of them."""
+
+    layer_class = "error"
+    takes_sources = False
+
+    def __init__(self, loss: Loss) -> None:
+        super().__init__(f"{loss.owner.name}:error", {}, loss.scope)
+        self.path = f"{loss.owner.path}:error"
+        self.loss = loss
+        self.compiles = loss.error_compiles
+
+    def link(self) -> None:
+        self.source_layers, self.links = self.loss.source_layers, self.loss.links
+        self.template_links["loss"] = self.loss
+
+    def plan(self) -> Data:
+        self.pairs += self.loss.pairs
+        return self.loss.output
+
+    def call(self, run: Call) -> Tensor:
+        return tf.stop_gradient(self.loss.summed(run, self.loss.error(run)))
+
+
+def frames_of(output: Data, tensor: Tensor) -> Data:
+    """One number for each frame of `output`."""
+    frames = output.with_dims(output.frame_dims, feature_dim=None, sparse=False, sparse_dim=None)
+    return frames.with_placeholder(tf.cast(tensor, tf.float32))
+
+
+def _row_sums(scores: Data) -> Tensor:
+    axes = [axis for axis, dim in enumerate(scores.dims) if not dim.is_batch]
+    return tf.reduce_sum(tf.cast(masked(scores).placeholder, tf.float32), axes)
+
+
+LossClass = TypeVar("LossClass", bound=type[Loss])
+
+LOSSES: Registry[type[Loss]] = Registry("loss", REFUSED_LOSSES)
+
+
+def register_loss_class(loss_class: LossClass) -> LossClass:
+    """Let net dicts use this class under its `loss_name`. Works as a decorator."""
+    if not loss_class.loss_name:
+        raise ConfigError(f"{loss_class.__name__} needs a name for net dicts: set its attribute 'loss_name'")
+    LOSSES.add(loss_class.loss_name, loss_class)
+    return loss_class

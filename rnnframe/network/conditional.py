@@ -1,0 +1,54 @@
+"""`cond`: one of two layers, chosen for the whole batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rnnframe.errors import ConfigError
+from rnnframe.layers.base import Layer
+from rnnframe.layers.call import Call
+from rnnframe.layers.registry import register_layer_class
+from rnnframe.lazy import tf
+from rnnframe.network.scopes import NetScope
+from rnnframe.options import option
+from rnnframe.tensor.align import Broadcast
+from rnnframe.tensor.data import Data
+
+
+@register_layer_class
+class Cond(Layer):
+    """One of two layers, by a flag without axes. Both are computed, and their parameters go under this layer's name.
+
+    Output: that of the branches.
+    """
+
+    layer_class = "cond"
+    takes_sources = False
+
+    condition: str | Mapping[str, Any] = option(help="The flag: a layer's name or its dict.")
+    true_layer: str | Mapping[str, Any] = option(help="A layer's name or its dict.")
+    false_layer: str | Mapping[str, Any] = option(help="A layer's name or its dict.")
+
+    def link(self) -> None:
+        assert isinstance(self.scope, NetScope)
+        for key in ("condition", "true_layer", "false_layer"):
+            entry = getattr(self, key)
+            if isinstance(entry, str):
+                self.links[key] = self.scope.resolve(entry)
+            else:
+                self.links[key] = self.scope.build(self.name, entry)
+                self.links[key].path = f"{self.path}/{key}"
+
+    def plan(self) -> Data:
+        flag, *branches = (layer.output for layer in self.links.values())
+        if flag.dims or flag.dtype != "bool":
+            raise ConfigError(f"expected a 'condition' that is one flag, found {flag}; 'switch' chooses per frame")
+        if branches[0].dtype != branches[1].dtype:
+            raise ConfigError(f"expected branches of one dtype, found {branches[0]} and {branches[1]}")
+        self.broadcast = self.paired(Broadcast(branches))
+        return self.broadcast.template
+
+    def call(self, run: Call) -> Data:
+        branches = [run["true_layer"], run["false_layer"]]
+        return self.broadcast.wrap(tf.where(run["condition"].placeholder, *self.broadcast.tensors(branches)), branches)

@@ -1,0 +1,118 @@
+"""`Network`: a net dict with its inputs, planned once for each mode."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rnnframe.errors import ConfigError, blame
+from rnnframe.layers.base import Layer
+from rnnframe.losses import LOSSES
+from rnnframe.losses.base import LossError
+from rnnframe.network.graph import ordered, reachable
+from rnnframe.network.plan import Mode, Plan, PlannedLoss
+from rnnframe.network.scopes import ExtraScope, Input, NetScope, RootScope
+from rnnframe.network.settings import NetworkSettings
+from rnnframe.network.sharing import link_lenders, share_params
+from rnnframe.network.templates import blame_layer, plan_templates
+from rnnframe.tensor.data import Data
+
+
+class Network:
+    """`config` is the config file's object, which the config's own code can ask for."""
+
+    def __init__(
+        self,
+        net_dict: Mapping[str, Any],
+        extern_data: Mapping[str, Any],
+        settings: NetworkSettings | None = None,
+        config: Any = None,
+    ) -> None:
+        self.net_dict = net_dict
+        self.settings = settings or NetworkSettings()
+        self.config = config
+        self.extern_data = {key: self._template(key, entry) for key, entry in extern_data.items()}
+        self._plans: dict[tuple[Mode, tuple[str, ...]], Plan] = {}
+
+    def plan(self, mode: Mode, layers: Sequence[str] = ()) -> Plan:
+        """The plan that computes the mode's losses, if it has any, and the outputs of `layers`."""
+        key = (mode, tuple(layers))
+        if key not in self._plans:
+            self._plans[key] = self._planned(mode, layers)
+        return self._plans[key]
+
+    def _template(self, key: str, entry: Any) -> Data:
+        if isinstance(entry, Data):
+            return entry.copy_template()
+        with blame(f"data key {key!r}"):
+            if not isinstance(entry, Mapping):
+                raise ConfigError(f"expected a dict such as {{'dim': 40}}, found {entry!r:.80}")
+            return Data(**{"available_for_inference": key != self.settings.target, **entry, "name": f"data:{key}"})
+
+    def _planned(self, mode: Mode, requested: Sequence[str]) -> Plan:
+        root = RootScope(self.net_dict, self.extern_data, self.settings, mode, self.config)
+        outputs = {name: root.resolve(name) for name in requested}
+        if not [*root.roots(), *outputs]:
+            raise ConfigError("the network has no layer named 'output', and none with a loss")
+        losses = _link_all(root)
+        layers = plan_templates(root.made)
+        params = share_params(layers)
+        wanted = [node for loss in losses.values() for node in (loss.value, loss.error) if node]
+        wanted += [*outputs.values(), *(outside_loops(layer) for layer in layers if layer.has_effect)]
+        needed = set(reachable(wanted, lambda layer: layer.requires))
+        running = [layer for layer in layers if layer in needed]
+        for layer in sorted(running, key=lambda layer: -getattr(layer.scope, "depth", 0)):
+            with blame_layer(layer):
+                layer.schedule(needed)
+        inputs: dict[str, Layer] = {layer.key: layer for layer in running if isinstance(layer, Input)}
+        if mode is Mode.SEARCH:
+            _refuse_targets(inputs.values(), running)
+        order = ordered((layer for layer in running if not layer.in_loop), lambda layer: layer.inputs)
+        return Plan(mode, layers, running, order, params, inputs, outputs, losses)
+
+
+def outside_loops(layer: Layer) -> Layer:
+    """The layer's values in all steps."""
+    while layer.in_loop:
+        layer = layer.scope.loop.stacked(layer)
+    return layer
+
+
+def _link_all(root: RootScope) -> dict[str, PlannedLoss]:
+    losses = {}
+    for layer in root.made:  # grows as references are resolved
+        with blame_layer(layer):
+            layer.link()
+            link_lenders(layer)
+            if layer.has_effect:
+                outside_loops(layer)
+            if layer.common.loss and (loss := _link_loss(layer)):
+                losses[layer.path] = loss
+    return losses
+
+
+def _link_loss(layer: Layer) -> PlannedLoss | None:
+    scope, common = layer.scope, layer.common
+    assert isinstance(scope, NetScope)
+    kind = LOSSES[common.loss]
+    defined_for_extra = isinstance(scope, ExtraScope) and layer.name in scope.own and scope.mode.has_losses
+    if not (scope.has_losses or defined_for_extra) or (common.loss_only_on_non_search and scope.search):
+        return None
+    scored = scope.loop.stacked(layer) if scope.loop and kind.over_sequence else layer
+    loss = kind(layer, scored)
+    nodes = [loss if loss.has_value else None, LossError(loss) if loss.has_error else None]
+    scope.add(loss)
+    value, error = (node and outside_loops(node if node is loss else scope.add(node)) for node in nodes)
+    scale = loss.scale * (1.0 if common.loss_scale is None else common.loss_scale)
+    return PlannedLoss(value, error, scale, loss.use_normalized_loss)
+
+
+def _refuse_targets(inputs: Iterable[Layer], running: Sequence[Layer]) -> None:
+    for source in inputs:
+        readers = [layer for layer in running if source in layer.inputs]
+        if readers and not source.output.available_for_inference:
+            with blame_layer(readers[0]):
+                raise ConfigError(
+                    f"search cannot read {source.path!r}, which is a target. "
+                    "If it is known at search time, set 'available_for_inference' in its 'extern_data' entry"
+                )

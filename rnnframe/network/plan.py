@@ -1,0 +1,63 @@
+"""`Plan`: everything that is known about a network before it runs."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from rnnframe.layers.base import Layer
+from rnnframe.layers.params import Param
+from rnnframe.tensor.data import Data
+
+
+class Mode(enum.Enum):
+    TRAIN = "train"
+    """Losses, with dropout."""
+    EVAL = "eval"
+    """Losses, without dropout."""
+    FORWARD = "forward"
+    SEARCH = "search"
+
+    @property
+    def has_losses(self) -> bool:
+        return self in (Mode.TRAIN, Mode.EVAL)
+
+
+@dataclass(frozen=True)
+class PlannedLoss:
+    """`value` and `error` are layers outside all loops, whose last axis holds a sum and the count that it is over."""
+
+    value: Layer | None
+    error: Layer | None
+    scale: float
+    normalized: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    mode: Mode
+    layers: list[Layer]
+    """All, those in loops and subnetworks too, each after its inputs."""
+    running: list[Layer]
+    """Those of `layers` that the losses and outputs need."""
+    order: list[Layer]
+    """Those of `running` that are outside all loops, in the order in which they run."""
+    params: dict[str, Param]
+    """By checkpoint name."""
+    input_layers: dict[str, Layer]
+    """By data key, those that are read."""
+    output_layers: dict[str, Layer]
+    losses: dict[str, PlannedLoss]
+
+    @property
+    def inputs(self) -> dict[str, Data]:
+        return {key: layer.output for key, layer in self.input_layers.items()}
+
+    @property
+    def outputs(self) -> dict[str, Data]:
+        return {name: layer.output for name, layer in self.output_layers.items()}
+
+    @property
+    def searches(self) -> bool:
+        """Whether the network holds a layer that chooses labels under search."""
+        return any(layer.layer_class == "choice" or layer.output.beam for layer in self.layers)

@@ -1,0 +1,188 @@
+"""`Program`: a plan with parameters, as functions of tensors that the caller traces or runs eagerly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rnnframe.layers.base import Layer
+from rnnframe.layers.call import Environment
+from rnnframe.lazy import Tensor, tf
+from rnnframe.network.feeding import Arrays, Feeder
+from rnnframe.network.parameters import Parameters
+from rnnframe.network.plan import Mode, Plan
+from rnnframe.network.results import Result, result_of
+from rnnframe.network.runner import Values, run_layers
+from rnnframe.network.settings import NetworkSettings
+from rnnframe.tensor.data import Data, axis_size
+from rnnframe.tensor.masking import masked
+from rnnframe.tensor.rows import Rows, unflatten
+
+
+class Outcome(NamedTuple):
+    """Losses and errors are sums over the batch, by the name of their layer."""
+
+    objective: Any
+    losses: dict[str, Any]
+    errors: dict[str, Any]
+    counts: dict[str, Any]
+    """What each loss and error is a sum over: frames, labels or sequences."""
+    updates: dict[str, Any]
+    """New values of running statistics, by checkpoint name."""
+    outputs: dict[str, Result]
+
+
+Grads = dict[str, Tensor]
+Totals = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
+
+
+class Program:
+    def __init__(self, plan: Plan, parameters: Parameters, settings: NetworkSettings) -> None:
+        self.plan = plan
+        self.parameters = parameters
+        self.settings = settings
+        # Counting errors, such as edit distances, need not keep XLA from the rest.
+        errors = {name: loss.error for name, loss in plan.losses.items() if loss.error and not loss.error.compiles}
+        errors = {name: node for name, node in errors.items() if not any(x.output.beam for x in node.inputs)}
+        compiles = all(layer.compiles or layer in errors.values() for layer in plan.running)
+        self.compiled = settings.jit_compile and compiles and not settings.eager
+        """Whether XLA runs it. A network with a layer that XLA cannot compile runs without."""
+        self._late_errors = errors if self.compiled else {}
+        self.feed = Feeder(plan, buckets=self.compiled)
+
+    @property
+    def signature(self) -> Arrays:
+        return self.feed.signature
+
+    def run(self, tensors: Arrays, global_step: Tensor, replica: Tensor = 0) -> Outcome:
+        return self._execute(tensors, global_step, replica)[0]
+
+    def gradients(
+        self,
+        tensors: Arrays,
+        global_step: Tensor,
+        replica: Tensor = 0,
+        totals: Totals | None = None,
+        loss_scale: Tensor | None = None,
+    ) -> tuple[Outcome, Grads]:
+        """Also the gradients of `loss_scale` times the objective.
+
+        With several replicas, `totals` sums counts over all of them, and only replica 0 adds the L2 penalty.
+        """
+        if not any(loss.normalized for loss in self.plan.losses.values()):
+            totals = None
+        summed: Any = totals
+        if totals and self.compiled:  # replicas cannot talk from within XLA
+            summed = totals(self.run(tensors, global_step, replica).counts)
+        return self._execute(tensors, global_step, replica, 1.0 if loss_scale is None else loss_scale, summed)
+
+    def first_non_finite(self, tensors: Arrays, global_step: Tensor) -> tuple[str, list[int]] | None:
+        """Run eagerly, and give the first layer with a NaN or infinite output, and the sequences that have it."""
+        tensors = tf.nest.map_structure(tf.convert_to_tensor, tensors)
+        environment = self.environment(tensors, self.read_params(), global_step).replace(fixed_shapes=self.compiled)
+        found: list[tuple[str, list[int]]] = []
+
+        def watch(layer: Layer, value: Data) -> None:
+            if found or not value.placeholder.dtype.is_floating:
+                return
+            tensor = masked(value).placeholder.numpy()
+            # Log-probabilities and masked energies are rightly minus infinity.
+            wrong = np.isnan(tensor) | (np.isposinf(tensor) if layer.inputs else np.isinf(tensor))
+            if wrong.any():
+                rows = np.flatnonzero(wrong.reshape(len(wrong), -1).any(1)) if value.rows else np.array([], int)
+                if value.rows and value.rows is not environment.rows:
+                    rows = value.rows.index_in(environment.rows).numpy()[rows]
+                found.append((layer.path.removesuffix(":loss"), sorted(set(rows.tolist()))))
+
+        run_layers(self.plan.order, environment.replace(watch=watch), self.input_values(tensors, environment.rows))
+        return found[0] if found else None
+
+    def read_params(self) -> dict[str, Tensor]:
+        return {name: tf.convert_to_tensor(self.parameters.variables[name]) for name in self.plan.params}
+
+    def environment(
+        self, tensors: Arrays, params: Mapping[str, Tensor], global_step: Tensor, replica: Tensor = 0
+    ) -> Environment:
+        batched = [tensors[key][0] for key, template in self.plan.inputs.items() if template.batch_dim]
+        return Environment(
+            params,
+            Rows(axis_size(batched[0], 0) if batched else 1),
+            training=self.plan.mode is Mode.TRAIN,
+            global_step=global_step,
+            random_seed=self.settings.random_seed,
+            replica=replica,
+            fixed_shapes=self.compiled,
+            optimize_loops=self.settings.optimize_move_layers_out,
+            matrix_dtype=self.settings.mixed_precision or "float32",
+        )
+
+    def input_values(self, tensors: Arrays, rows: Rows) -> Values:
+        layers = self.plan.input_layers
+        values = unflatten(_like(layers.values()), [tensors[key] for key in layers], rows)
+        return {layer: masked(value) for layer, value in zip(layers.values(), values, strict=True)}
+
+    def _execute(
+        self, tensors: Arrays, step: Tensor, replica: Tensor, scale: Tensor | None = None, totals: Any = None
+    ) -> tuple[Outcome, Grads]:
+        """Gradients are computed if there is a `scale`."""
+        late_inputs = list(dict.fromkeys(other for node in self._late_errors.values() for other in node.inputs))
+
+        def compute(
+            tensors: Arrays, params: dict[str, Tensor], step: Tensor, replica: Tensor, scale: Tensor | None, totals: Any
+        ) -> Any:
+            environment = self.environment(tensors, params, step, replica)
+            trainable = [name for name, param in self.plan.params.items() if param.trainable]
+            trained = {} if scale is None else {name: params[name] for name in trainable}
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(trained)
+                order = [layer for layer in self.plan.order if layer not in self._late_errors.values()]
+                values = run_layers(order, environment, self.input_values(tensors, environment.rows))
+                outcome = self._outcome(values, environment, totals)
+                scaled = outcome.objective * scale if trained else None
+            grads = tape.gradient(scaled, trained, unconnected_gradients="zero") if trained else {}
+            late = [[values[x].placeholder, *map(values[x].lengths_of, values[x].dynamic_dims)] for x in late_inputs]
+            return outcome, {name: tf.convert_to_tensor(grad) for name, grad in grads.items()}, late
+
+        function: Callable = tf.function(compute, jit_compile=True, autograph=False) if self.compiled else compute
+        params = self.read_params()
+        outcome, grads, late = function(tensors, params, tf.cast(step, tf.int64), replica, scale, totals)
+        if self._late_errors:
+            environment = self.environment(tensors, params, step, replica).replace(fixed_shapes=False)
+            values = dict(zip(late_inputs, unflatten(_like(late_inputs), late, environment.rows), strict=True))
+            for name, node in self._late_errors.items():
+                outcome.errors[name], count = _total(run_layers([node], environment, values)[node])
+                outcome.counts.setdefault(name, count)
+        return outcome, grads
+
+    def _outcome(self, values: Values, environment: Environment, totals: Any) -> Outcome:
+        losses, errors, counts = {}, {}, {}
+        for name, loss in self.plan.losses.items():
+            if loss.error in values:
+                errors[name], counts[name] = _total(values[loss.error])
+            if loss.value:
+                losses[name], counts[name] = _total(values[loss.value])
+        counts = {name: tf.stop_gradient(count) for name, count in counts.items()}
+        divisors = totals(counts) if callable(totals) else totals or counts
+        terms = [tf.constant(0.0)]
+        for name, value in losses.items():
+            loss = self.plan.losses[name]
+            if loss.scale:
+                terms.append(value * (loss.scale / tf.maximum(divisors[name], 1.0) if loss.normalized else loss.scale))
+        is_first_replica = tf.cast(tf.equal(environment.replica, 0), tf.float32)
+        for name, param in self.plan.params.items():
+            if param.l2 and self.plan.mode.has_losses:
+                terms.append(2 * param.l2 * is_first_replica * tf.nn.l2_loss(environment.params[name]))
+        outputs = {name: result_of(values[layer]) for name, layer in self.plan.output_layers.items()}
+        return Outcome(tf.add_n(terms), losses, errors, counts, dict(environment.updates), outputs)
+
+
+def _like(layers: Any) -> Sequence[Data]:
+    """Templates that say, for `unflatten`, that each dynamic dim has lengths."""
+    return [x.output.with_first().replace(lengths=dict.fromkeys(x.output.dynamic_dims)) for x in layers]
+
+
+def _total(value: Data) -> list[Tensor]:
+    """The sum and the count that a loss's node holds."""
+    return tf.unstack(tf.reduce_sum(tf.reshape(masked(value).placeholder, [-1, 2]), 0), 2)

@@ -1,0 +1,265 @@
+"""References resolved to layers. A layer is made when something first refers to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from rnnframe.errors import ConfigError, blame, unknown
+from rnnframe.layers.base import Layer
+from rnnframe.layers.registry import LAYERS
+from rnnframe.layers.scope import Scope
+from rnnframe.limits import MAX_LAYERS, MAX_NESTING
+from rnnframe.losses import LOSSES
+from rnnframe.network.plan import Mode
+from rnnframe.network.settings import NetworkSettings
+from rnnframe.tensor.data import Data
+
+_INHERITED = ("behavior_version", "default_target", "training", "search", "trainable", "l2", "loop", "gate", "config")
+
+
+class Input(Layer):
+    """One key of the batch."""
+
+    layer_class = "source"
+    takes_sources = False
+
+    def __init__(self, key: str, template: Data, scope: Scope) -> None:
+        super().__init__(f"data:{key}", {}, scope)
+        self.key = key
+        self.declared = template
+
+    def plan(self) -> Data:
+        return self.declared
+
+
+class NetScope(Scope):
+    """The layers of one net dict."""
+
+    mode: Mode
+    parent: NetScope | None = None
+    owner: Layer | None = None
+    depth = 0
+    has_losses = False
+    made: list[Layer]
+    """Every layer of the network so far, shared by all its scopes."""
+
+    def __init__(self, net_dict: Mapping[str, Any]) -> None:
+        super().__init__()
+        if not isinstance(net_dict, Mapping):
+            raise ConfigError(f"expected a dict of layers, found {type(net_dict).__name__}")
+        self.net_dict = {name: entry for name, entry in net_dict.items() if not str(name).startswith("#")}
+
+    def inherit(self, parent: NetScope) -> None:
+        for name in (*_INHERITED, "mode", "has_losses", "made"):
+            setattr(self, name, getattr(parent, name))
+        self.depth = parent.depth + 1
+        if self.depth > MAX_NESTING:
+            raise ConfigError(f"networks are nested more than {MAX_NESTING} deep")
+
+    def add(self, layer: Layer) -> Layer:
+        """Have the planner link and plan `layer`."""
+        if len(self.made) >= MAX_LAYERS:
+            raise ConfigError(f"the network has more than {MAX_LAYERS:,} layers")
+        self.made.append(layer)
+        return layer
+
+    def once(self, key: str, make: Callable[[], Layer]) -> Layer:
+        if key not in self.layers:
+            self.layers[key] = self.add(make())
+        return self.layers[key]
+
+    def build(self, name: str, entry: Any) -> Layer:
+        """A new layer from its entry in a net dict."""
+        with blame(f"layer {self.path + name!r}"):
+            if not isinstance(entry, Mapping) or "class" not in entry:
+                raise ConfigError(f"expected a dict with the key 'class', found {entry!r:.80}")
+            given = {key: value for key, value in entry.items() if key != "class"}
+            normalization = given.pop("batch_norm", False)
+            outer = {key: given.pop(key) for key in _OF_THE_RESULT if normalization and key in given}
+            if normalization and "loss" in outer and "n_out" not in given:
+                given["target"] = given.get("target") or self.default_target
+            layer = self.add(LAYERS[entry["class"]].variant(given)(name, given, self))
+            if not normalization:
+                return layer
+            options = normalization if isinstance(normalization, Mapping) else {}
+            shared = {key: given[key] for key in ("target", "trainable", "L2") if key in given}
+            wrapper = LAYERS["batch_norm"](name, {**options, **outer, **shared}, self)
+            layer.path += ":before_batch_norm"
+            wrapper.source_layers = [layer]
+            return self.add(wrapper)
+
+    def resolve(self, reference: str) -> Layer:
+        if reference in self.layers:
+            return self.layers[reference]
+        if reference in self.net_dict:
+            self.layers[reference] = self.build(reference, self.net_dict[reference])
+            return self.layers[reference]
+        prefix, colon, rest = reference.partition(":")
+        if prefix == "base" and colon:
+            if self.parent is None:
+                raise ConfigError(f"{reference!r} reads from an outer network, but there is none")
+            return self.parent.resolve(rest)
+        if (prefix == "prev" and colon) or reference == ":i":
+            if self.loop is None:
+                raise ConfigError(f"{reference!r} can only be read in the unit of a 'rec' layer")
+            return self.loop.previous(self.resolve(rest), self) if prefix else self.loop.step_index()
+        if prefix == "data":
+            return self.data(rest)
+        if colon and prefix.partition(".")[0] == "extra":
+            return self.extra(prefix).resolve(rest)
+        return self._part(reference)
+
+    def data(self, key: str) -> Layer:
+        """What "data:KEY" reads. For a bare "data" the key is empty."""
+        assert self.parent is not None
+        return self.parent.resolve(f"data:{key}" if key else "data")
+
+    def extra(self, prefix: str) -> NetScope:
+        assert self.parent is not None
+        return self.parent.extra(prefix)
+
+    def extra_classes(self, loss: str) -> int:
+        return LOSSES[loss].extra_classes
+
+    def roots(self) -> Iterator[Layer]:
+        """The layers that are built though nothing may read them."""
+        for name, entry in self.net_dict.items():
+            if isinstance(entry, Mapping) and self._is_enabled(entry) and _is_root(name, entry):
+                yield self.resolve(name)
+
+    def _is_enabled(self, entry: Mapping[str, Any]) -> bool:
+        if entry.get("only_on_search") and not self.search:
+            return False
+        return self.mode.has_losses or not entry.get("only_on_eval")
+
+    def _part(self, reference: str) -> Layer:
+        owner = reference
+        while "/" in owner:
+            owner = owner.rpartition("/")[0]
+            if owner in self.net_dict:
+                return self.resolve(owner).part(reference[len(owner) + 1 :])
+        message = unknown("layer", reference, [*self.net_dict, "data"])
+        if self.parent and reference in self.parent.net_dict:
+            message = f"unknown layer {reference!r}. Did you mean 'base:{reference}'?"
+        raise ConfigError(message)
+
+
+_OF_THE_RESULT = ("loss", "loss_opts", "loss_scale", "initial_output", "is_output_layer")
+
+
+def _is_root(name: str, entry: Mapping[str, Any]) -> bool:
+    if name == "output" or entry.get("loss") or entry.get("is_output_layer"):
+        return True
+    inner = entry.get("subnetwork")
+    return isinstance(inner, Mapping) and any(isinstance(x, Mapping) and _is_root("", x) for x in inner.values())
+
+
+class InnerScope(NetScope):
+    """The net dict that `owner` holds."""
+
+    def __init__(self, net_dict: Mapping[str, Any], owner: Layer) -> None:
+        super().__init__(net_dict)
+        assert isinstance(owner.scope, NetScope)
+        self.owner, self.parent = owner, owner.scope
+        self.inherit(owner.scope)
+        self.path, self.param_path = f"{owner.path}/", owner.param_path
+        self.trainable = self.trainable and owner.common.trainable
+        self.l2 += owner.common.L2 or 0.0
+
+    def owners_input(self, name: str = "data", sources: Any = None) -> Layer:
+        """The owner's sources, concatenated and after its dropout, as a layer beside the owner."""
+        assert self.owner is not None and self.parent is not None
+        if name not in self.layers:
+            entry = {key: value for key, value in self.owner.given.items() if key.startswith("dropout")}
+            entry |= {"class": "copy", "from": sources or self.owner.source_names()}
+            self.layers[name] = self.parent.build(f"{self.owner.name}/{name}", entry)
+        return self.layers[name]
+
+
+class RootScope(NetScope):
+    """The config's `network`."""
+
+    def __init__(
+        self,
+        net_dict: Mapping[str, Any],
+        extern_data: Mapping[str, Data],
+        settings: NetworkSettings,
+        mode: Mode,
+        config: Any,
+    ) -> None:
+        super().__init__(net_dict)
+        self.extern_data, self.mode, self.config = extern_data, mode, config
+        self.behavior_version, self.default_target = settings.behavior_version or 0, settings.target
+        self.training, self.search, self.has_losses = mode is Mode.TRAIN, mode is Mode.SEARCH, mode.has_losses
+        self.made = []
+        self._extras: dict[str, NetScope] = {}
+        entries = {name: entry for name, entry in self.net_dict.items() if isinstance(entry, Mapping)}
+        self.registered = {x[_REGISTER]: name for name, x in entries.items() if isinstance(x.get(_REGISTER), str)}
+
+    def resolve(self, reference: str) -> Layer:
+        prefix, colon, name = reference.partition(":")
+        if colon and prefix.partition(".")[0] == "extra":
+            return self.extra(prefix).resolve(name)
+        return super().resolve(reference)
+
+    def data(self, key: str) -> Layer:
+        key = key or "data"
+        if key in self.registered:
+            return self.resolve(self.registered[key])
+        if key not in self.extern_data:
+            raise ConfigError(unknown("data key", key, [*self.extern_data, *self.registered]))
+        return self.once(f"data:{key}", lambda: Input(key, self.extern_data[key], self))
+
+    def extra(self, prefix: str) -> NetScope:
+        if prefix not in self._extras:
+            self._extras[prefix] = ExtraScope(self, prefix)
+        return self._extras[prefix]
+
+
+_REGISTER = "register_as_extern_data"
+
+
+class ExtraScope(NetScope):
+    """A second build of the network's layers, on the same parameters. Under "extra.search:" they search."""
+
+    def __init__(self, root: RootScope, prefix: str) -> None:
+        own = {name.partition(":")[2]: x for name, x in root.net_dict.items() if name.startswith(f"{prefix}:")}
+        super().__init__({**root.net_dict, **own})
+        self.inherit(root)
+        self.root, self.own, self.path = root, own, f"{prefix}:"
+        self.search = root.search or "search" in prefix.split(".")
+        self.has_losses = False
+
+    def resolve(self, reference: str) -> Layer:
+        if reference in self.net_dict and reference not in self.layers and not self._differs(reference):
+            return self.root.resolve(reference)
+        return super().resolve(reference)
+
+    def data(self, key: str) -> Layer:
+        return self.root.data(key)
+
+    def extra(self, prefix: str) -> NetScope:
+        return self.root.extra(prefix)
+
+    def _differs(self, name: str) -> bool:
+        """Whether the layer might depend on a search. An encoder does not, and is computed once for both builds."""
+        pending, seen = [name], {name}
+        while pending:
+            current = pending.pop()
+            words = set(_words(self.net_dict[current]))
+            if current in self.own or {"choice", "decide"} & words:
+                return True
+            found = (words & self.net_dict.keys()) - seen
+            pending += found
+            seen |= found
+        return False
+
+
+def _words(value: Any) -> Iterator[str]:
+    """Every string in a layer's entry, cut to what would be a name in the outermost network."""
+    if isinstance(value, str):
+        yield value.rpartition(":")[2].partition("/")[0]
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _words(item)

@@ -1,0 +1,19 @@
+"""The settings that decide what a network computes, and how."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from rnnframe.options import Configurable, option
+
+
+class NetworkSettings(Configurable):
+    option_noun = "setting"
+
+    behavior_version: int | None = option(None, "Which of RETURNN's generations of defaults applies.", minimum=0)
+    random_seed: int = option(42, "Decides initial weights, dropout and all other noise.")
+    target: str = option("classes", "The data key of a loss that names none.")
+    optimize_move_layers_out: bool = option(True, "Compute a loop's layers without feedback for all steps at once.")
+    eager: bool = option(False, "Run operation by operation, so that a debugger can step through the layers.")
+    jit_compile: bool = option(False, "Compile the network with XLA, on batches padded to a few sizes.")
+    mixed_precision: Literal["bfloat16", "float16"] | None = option(None, "The precision of matrix products.")

@@ -1,0 +1,64 @@
+"""`subnetwork`: a net dict as one layer. Its layers join the network's graph, so a loop can move each of them out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rnnframe.errors import ConfigError
+from rnnframe.layers.base import Layer
+from rnnframe.layers.call import Call
+from rnnframe.layers.registry import register_layer_class
+from rnnframe.layers.scope import Scope
+from rnnframe.network.scopes import InnerScope
+from rnnframe.options import option
+from rnnframe.tensor.data import Data
+
+
+class SubnetworkScope(InnerScope):
+    owner: Subnetwork
+
+    def data(self, key: str) -> Layer:
+        sources = self.owner.source_names()
+        if not key or (key == "data" and sources):
+            return self.owners_input(sources=None if self.owner.concat_sources else sources[:1])
+        if not self.owner.concat_sources and key.isdigit():
+            if int(key) >= len(sources):
+                raise ConfigError(f"'data:{key}' counts from 0, and the subnetwork has {len(sources)} sources")
+            return self.owners_input(f"data:{key}", sources[int(key)])
+        if not self.owner.concat_sources and key in sources:
+            return self.owners_input(f"data:{key}", key)
+        return super().data(key)
+
+
+@register_layer_class
+class Subnetwork(Layer):
+    """A net dict as one layer. It reads the sources as "data", and outer layers as "base:NAME".
+
+    Output: that of its layer "output".
+    """
+
+    layer_class = "subnetwork"
+
+    subnetwork: Mapping[str, Any] = option(help="The net dict.")
+    concat_sources: bool = option(True, 'If False, the sources are "data:0", "data:1" and so on.')
+    load_on_init: str | Mapping[str, Any] | None = option(
+        None, "A checkpoint that holds the inner parameters, or an entry as in `preload_from_files`."
+    )
+
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
+        super().__init__(name, given, scope)
+        self.inner = SubnetworkScope(self.subnetwork, self)
+
+    def link(self) -> None:
+        self.source_layers = [self.passed_on()]
+        list(self.inner.roots())
+
+    def passed_on(self) -> Layer:
+        return self.inner.resolve("output")
+
+    def part(self, name: str) -> Layer:
+        return self.inner.resolve(name)
+
+    def call(self, run: Call) -> Data:
+        return run.raw_sources[0]

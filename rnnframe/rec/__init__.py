@@ -1,0 +1,1 @@
+"""The loop: `RecLayer`, its schedule, and beam search."""
