@@ -11,6 +11,7 @@ from rnnframe.datasets import (  # noqa: F401 (they register their classes)
     audio_table,
     generated,
     hdf,
+    language_model,
     meta,
     speech_corpora,
     subwords,

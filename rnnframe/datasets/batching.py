@@ -91,6 +91,10 @@ class BatchPlan:
         """The corpus indices of a batch's rows. Nothing is read."""
         return self.order[self._rows(number)]
 
+    def lengths(self, key: str) -> np.ndarray:
+        """The length of every row of `order`. Nothing is read."""
+        return _row_lengths(self.dataset, self.order, self.chunks, key)
+
     def read(self, number: int, worker: int = 0, workers: int = 1) -> Batch:
         """One worker's share of a batch: every `workers`-th row. It may have no rows."""
         rows = self._rows(number, worker, workers)
@@ -160,7 +164,7 @@ def plan_batches(
         reasons = "; ".join(f"{count} {reason}" for reason, count in rows.dropped.items())
         raise DataError(f"{dataset} has no sequences left in epoch {epoch}: {reasons or 'all are empty'}")
     bounds = _bounds(_capacities(dataset, order, chunks, batching, list(templates)))
-    return BatchPlan(dataset, templates, order, bounds, chunks, {**dataset.left_out, **rows.dropped})
+    return BatchPlan(dataset, templates, order, bounds, chunks, dict(rows.dropped))
 
 
 def _by_key(limit: float | Mapping[str, float] | None, keys: list[str]) -> dict[str, float]:

@@ -76,7 +76,6 @@ class Dataset(Configurable):
     def _configure(self, given: Mapping[str, Any], model_files: ModelFiles | None) -> None:
         self.model_files = model_files or ModelFiles()
         self.templates, self.vocabularies = {}, {}
-        self.left_out: dict[str, int] = {}  # how many entries of the files became no sequence, by reason
         with blame(type(self).__name__):
             super().__init__(given)
             self.selection = Selection(self)

@@ -25,7 +25,7 @@ class EpochFilter(Configurable):
 
     ignored_options = {"use_new_filter": "There is only the new filter."}
 
-    max_mean_len: float | None = option(None, "Keep the shortest sequences, up to this mean length.", minimum=0)
+    max_mean_len: float | None = option(None, "Keep the shortest sequences, until their mean passes this.", minimum=0)
     subdirs: list[str] | None = option(None, "Keep the sequences whose tag starts with one of these.")
 
 
@@ -80,7 +80,8 @@ class Selection:
             lengths = self._lengths(dataset)[rows.indices]
             by_length = np.lexsort((rows.indices, lengths))
             kept = np.zeros(len(lengths), bool)
-            kept[by_length] = np.cumsum(lengths[by_length]) <= chosen.max_mean_len * np.arange(1, len(lengths) + 1)
+            within = np.cumsum(lengths[by_length]) <= chosen.max_mean_len * np.arange(1, len(lengths) + 1)
+            kept[by_length[: within.sum() + 1]] = True
             rows.keep(kept, reason)
 
     def _lengths(self, dataset: Dataset) -> np.ndarray:

@@ -41,7 +41,15 @@ class BytePairEncoding(Vocabulary):
         return super()._entries()
 
     def tokens(self, text: str) -> list[str]:
-        return [piece for word in text.split() for piece in self._pieces(word)]
+        """As in RETURNN, a category such as `$number` stays whole, and so do the words of a `{ ... }` after it."""
+        pieces: list[str] = []
+        after_category = in_braces = False
+        for word in text.split():
+            in_braces = in_braces or (after_category and word[0] == "{")
+            after_category = word[0] == "$" and len(word) > 1
+            pieces += [word] if after_category or in_braces else self._pieces(word)
+            in_braces = in_braces and word != "}"
+        return pieces
 
     def _split(self, word: str) -> list[str]:
         pieces = self._known_pieces(word)
@@ -66,8 +74,7 @@ class BytePairEncoding(Vocabulary):
         parts = self._parts.get(symbol + _WORD_END if is_last else symbol)
         if piece in self.ids or parts is None:
             return [piece]
-        left, right = parts[0], parts[1].removesuffix(_WORD_END)
-        return self._unmerged(left, False) + self._unmerged(right, is_last) if right else [piece]
+        return self._unmerged(parts[0], False) + self._unmerged(parts[1].removesuffix(_WORD_END), is_last)
 
 
 def _merged(symbols: Sequence[str], pair: tuple[str, str]) -> list[str]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Iterable, Mapping, Sequence
+import bisect
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +21,14 @@ EMPTY_SIDE = "with an empty side"
 class TextColumn:
     """The texts of one data key, with their labels. An empty text has only the end label."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary = vocabulary
+    def __init__(self, vocabulary: Vocabulary, encode: Callable[[str], list[int]] | None = None) -> None:
+        self.vocabulary, self._encode = vocabulary, encode or vocabulary.encode
         self.texts = Strings()
         self._labels = ColumnBuilder("i")
 
     def append(self, text: str, path: Path | str, line: int) -> None:
         try:
-            self._labels.append(self.vocabulary.encode(text))
+            self._labels.append(self._encode(text))
         except DataError as error:
             raise DataError(f"{path}, line {line}: {error.message}") from None
         self.texts.append(text)
@@ -46,18 +48,25 @@ class TextDataset(Dataset):
         self.vocabularies[key] = vocabulary
         self.templates[key] = label_template(key, len(vocabulary))
 
-    def load(self, paths: Mapping[str, Path], rows: Iterable[tuple[int, Sequence[str]]]) -> None:
-        """Each row has a line number, and a text for each key of `paths`."""
-        self._path = next(iter(paths.values()))
-        self._columns = {key: TextColumn(self.vocabularies[key]) for key in paths}
-        self._lines = array.array("i")
-        sides = [(self._columns[key], path) for key, path in paths.items()]
-        for line, texts in rows:
-            self._lines.append(line)
-            for (column, path), text in zip(sides, texts, strict=True):
-                column.append(text, path, line)
+    def encode(self, key: str, text: str) -> list[int]:
+        return self.vocabularies[key].encode(text)
+
+    def load(self, *parts: tuple[Mapping[str, Path], Iterable[tuple[int, Sequence[str]]]]) -> None:
+        """A part has a file for each key, and rows of a line number with a text for each key."""
+        self._paths = [next(iter(paths.values())) for paths, _ in parts]
+        self._columns = {
+            key: TextColumn(self.vocabularies[key], functools.partial(self.encode, key)) for key in parts[0][0]
+        }
+        self._lines, self._starts = array.array("i"), []
+        for paths, rows in parts:
+            self._starts.append(len(self._lines))
+            sides = [(self._columns[key], path) for key, path in paths.items()]
+            for line, texts in rows:
+                self._lines.append(line)
+                for (column, path), text in zip(sides, texts, strict=True):
+                    column.append(text, path, line)
         if not self._lines:
-            raise DataError(f"{self._path} has no sequences")
+            raise DataError(f"{self._paths[0]} has no sequences")
         for column in self._columns.values():
             column.finish()
 
@@ -83,7 +92,7 @@ class TextDataset(Dataset):
         return f"line-{index}"
 
     def place(self, index: int) -> str:
-        return f"{self._path}, line {self._lines[index]}"
+        return f"{self._paths[bisect.bisect(self._starts, index) - 1]}, line {self._lines[index]}"
 
     def __str__(self) -> str:
-        return f"{super().__str__()} ({self._path})" if hasattr(self, "_path") else super().__str__()
+        return f"{super().__str__()} ({self._paths[0]})" if hasattr(self, "_paths") else super().__str__()

@@ -49,7 +49,7 @@ class TextPairsDataset(TextDataset, TableOptions):
         pairs = self._pairs()
         source = path_of(self.file or self.source_file or "")
         paths = {"data": source, "classes": path_of(self.target_file or source)}
-        self.load(paths, self._grouped(pairs) if self.alternatives else pairs)
+        self.load((paths, self._grouped(pairs) if self.alternatives else pairs))
 
     def references(self, index: int, key: str) -> list[str]:
         others = self._alternatives.get(index, []) if key == "classes" else []
@@ -146,7 +146,7 @@ class TranslationDataset(TextDataset):
         unpaired = self.source_only or self.search_without_reference
         target = None if unpaired else self._file(f"target.{self.file_postfix}")
         paths = dict(zip(self.templates, (source, target or source), strict=False))
-        self.load(paths, ((line, texts[: len(paths)]) for line, texts in aligned_lines(source, target)))
+        self.load((paths, ((line, texts[: len(paths)]) for line, texts in aligned_lines(source, target))))
 
     def _file(self, name: str) -> Path:
         zipped = existing(self.path) / f"{name}.gz"
