@@ -37,9 +37,12 @@ def masked(data: Data, fill: Any = 0, dims: Iterable[Dim] | None = None) -> Data
     mask = sequence_mask(data, dims)
     if mask is None:
         return data
-    tensor = data.placeholder
-    filler = "" if data.dtype == "string" else tf.cast(fill, tensor.dtype)
-    return data.replace(placeholder=tf.where(mask, tensor, filler))
+    return data.replace(placeholder=where_else(mask, data.placeholder, fill))
+
+
+def where_else(mask: Tensor, tensor: Tensor, fill: Any) -> Tensor:
+    """`tensor` where `mask` holds, and elsewhere `fill` in the tensor's dtype."""
+    return tf.where(mask, tensor, "" if tensor.dtype == tf.string else tf.cast(fill, tensor.dtype))
 
 
 def count_valid(data: Data, dims: Iterable[Dim]) -> Tensor:
