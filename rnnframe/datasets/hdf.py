@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,34 @@ from rnnframe.datasets.conforming import describe
 from rnnframe.datasets.dataset import Dataset, array_template
 from rnnframe.datasets.files import FileName, existing
 from rnnframe.datasets.opening import register_dataset
-from rnnframe.datasets.ragged import ByteFile, Column, Padded, SlicedFrames, StoredFrames
+from rnnframe.datasets.ragged import ByteFile, Column, Padded, StoredFrames, merged
 from rnnframe.datasets.vocabulary import Vocabulary
 from rnnframe.errors import DataError
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
 from rnnframe.options import option
 from rnnframe.tensor import Data
 
-_TAGS_AT_ONCE = 1 << 14
+BYTES_WORTH_A_CALL = 2048
+DENSE_TAGS = 16
+"""Where one tag in so many is wanted, reading their whole range is faster than picking them."""
+
+
+class ChunkedFrames:
+    """An array that only the HDF library can read."""
+
+    def __init__(self, stored: Any) -> None:
+        self.stored = stored
+        self._frame_bytes = stored.dtype.itemsize * math.prod(stored.shape[1:])
+
+    def gather(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        ends = starts + lengths
+        first, last = starts.min(), ends.max()
+        if (last - first - lengths.sum()) * self._frame_bytes > len(starts) * BYTES_WORTH_A_CALL:
+            # One selection of all the spans would take the library twice as long as these calls do.
+            spans = zip(starts.tolist(), ends.tolist(), strict=True)
+            return np.concatenate([self.stored[start:end] for start, end in spans])
+        shifts = ends - first - np.cumsum(lengths)
+        return self.stored[first:last][np.arange(lengths.sum()) + np.repeat(shifts, lengths)]
 
 
 class HDFFile:
@@ -80,11 +101,17 @@ class HDFFile:
         offset = stored.id.get_offset() if stored.size and not self._file.userblock_size else None
         plain = offset is not None and stored.dtype.kind != "b"
         frames = StoredFrames(self._bytes, stored.dtype, stored.shape[1:], offset or 0) if plain else None
-        self.columns[key] = Column(frames or SlicedFrames(stored), lengths)
+        self.columns[key] = Column(frames or ChunkedFrames(stored), lengths)
 
-    def tags(self, start: int, end: int) -> list[str] | None:
+    def tags(self, positions: np.ndarray) -> list[str] | None:
+        if self._tags is None:
+            return None
+        distinct, number = np.unique(positions, return_inverse=True)
+        first, span = distinct[0], distinct[-1] + 1 - distinct[0]
         with self.reading():
-            return None if self._tags is None else [_text(tag) for tag in self._tags[start:end].tolist()]
+            dense = span <= DENSE_TAGS * len(distinct)
+            stored = self._tags[first : first + span][distinct - first] if dense else self._tags[distinct]
+        return [_text(tag) for tag in stored[number].tolist()]
 
     def labels(self, key: str) -> list[str]:
         """The names of a key's classes, if the file has them all."""
@@ -134,24 +161,25 @@ class HDFDataset(Dataset):
             return {key: column[position] for key, column in file.columns.items()}
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
-        if len(self._files) > 1:
-            return super().read(indices, keys)
-        with self._files[0].reading():
-            return {key: self._files[0].columns[key].read(indices) for key in keys}
+        parts: dict[str, list[tuple[np.ndarray, Padded]]] = {key: [] for key in keys}
+        for file, rows, positions in self._by_file(indices):
+            with file.reading():
+                for key in keys:
+                    parts[key].append((rows, file.columns[key].read(positions)))
+        return {key: each[0][1] if len(each) == 1 else merged(each) for key, each in parts.items()}
 
     def lengths(self, key: str) -> np.ndarray:
         parts = [file.columns[key].lengths for file in self._files]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def tag(self, index: int) -> str:
-        file, position = self._find(index)
-        return (file.tags(position, position + 1) or [super().tag(index)])[0]
+        return self.tags_of(np.array([index]))[0]
 
-    def tags(self) -> Iterator[str]:
-        for file, first in zip(self._files, self._starts, strict=False):
-            for start in range(0, file.size, _TAGS_AT_ONCE):
-                end = min(start + _TAGS_AT_ONCE, file.size)
-                yield from file.tags(start, end) or map(super().tag, range(first + start, first + end))
+    def tags_of(self, indices: np.ndarray) -> list[str]:
+        tags = np.empty(len(indices), object)
+        for file, rows, positions in self._by_file(indices):
+            tags[rows] = file.tags(positions) or list(map(super().tag, indices[rows].tolist()))
+        return tags.tolist()
 
     def place(self, index: int) -> str:
         return f"{self._find(index)[0].path}, sequence {self.tag(index)!r}"
@@ -159,6 +187,13 @@ class HDFDataset(Dataset):
     def __str__(self) -> str:
         files = getattr(self, "_files", None)
         return f"{super().__str__()} ({files[0].path})" if files else super().__str__()
+
+    def _by_file(self, indices: np.ndarray) -> Iterator[tuple[HDFFile, np.ndarray, np.ndarray]]:
+        """Each file that holds some of the sequences, their rows in `indices`, and their positions in it."""
+        numbers = np.searchsorted(self._starts, indices, "right") - 1
+        for number in np.unique(numbers).tolist():
+            rows = np.flatnonzero(numbers == number)
+            yield self._files[number], rows, indices[rows] - self._starts[number]
 
     def _find(self, index: int) -> tuple[HDFFile, int]:
         number = bisect.bisect(self._starts, index) - 1

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 
@@ -38,6 +38,17 @@ def joined(values: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
     return values if lengths is None else values[frame_mask(lengths, values.shape[1])]
 
 
+def merged(parts: Sequence[tuple[np.ndarray, Padded]]) -> Padded:
+    """One padded batch from several, each with the rows that it fills."""
+    shape = np.max([values.shape[1:] for _, (values, _) in parts], axis=0)
+    count = sum(len(rows) for rows, _ in parts)
+    whole = np.zeros((count, *shape), np.result_type(*(values for _, (values, _) in parts)))
+    all_lengths = np.zeros(count, np.int32)
+    for rows, (values, lengths) in parts:
+        whole[rows, : values.shape[1]], all_lengths[rows] = values, lengths
+    return whole, all_lengths
+
+
 def split(frames: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of `joined`."""
     values = np.zeros((len(lengths), lengths.max(initial=0), *frames.shape[1:]), frames.dtype)
@@ -62,6 +73,11 @@ class ByteFile:
         return b"".join(pieces)
 
 
+class Frames(Protocol):
+    def gather(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """These spans of frames, one after the other."""
+
+
 class StoredFrames:
     """An array that lies in a file as plain bytes, from `offset` on."""
 
@@ -77,21 +93,10 @@ class StoredFrames:
         return np.frombuffer(data, self.dtype).reshape(lengths.sum(), *self.frame_shape)
 
 
-class SlicedFrames:
-    """An array that is read by slicing, such as a compressed one in an HDF file."""
-
-    def __init__(self, frames: Any) -> None:
-        self.frames = frames
-
-    def gather(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        spans = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
-        return np.concatenate([self.frames[start:end] for start, end in spans])
-
-
 class Column:
     """The sequences of one data key, stored one after the other."""
 
-    def __init__(self, frames: StoredFrames | SlicedFrames, lengths: np.ndarray) -> None:
+    def __init__(self, frames: Frames, lengths: np.ndarray) -> None:
         self.frames, self.lengths = frames, np.ascontiguousarray(lengths, np.int32)
         self._ends = np.cumsum(lengths, dtype=np.int64)
 
