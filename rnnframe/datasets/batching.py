@@ -21,7 +21,7 @@ from rnnframe.limits import MAX_SEQUENCE_LENGTH
 from rnnframe.options import Configurable, option
 from rnnframe.tensor import Data
 
-Purpose = Literal["train", "eval", "search"]
+Purpose = Literal["train", "eval", "search", "dump"]
 
 BATCHES_READ_AHEAD = 4
 _ROWS_AT_ONCE = 1 << 16
@@ -138,7 +138,7 @@ def plan_batches(
     """Plan an epoch (from 1). `seed` shifts the shuffling; at 0 it is RETURNN's, which `random_seed` leaves alone.
 
     `purpose` is "train"; "eval" (sorted unless the dataset says otherwise, and no length limit or chunking from the
-    settings); or "search", also for forwarding (every sequence once, longest first).
+    settings); "search", also for forwarding (every sequence once, longest first); or "dump" (in corpus order).
     `extern_data` holds the keys to read, with their declared templates; by default all that the dataset has. Values
     come in the declared dtype, and a missing key, a wrong size or a label out of range is a `DataError`.
     """
@@ -146,14 +146,16 @@ def plan_batches(
     for key, declared in templates.items():
         check_template(dataset, key, declared)
     selection, dataset = dataset.selection, dataset.at_epoch(epoch, seed, training=purpose == "train")
-    if purpose == "search":
+    if purpose == "dump":
+        rows = selection.whole()
+    elif purpose == "search":
         rows = selection.whole()
         rows.indices = rows.indices[np.argsort(-dataset.sorting_lengths()[rows.indices], kind="stable")]
     else:
         rows = selection.epoch(dataset, batching.batching or "default" if purpose == "train" else "sorted", epoch, seed)
         for reason, unusable in dataset.unusable().items():
             rows.keep(~unusable[rows.indices], reason)
-    chunking = {"train": dataset.chunking or batching.chunking, "eval": dataset.chunking, "search": None}[purpose]
+    chunking = {"train": dataset.chunking or batching.chunking, "eval": dataset.chunking}.get(purpose)
     if purpose == "train":
         _check_keys(dataset, batching)
     chunks = plan_chunks(dataset, rows.indices, list(templates), chunking)

@@ -1,0 +1,146 @@
+"""The command lines of the dataset inspector, the converter to HDF and the vocabulary builder."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rnnframe.datasets import Batch, Dataset, HDFWriter, open_dataset
+from rnnframe.datasets.batching import Batching, plan_batches
+from rnnframe.datasets.files import existing, parse_literal, read_lines, write_whole
+from rnnframe.datasets.tables import Table, TableOptions
+from rnnframe.datasets.vocabulary import UNKNOWN
+from rnnframe.datasets.vocabulary_building import VocabularyRecipe
+from rnnframe.errors import ConfigError, DataError, unknown
+from rnnframe.inspection.dataset_report import KeyReport, report_lines
+
+READING = Batching({"batch_size": 100_000, "max_seqs": 1000})
+HDF_SUFFIXES = {".hdf", ".hdf5", ".h5"}
+TABLE_SUFFIXES = {".tsv", ".csv", ".txt", ".dict"}
+
+
+def inspect_dataset(words: Sequence[str]) -> None:
+    parser = _parser("Show a dataset's sizes, lengths, unknown words, and its features' mean and deviation.")
+    parser.add_argument(
+        "--statistics", metavar="PREFIX", help="write PREFIX.mean.txt and PREFIX.std_dev.txt for `data`"
+    )
+    arguments, dataset = _parsed(parser, words)
+    if arguments.statistics and dataset.template("data").sparse:
+        raise ConfigError(f"--statistics is for features, but 'data' of {dataset} holds labels")
+    reports, sequences = {key: KeyReport(dataset, key) for key in dataset.templates}, 0
+    for batch in _in_corpus_order(dataset):
+        sequences += len(batch)
+        for report in reports.values():
+            report.add(batch)
+    print("\n".join(report_lines(dataset, list(reports.values()), sequences)))
+    if arguments.statistics:
+        moments = reports["data"].moments
+        constant = moments.deviation < 1e-6 * np.maximum(np.abs(moments.mean), 1e-6)  # dividing by it would blow up
+        for name, values in (("mean", moments.mean), ("std_dev", np.where(constant, 1, moments.deviation))):
+            text = "".join(f"{value!r}\n" for value in values.tolist())
+            write_whole(Path(f"{arguments.statistics}.{name}.txt"), text.encode())
+
+
+def dataset_to_hdf(words: Sequence[str]) -> None:
+    parser = _parser("Write a dataset to an HDF file, in corpus order. Features are then computed only once.")
+    parser.add_argument("output", help="the HDF file to write")
+    arguments, dataset = _parsed(parser, words)
+    _refuse_overwriting(arguments.output, [arguments.source])
+    skipped = np.any([np.zeros(len(dataset), bool), *dataset.unusable().values()], axis=0)
+    skipped &= not skipped.all()  # a list without any targets is meant for a search
+    labels = {key: vocabulary.labels for key, vocabulary in dataset.vocabularies.items()}
+    written = 0
+    with HDFWriter(arguments.output, dataset.templates, labels) as writer:
+        for batch in _in_corpus_order(dataset):
+            kept = ~skipped[batch.indices]
+            inputs = {key: (v[kept], n if n is None else n[kept]) for key, (v, n) in batch.inputs.items()}
+            writer.add_batch(inputs, dataset.tags_of(batch.indices[kept]))
+            written += int(kept.sum())
+    print(f"wrote {written:,} of {len(dataset):,} sequences to {arguments.output}")
+
+
+def build_vocabulary(words: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(description="Build a vocabulary, and print how a config names it.")
+    parser.add_argument("texts", nargs="+", metavar="TEXT", help="files with a sentence a line, or tables")
+    parser.add_argument("--output", "-o", required=True, help="the file to write")
+    parser.add_argument("--units", choices=("words", "characters", "subwords"), default="words")
+    parser.add_argument("--column", type=int, choices=(1, 2), help="the files are tables; read this column")
+    for name in ("size", "min_count"):
+        parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=VocabularyRecipe.options()[name].help)
+    parser.add_argument("--decompose", action="store_true", help=VocabularyRecipe.options()["decompose"].help)
+    arguments = parser.parse_args(words)
+    _refuse_overwriting(arguments.output, arguments.texts)
+    given = {name: getattr(arguments, name) for name in ("units", "size", "min_count", "decompose")}
+    recipe = VocabularyRecipe({name: value for name, value in given.items() if value is not None})
+    texts = filter(None, (text.strip() for name in arguments.texts for text in _texts(name, arguments.column)))
+    if (first := next(texts, None)) is None:
+        raise DataError(f"there is no text in {', '.join(arguments.texts)}")
+    content = recipe.build(itertools.chain([first], texts))
+    write_whole(Path(arguments.output), content)
+    vocabulary = recipe.vocabulary(content, arguments.output)
+    spec = {"model_file" if recipe.units == "subwords" else "vocab_file": arguments.output, "seq_postfix": [0]}
+    if recipe.units != "subwords":
+        spec = {"class": type(vocabulary).__name__, **spec, "unknown_label": UNKNOWN}
+    print(f"wrote {len(vocabulary):,} labels. In a config:\n{spec}")
+
+
+def _texts(name: str, column: int | None) -> Iterator[str]:
+    if column is None:
+        return read_lines(name)
+    return (cells[column - 1] for _, *cells in Table(existing(name), TableOptions()))
+
+
+def _refuse_overwriting(output: str, inputs: Sequence[str]) -> None:
+    if any(Path(output).resolve() == Path(name).resolve() for name in inputs if not name.lstrip().startswith("{")):
+        raise ConfigError(f"{output} is also the input; choose another name for the output")
+
+
+def _parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, epilog="`++key value` changes a variable of the config.")
+    parser.add_argument("source", help="a config, an HDF file, a lexicon, or a dataset's dict in quotes")
+    parser.add_argument("--dataset", default="train", metavar="NAME", help="which one of a config's (default: train)")
+    return parser
+
+
+def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argparse.Namespace, Dataset]:
+    own, overrides, remaining = [], [], iter(words)
+    for word in remaining:
+        if word.startswith("++"):
+            overrides += [word, *itertools.islice(remaining, "=" not in word)]
+        else:
+            own.append(word)
+    arguments = parser.parse_args(own)
+    source = arguments.source
+    if source.lstrip().startswith("{"):
+        spec = parse_literal(source, "the dataset's dict")
+    elif HDF_SUFFIXES & set(Path(source).suffixes):
+        spec = [source]
+    elif Path(source.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES:
+        spec = {"class": "TextPairsDataset", "file": source}
+    else:
+        return arguments, _of_config(source, overrides, arguments.dataset)
+    if overrides:
+        raise ConfigError(f"{overrides[0]} changes a config, but {source} is none")
+    return arguments, open_dataset(spec)
+
+
+def _of_config(path: str, overrides: Sequence[str], name: str) -> Dataset:
+    from rnnframe.compat import load_config, parse_overrides
+    from rnnframe.engine.experiment import Experiment
+
+    with contextlib.redirect_stdout(sys.stderr):
+        experiment = Experiment(load_config(path, parse_overrides(overrides)))
+    specs = {**experiment.dataset_specs(experiment.settings), **(experiment.settings.eval_datasets or {})}
+    if name not in specs:
+        raise ConfigError(f"{path}: {unknown('dataset', name, specs)}")
+    return experiment.dataset(name, specs[name])
+
+
+def _in_corpus_order(dataset: Dataset) -> Iterator[Batch]:
+    return plan_batches(dataset, READING, purpose="dump").batches()
