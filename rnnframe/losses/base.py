@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 from rnnframe.errors import ConfigError, unknown
+from rnnframe.layers.activations import safe_log
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
 from rnnframe.lazy import Tensor, tf
@@ -69,10 +70,11 @@ class Loss(Layer):
             is_stacked = loop is not self.scope.loop and target.scope.loop is loop
             self.links["target"] = loop.stacked(target) if is_stacked else target
 
-    def link_logits(self) -> None:
+    def link_logits(self, input_type: str = "prob") -> None:
         """Let `logits` skip the softmax of the scored layer, which is faster and more exact."""
         scored = self.source_layers[0]
-        if found := scored.find_part("before_softmax") or scored.find_part("before_log_softmax"):
+        found = scored.find_part("before_softmax") if input_type == "prob" else None
+        if found := found or scored.find_part("before_log_softmax"):
             self.links["logits"] = found
 
     def plan(self) -> Data:
@@ -95,12 +97,12 @@ class Loss(Layer):
             raise ConfigError(f"expected one frame of the target {target} for each frame of the output {output}")
         self.pairs += pairs_in(self.renaming)
 
-    def logits(self, run: Call) -> Data:
+    def logits(self, run: Call, input_type: str = "prob") -> Data:
         """Log-probabilities up to a constant for each frame, with the features last."""
         if "logits" in self.links:
             return run["logits"].with_last(run["logits"].features)
-        probabilities = run.input.with_last(run.input.features)
-        return probabilities.with_placeholder(tf.math.log(tf.maximum(probabilities.placeholder, 1e-20)))
+        output = run.input.with_last(run.input.features)
+        return output.with_placeholder(safe_log(output.placeholder)) if input_type == "prob" else output
 
     def target_frames(self, run: Call) -> Tensor:
         """The target, with its axes in the order of the output's frames and with its features last."""

@@ -1,0 +1,90 @@
+"""Connectionist temporal classification."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rnnframe.errors import ConfigError
+from rnnframe.layers.call import Call
+from rnnframe.lazy import Tensor, tf
+from rnnframe.losses.base import register_loss_class
+from rnnframe.losses.lattice import CtcLattice
+from rnnframe.losses.sequences import SequenceLoss
+from rnnframe.losses.softmax import IMPOSSIBLE, entries_at, log_softmax_at
+from rnnframe.options import Configurable, option
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.labels import Labels, best_class, expect_sequences
+
+
+class CtcOptions(Configurable):
+    """The keys of `ctc_opts`."""
+
+    option_noun = "key of 'ctc_opts'"
+    ignored_options = {"grad_wrt_softmax_in": "the exact gradient reaches the input of a log-softmax either way"}
+
+    ignore_longer_outputs_than_inputs: bool = option(False, "A target too long for its frames has loss 0.")
+    preprocess_collapse_repeated: bool = option(False, "First merge equal neighbours in the target.")
+    ctc_merge_repeated: bool = option(True, "Whether a label may last several frames.")
+    logits_normalize: bool = option(True, "Whether scores in log space still need a log-softmax.")
+
+
+@register_loss_class
+class Ctc(SequenceLoss):
+    """Minus the log-probability of all alignments of the target. The blank is the last class.
+
+    The error is the edit distance of the best path in training, and of a beam search otherwise.
+    """
+
+    loss_name = "ctc"
+    extra_classes = 1
+    error_compiles = False
+    ignored_options = {"use_native": "there is one implementation, which needs no compiler"}
+
+    beam_width: int = option(100, "Of the search for the error outside training. 1 takes the best path.", minimum=1)
+    output_in_log_space: bool = option(False, "Whether the output holds logits, and not probabilities.")
+    target_collapse_repeated: bool = option(False, "First merge equal neighbours in the target.")
+    ctc_opts: Mapping[str, Any] | None = option(None, f"A dict with any of {', '.join(CtcOptions.options())}.")
+
+    def link(self) -> None:
+        super().link()
+        self.details = CtcOptions(self.ctc_opts)
+        self.input_type = "log_prob" if self.output_in_log_space else "prob"
+        self.link_logits(self.input_type)
+
+    def check(self) -> None:
+        super().check()
+        expect_sequences(self.input, "the output under 'ctc'", sparse=False)
+        classes = self.template("target").dim
+        if classes and self.input.width <= classes:
+            raise ConfigError(f"expected {classes + 1} outputs for {classes} labels and the blank, found {self.input}")
+
+    def target(self, run: Call) -> Labels:
+        target = Labels.of(run["target"])
+        merges = self.target_collapse_repeated or self.details.preprocess_collapse_repeated
+        return target.kept(~target.repeats) if merges else target
+
+    def value(self, run: Call) -> Data:
+        logits, target = self.logits(run, self.input_type).placeholder, self.target(run)
+        classes = tf.pad(target.values, [[0, 0], [0, 1]], constant_values=self.input.width - 1)[:, None]
+        normalize = self.details.logits_normalize or "logits" in self.links
+        log_probs = log_softmax_at(logits, classes)[0] if normalize else entries_at(logits, classes)
+        lattice = CtcLattice(*target, run.input.get_sequence_lengths(), self.details.ctc_merge_repeated)
+        total = lattice.log_likelihood(log_probs)
+        too_long = 0.0 if self.details.ignore_longer_outputs_than_inputs else float("inf")
+        return self.per_sequence(tf.where(total < IMPOSSIBLE / 2, too_long, -total))
+
+    def error(self, run: Call) -> Data:
+        logits, lengths = self.logits(run, self.input_type).placeholder, run.input.get_sequence_lengths()
+        if run.training or self.beam_width == 1 or not self.details.ctc_merge_repeated:
+            path = Labels(best_class(logits, run.environment.fixed_shapes), lengths)
+            found = path.collapsed(self.input.width - 1, self.details.ctc_merge_repeated)
+        else:
+            found = self._searched(logits, lengths)
+        return self.per_sequence(found.edit_distance(self.target(run)))
+
+    def _searched(self, logits: Tensor, lengths: Tensor) -> Labels:
+        (best,), _ = tf.nn.ctc_beam_search_decoder(tf.transpose(logits, [1, 0, 2]), lengths, self.beam_width)
+        values = tf.cast(tf.sparse.to_dense(best, -1), tf.int32)
+        values.set_shape([None, None])
+        return Labels(values, tf.reduce_sum(tf.cast(values >= 0, tf.int32), 1))

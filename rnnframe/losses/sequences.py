@@ -1,0 +1,58 @@
+"""What losses over whole label sequences share, and the edit distance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from rnnframe.errors import ConfigError
+from rnnframe.layers.call import Call
+from rnnframe.lazy import Tensor, tf
+from rnnframe.losses.base import Loss, register_loss_class
+from rnnframe.options import option
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.labels import Labels, best_class, expect_sequences
+
+
+class SequenceLoss(Loss):
+    """Gives one number for each sequence, and counts the target's labels."""
+
+    over_sequence = True
+
+    def check(self) -> None:
+        expect_sequences(self.template("target"), f"the target of {self.loss_name!r}", sparse=True)
+
+    def per_sequence(self, tensor: Tensor) -> Data:
+        return Data.of(self.output.dims[:1]).with_placeholder(tf.cast(tensor, tf.float32))
+
+    def count(self, run: Call, scores: Data) -> Tensor:
+        return run["target"].get_sequence_lengths()
+
+
+@register_loss_class
+class EditDistance(SequenceLoss):
+    """No loss, only an error: the substitutions, insertions and deletions that turn the output into the target."""
+
+    loss_name = "edit_distance"
+    error_compiles = False
+    ignored_options = {"output_in_log_space": "the best class is the same", "debug_print": "use `eager=True`"}
+
+    ctc_decode: bool = option(False, "First merge repeats and drop the blank, which is the output's last class.")
+    label_map: Mapping[int, int | None] | None = option(None, "Labels to replace on both sides; None drops one.")
+
+    def check(self) -> None:
+        super().check()
+        expect_sequences(self.input, "the output")
+        if self.ctc_decode and not self.input.dim:
+            raise ConfigError(f"'ctc_decode' needs to know the number of classes, found {self.input}")
+
+    def labels(self, run: Call) -> tuple[Labels, Labels]:
+        """The output's and the target's."""
+        output = run.input.with_first(run.input.time)
+        tensor = output.placeholder if output.sparse else best_class(output.placeholder, run.environment.fixed_shapes)
+        found = Labels(tf.cast(tensor, tf.int32), output.get_sequence_lengths())
+        found = found.collapsed(output.width - 1) if self.ctc_decode else found
+        return found.mapped(self.label_map or {}), Labels.of(run["target"]).mapped(self.label_map or {})
+
+    def error(self, run: Call) -> Data:
+        found, wanted = self.labels(run)
+        return self.per_sequence(found.edit_distance(wanted))
