@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rnnframe.compat import load_config
+from rnnframe.compat import Config, load_config
 from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, read_checkpoint
-from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.experiment import Experiment, Stage, output_layers
+from rnnframe.engine.feeding import MOST_INPUTS_AT_ONCE, Encoder, encoded
 from rnnframe.engine.functions import scalar, to_numpy, traced
-from rnnframe.engine.inputs import declared_inputs
+from rnnframe.engine.hypotheses import Transcriber
+from rnnframe.engine.inference import Trained
 from rnnframe.engine.settings import Settings
-from rnnframe.engine.weights import chosen_checkpoint, preloaded, selected
-from rnnframe.network import Mode, Network, Parameters, Plan, Program, Result
+from rnnframe.engine.weights import completed, preloaded
+from rnnframe.network import Mode, Parameters, Plan, Program, Result
 
 Inputs = Mapping[str, tuple[Any, Any]]
 """For each data key the values, batch-major and padded, and their lengths, or None without a time axis."""
@@ -47,30 +51,31 @@ class Model:
         params: Mapping[str, np.ndarray] | None = None,
         **settings: Any,
     ) -> None:
-        chosen = Settings({**settings, "extern_data": extern_data})
-        self._start(Network(network, declared_inputs(chosen) or {}, chosen), chosen, params, "'params'")
+        config = Config("<Model>", {})
+        config.update(Settings({**settings, "network": network, "extern_data": extern_data}).given)
+        experiment = Experiment(config)
+        self._start(experiment, experiment.final_stage(), params, "'params'")
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], epoch: int | str | None = None, **overrides: Any) -> Model:
         """A config's network with the checkpoint of `epoch`: by default the one that its search would use."""
         config = load_config(path, overrides if epoch is None else {**overrides, "load_epoch": epoch})
         with config.blamed():
-            experiment = Experiment(config)
-            checkpoint, trained = chosen_checkpoint(experiment.settings)
-            stage = experiment.final_stage() if trained is None else experiment.stage(trained)
+            experiment = Experiment(config, trains=False)
+            trained = Trained(experiment)
         model = cls.__new__(cls)
-        stored = read_checkpoint(checkpoint) if checkpoint else {}
-        model._start(stage.network, stage.settings, stored, checkpoint or "'preload_from_files'")
-        model._experiment = experiment
+        stored = read_checkpoint(trained.checkpoint) if trained.checkpoint else {}
+        model._start(experiment, trained.stage, stored, trained.checkpoint or "'preload_from_files'")
         return model
 
-    def _start(self, network: Network, settings: Settings, given: Mapping[str, Any] | None, origin: str) -> None:
-        self._network, self._settings, self._origin = network, settings, origin
-        self._given = None if given is None else {name: np.asarray(value) for name, value in given.items()}
+    def _start(self, experiment: Experiment, stage: Stage, given: Mapping[str, Any] | None, origin: str) -> None:
+        self._experiment, self._stage, self._origin = experiment, stage, origin
+        self._network, self._settings = stage.network, stage.settings
+        self._given = None if given is None else {name: np.array(value) for name, value in given.items()}
         self._global_step = int((self._given or {}).pop(GLOBAL_STEP, 0))
-        self._parameters = Parameters(settings.random_seed)
+        self._parameters = Parameters(self._settings.random_seed)
         self._steps: dict[tuple[Mode, tuple[str, ...]], Callable[[Inputs], Any]] = {}
-        self._experiment: Experiment | None = None
+        self._transcribers: dict[str, Transcriber] = {}
 
     @property
     def params(self) -> Weights:
@@ -86,6 +91,23 @@ class Model:
     def search(self, batch: Inputs, layers: Sequence[str] = ("output",)) -> dict[str, Result]:
         """The outputs of `layers` under beam search."""
         return self._step(Mode.SEARCH, layers)(batch).outputs
+
+    def decode(self, inputs: Any, layer: str | None = None) -> Any:
+        """The best hypothesis, as plain text, for a string or an audio file. A list of them gives a list.
+
+        The vocabularies and features are those of the config's datasets. `layer` defaults to `search_output_layer`.
+        """
+        if isinstance(inputs, str | os.PathLike):
+            return self.decode([inputs], layer)[0]
+        layer = layer or output_layers(self._settings, Mode.SEARCH)[0]
+        if layer not in self._transcribers:
+            plan = self._network.plan(Mode.SEARCH, (layer,))
+            self._transcribers[layer] = Transcriber(self._experiment, self._stage, plan, layer, None)
+        transcriber, numbered, texts = self._transcribers[layer], enumerate(inputs), []
+        while group := {f"input {n}": given for n, given in itertools.islice(numbered, MOST_INPUTS_AT_ONCE)}:
+            result = self.search(encoded(self._encoder, group).inputs, (layer,))[layer]
+            texts += [transcriber.plain(beam[0].labels) for beam in transcriber.beams(result)]
+        return texts
 
     def gradients(self, batch: Inputs, layers: Sequence[str] = ()) -> Gradients:
         """Losses and gradients with the train flag on. Running statistics move; no other weight does."""
@@ -107,10 +129,10 @@ class Model:
         return Program(plan, self._parameters, self._settings)
 
     def _create_parameters(self, plan: Plan) -> None:
-        new = {name: param for name, param in plan.params.items() if name not in self._parameters.variables}
-        values: Weights = {}
-        if new and self._given is not None:
-            values = {n: v for n, v in preloaded(self._settings, plan.params, training=False).items() if n in new}
-            values |= selected(self._given, {n: param for n, param in new.items() if n not in values}, self._origin)
-        self._parameters.ensure(new)
-        self._parameters.assign(values)
+        if plan.params.keys() - self._parameters.variables.keys():
+            first = preloaded(self._settings, plan.params, training=False)
+            self._parameters.ensure(plan.params, completed(plan, first, self._given, self._origin))
+
+    @functools.cached_property
+    def _encoder(self) -> Encoder:
+        return self._experiment.encoder()

@@ -99,6 +99,11 @@ class Config:
             problem.place = place
             raise problem from error
 
+    def unused_variables(self) -> builtins.set[str]:
+        """The variables and overrides that the file's own code never reads."""
+        names = (self._defined | self.overrides.keys()) - self._mentioned - self._read
+        return {name for name in names if not callable(self.typed_dict.get(name))}
+
     def has(self, key: str) -> builtins.bool:
         self._mentioned.add(key)
         return key in self.overrides or key in self.typed_dict

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,11 @@ def prefix_of(path: str) -> str:
     return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
 
 
+def model_of(path: str) -> str:
+    """The setting `model` that a checkpoint was written with."""
+    return re.sub(r"(\.pretrain)?\.(\d{3,}|average)$", "", prefix_of(path))
+
+
 def epoch_of(path: str) -> int | None:
     match = re.search(r"\.(\d{3,})$", prefix_of(path))
     return int(match[1]) if match else None
@@ -62,7 +68,16 @@ def read_checkpoint(path: str) -> Weights:
         raise DataError(f"the checkpoint {prefix} is damaged or cut short") from error
 
 
-def write_checkpoint(prefix: str, weights: Mapping[str, np.ndarray], global_step: int) -> None:
+def is_sound(path: str, weights: Mapping[str, Any] | None = None) -> bool:
+    """Whether a checkpoint can be read to its end, and holds `weights` if they are given."""
+    try:
+        stored = read_checkpoint(path)
+    except DataError:
+        return False
+    return all(np.array_equal(stored.get(name, ()), value, equal_nan=True) for name, value in (weights or {}).items())
+
+
+def write_checkpoint(prefix: str, weights: Mapping[str, Any], global_step: int) -> None:
     """The index appears last, so a checkpoint that can be found is complete."""
     tensors = {**weights, GLOBAL_STEP: np.int64(global_step)}
     folder = Path(prefix).with_name(f".{Path(prefix).name}.part")
@@ -70,7 +85,7 @@ def write_checkpoint(prefix: str, weights: Mapping[str, np.ndarray], global_step
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tf.device("CPU"):
-            values = [tf.constant(value) for value in tensors.values()]
+            values = [tf.convert_to_tensor(value) for value in tensors.values()]
             tf.raw_ops.SaveV2(
                 prefix=scratch, tensor_names=list(tensors), shape_and_slices=[""] * len(tensors), tensors=values
             )
@@ -78,7 +93,9 @@ def write_checkpoint(prefix: str, weights: Mapping[str, np.ndarray], global_step
         for suffix in (DATA_SUFFIX, INDEX_SUFFIX):
             publish(Path(scratch + suffix), Path(prefix + suffix))
     except (OSError, tf.errors.OpError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error.message.rpartition("; ")[2].partition(" [Op")[0]
+        reason = (
+            error.strerror if isinstance(error, OSError) else error.message.rpartition("; ")[2].partition(" [Op")[0]
+        )
         raise StorageError(f"cannot write {prefix}: {reason}. Earlier files are intact") from error
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
-from rnnframe.datasets import Dataset, open_dataset
-from rnnframe.engine.inputs import declared_inputs, inputs_of
+from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset, model_files_for, open_dataset
+from rnnframe.engine.checkpoints import existing_checkpoints, model_of
+from rnnframe.engine.inputs import declared_inputs, declared_vocabulary, inputs_of
 from rnnframe.engine.pretrain import NetDict, Pretraining, copied
 from rnnframe.engine.settings import CopyMode, Settings
-from rnnframe.errors import ConfigError, unknown
+from rnnframe.engine.state import state_path
+from rnnframe.errors import ConfigError, UserError, unknown
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.options import Configurable
 
@@ -32,6 +36,8 @@ class ConfigVariables(Protocol):
 
     @property
     def typed_dict(self) -> dict[str, Any]: ...
+
+    def unused_variables(self) -> set[str]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,11 +71,14 @@ class Stage:
 
 
 class Experiment:
-    def __init__(self, config: ConfigVariables) -> None:
+    def __init__(self, config: ConfigVariables, trains: bool | None = None) -> None:
+        """Unless `trains` says otherwise, the config's task tells whether the run trains."""
         self.config = config
         self.settings = Settings.among(config.typed_dict, config.overrides)
+        self._trains = self.settings.task == "train" if trains is None else trains
         self._replaced: dict[str, Any] = {}
         self._datasets: dict[str, tuple[Any, Dataset]] = {}
+        self._described: dict[str, Dataset] = {}
         self._stage: Stage | None = None
 
     @property
@@ -82,10 +91,10 @@ class Experiment:
     def final_stage(self) -> Stage:
         return self.stage(max(self.settings.num_epochs, len(self._pretraining_epochs) + 1))
 
-    def final_plan(self) -> Plan:
-        """The plan of the final network for the config's task."""
-        stage = self.final_stage()
-        return stage.network.plan(self.mode, output_layers(stage.settings, self.mode))
+    def final_plan(self, mode: Mode | None = None) -> Plan:
+        """The plan of the final network, by default for the config's task."""
+        stage, mode = self.final_stage(), mode or self.mode
+        return stage.network.plan(mode, output_layers(stage.settings, mode))
 
     def stage(self, epoch: int) -> Stage:
         """The stage of an epoch. The config's variables take the values of its `#config` until the next call."""
@@ -96,34 +105,83 @@ class Experiment:
         changes = net_dict.get("#config") or {}
         self._change_variables(changes)
         settings = self.settings.changed(changes)
-        network = Network(net_dict, self.inputs(settings), settings, self.config)
+        network = Network(net_dict, self._inputs(settings), settings, self.config)
         mode = net_dict.get("#copy_param_mode") or Pretraining.of(settings).copy_param_mode
         copy_mode = Pretraining({"copy_param_mode": mode}).copy_param_mode
         self._stage = Stage(epoch, net_dict, settings, network, epoch <= len(self._pretraining_epochs), copy_mode)
         return self._stage
 
-    def inputs(self, settings: Settings) -> dict[str, Any]:
+    @property
+    def pretraining_epochs(self) -> int:
+        return len(self._pretraining_epochs)
+
+    @functools.cached_property
+    def model_files(self) -> ModelFiles:
+        """The vocabularies that were built from the training data: a trained model's, if its weights will be used."""
+        settings = self.settings
+        model = settings.model
+        own = model if model and (existing_checkpoints(model) or os.path.exists(state_path(model))) else None
+        if self._trains:
+            given = own or settings.load or settings.import_model_train_epoch1
+        else:
+            given = settings.load if settings.load and settings.load_epoch is None else own
+        stored_with = given if given is None or given is own else model_of(given)
+        return model_files_for(_at_epoch(settings.train, 1), stored_with)
+
+    def dataset(self, name: str, spec: Any, epoch: int = 1) -> Dataset:
+        """The dataset called `name`, opened anew only if its description has changed."""
+        if _is_alias(name, spec):
+            return self.dataset(spec, getattr(self.settings, spec), epoch)
+        if spec is None:
+            raise ConfigError(f"the task {self.settings.task!r} needs the dataset {name!r}, which is not set")
+        spec = _at_epoch(spec, epoch)
+        if name not in self._datasets or not same(self._datasets[name][0], spec):
+            self._datasets[name] = (spec, open_dataset(spec, name, self.model_files))
+        return self._datasets[name][1]
+
+    def vocabulary(self, key: str, dataset: Dataset | None = None) -> Vocabulary | None:
+        """The vocabulary of a data key: the dataset's own, the one in `extern_data`, or another dataset's."""
+        if dataset is not None and key in dataset.vocabularies:
+            return dataset.vocabularies[key]
+        if (declared := declared_vocabulary(self.settings, key)) is not None:
+            return declared
+        with contextlib.suppress(UserError):
+            return next((each.vocabularies[key] for each in self._descriptions() if key in each.vocabularies), None)
+        return None
+
+    def encoder(self) -> Callable[[Any], np.ndarray]:
+        """What turns a string, or the name of an audio file, into the key `data`."""
+        if (vocabulary := declared_vocabulary(self.settings, "data")) is not None:
+            return lambda text: np.array(vocabulary.encode(text.strip()), np.int32)
+        for dataset in self._descriptions():
+            return dataset.encode_input
+        raise ConfigError("plain input needs a dataset with a vocabulary or features, or a 'vocab' in 'extern_data'")
+
+    def _inputs(self, settings: Settings) -> dict[str, Any]:
         declared = declared_inputs(settings)
         if declared is not None:
             return declared
-        for name, spec in self.dataset_specs(settings).items():
-            return inputs_of(self.dataset(name, spec))
+        for dataset in self._descriptions():
+            return inputs_of(dataset)
         raise ConfigError("the config needs 'extern_data', or a dataset to take it from")
 
-    def dataset_specs(self, settings: Settings) -> dict[str, Any]:
-        """Every dataset that the config names. Those that surely have targets come first, the cheaper one leading."""
-        specs = settings.values(("dev", "train", "eval", "search_data", "forward_data"))
-        return {name: spec for name, spec in specs.items() if spec is not None and not same(spec, STANDARD_INPUT)}
-
-    def dataset(self, name: str, spec: Any) -> Dataset:
-        """The dataset called `name`, opened anew only if its description has changed."""
-        if isinstance(spec, str) and spec in ("train", "dev", "eval") and spec != name:
-            return self.dataset(spec, getattr(self.settings, spec))
-        if spec is None:
-            raise ConfigError(f"the task {self.settings.task!r} needs the dataset {name!r}, which is not set")
-        if name not in self._datasets or not same(self._datasets[name][0], spec):
-            self._datasets[name] = (spec, open_dataset(spec, name))
-        return self._datasets[name][1]
+    def _descriptions(self) -> Iterator[Dataset]:
+        """The config's datasets, without their corpora. Those whose files are missing count only if all are."""
+        problems = []
+        for name, spec in self.settings.values(("train", "dev", "eval", "search_data", "forward_data")).items():
+            if spec is None or same(spec, STANDARD_INPUT) or _is_alias(name, spec):
+                continue
+            try:
+                if name not in self._described:
+                    self._described[name] = describe_dataset(_at_epoch(spec, 1), name, self.model_files)
+            except UserError as error:
+                if self._trains:
+                    raise
+                problems.append(error)
+            else:
+                yield self._described[name]
+        if problems and not self._described:
+            raise problems[0]
 
     @functools.cached_property
     def _pretraining_epochs(self) -> list[NetDict]:
@@ -152,6 +210,14 @@ class Experiment:
                 variables.update({key: value})
         self._replaced = {key: variables.get(key, ABSENT) for key in changes}
         variables.update(changes)
+
+
+def _is_alias(name: str, spec: Any) -> bool:
+    return isinstance(spec, str) and spec in ("train", "dev", "eval") and spec != name
+
+
+def _at_epoch(spec: Any, epoch: int) -> Any:
+    return copied({"spec": spec}, epoch)["spec"]
 
 
 def output_layers(settings: Settings, mode: Mode) -> tuple[str, ...]:

@@ -17,7 +17,10 @@ class StorageError(UserError):
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A scratch path to write to. It becomes `path` if the block ends well, and is removed if not."""
-    target = Path(path)
+    if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):  # a device or a pipe
+        yield Path(path)
+        return
+    target = Path(os.path.realpath(path) if os.path.islink(path) else path)
     scratch = target.with_name(f".{target.name}.part")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -45,6 +48,8 @@ def publish(scratch: Path, target: Path) -> None:
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Fail now, and not after hours of work, if a result cannot be written."""
     target = Path(path)
+    if target.is_char_device() or target.is_fifo():
+        return
     folder = next(parent for parent in target.absolute().parents if parent.exists())
     if target.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise StorageError(f"cannot write {target}: it must be a file in a folder that can be written to")

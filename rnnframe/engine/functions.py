@@ -1,15 +1,21 @@
-"""A program's step as a function from NumPy arrays to NumPy arrays, traced once."""
+"""Traced functions, and running them side by side."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import collections
+import os
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from rnnframe.lazy import tf
 
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
 
 def traced(function: Callable[..., Any], signature: list[Any], eager: bool = False) -> Callable[..., Any]:
-    """`function` for arguments that fit `signature`. With `eager` it runs op by op, for a debugger."""
+    """`function`, traced once for arguments that fit `signature`. With `eager` it runs op by op, for a debugger."""
     specs = tf.nest.flatten(signature)
 
     def flat_function(*tensors: Any) -> Any:
@@ -17,11 +23,10 @@ def traced(function: Callable[..., Any], signature: list[Any], eager: bool = Fal
 
     # Flat tensors into a concrete function skip most of the Python that a call of a `tf.function` costs.
     run = flat_function if eager else tf.function(flat_function, autograph=False).get_concrete_function(*specs)
+    convert, flatten = tf.convert_to_tensor, tf.nest.flatten
 
     def call(*arguments: Any) -> Any:
-        values = tf.nest.flatten(arguments)
-        pairs = zip(values, specs, strict=True)
-        return run(*(None if spec is None else tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs))
+        return run(*(convert(value, spec.dtype) for value, spec in zip(flatten(arguments), specs, strict=True)))
 
     return call
 
@@ -32,3 +37,27 @@ def to_numpy(nest: Any) -> Any:
 
 def scalar(dtype: str) -> Any:
     return tf.TensorSpec((), dtype)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(
+    function: Callable[[Item], Answer], items: Iterable[Item], threads: int
+) -> Generator[tuple[Item, Answer], None, None]:
+    """Each item with its answer, in order. TensorFlow frees the interpreter while it computes."""
+    if threads == 1:
+        yield from ((item, function(item)) for item in items)
+        return
+    pool = ThreadPoolExecutor(threads, "rnnframe-step")
+    running: collections.deque[tuple[Item, Future[Answer]]] = collections.deque()
+    try:
+        for item in items:
+            running.append((item, pool.submit(function, item)))
+            if len(running) > 2 * threads:
+                first, answer = running.popleft()
+                yield first, answer.result()
+        yield from ((item, answer.result()) for item, answer in running)
+    finally:
+        pool.shutdown(cancel_futures=True)

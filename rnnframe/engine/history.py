@@ -111,7 +111,9 @@ def _number(node: ast.expr, path: str) -> float:
 
 def _unexpected(node: ast.expr | None, path: str) -> DataError:
     place = f"{path}, line {node.lineno}" if node else path
-    return DataError(f"{place}: a learning-rate file holds only EpochData(learningRate=..., error={{...}}) with numbers")
+    return DataError(
+        f"{place}: a learning-rate file holds only EpochData(learningRate=..., error={{...}}) with numbers"
+    )
 
 
 def find_key(wanted: str, keys: Iterable[str], layers: Mapping[str, str] | None = None) -> str | None:
@@ -126,7 +128,11 @@ def find_key(wanted: str, keys: Iterable[str], layers: Mapping[str, str] | None 
     for key in keys:
         key_stem, _, key_variant = key.partition(":")
         is_short = key_stem.endswith(("_score", "_error"))
-        if is_short and key_variant == variant and (layers[key] == wanted if layers else stem.startswith(key_stem + "_")):
+        if (
+            is_short
+            and key_variant == variant
+            and (layers[key] == wanted if layers else stem.startswith(key_stem + "_"))
+        ):
             return key
     longer = [key for key in sorted(keys) if key.partition(":")[2] == variant]
     candidates = [key for key in longer if key == f"{stem}_output{colon}{variant}"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rnnframe.datasets import Dataset
+from rnnframe.datasets import Dataset, Vocabulary, open_vocabulary
 from rnnframe.engine.settings import Settings
 from rnnframe.errors import ConfigError
 
@@ -23,6 +23,11 @@ def declared_inputs(settings: Settings) -> dict[str, Any] | None:
     return {key: _entry(key, entry) for key, entry in entries.items()}
 
 
+def declared_vocabulary(settings: Settings, key: str) -> Vocabulary | None:
+    entry = (settings.extern_data or {}).get(key)
+    return open_vocabulary(entry["vocab"]) if isinstance(entry, Mapping) and entry.get("vocab") is not None else None
+
+
 def inputs_of(dataset: Dataset) -> dict[str, Any]:
     return {
         key: {"shape": template.shape, "dim": template.dim, "sparse": template.sparse, "dtype": template.dtype}
@@ -31,6 +36,9 @@ def inputs_of(dataset: Dataset) -> dict[str, Any]:
 
 
 def _entry(key: str, entry: Any) -> Any:
+    if isinstance(entry, Mapping) and entry.get("vocab") is not None:
+        rest = {name: value for name, value in entry.items() if name != "vocab"}
+        return {"sparse": True, **rest, "dim": entry.get("dim") or len(open_vocabulary(entry["vocab"]))}
     if isinstance(entry, int):
         entry = (entry, 2 if key == "data" else 1)
     if not isinstance(entry, list | tuple):

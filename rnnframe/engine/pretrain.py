@@ -56,7 +56,9 @@ class Pretraining(Configurable):
         grown = self._constructed(network) if callable(self.construction_algo) else self._level_by_level(network)
         stages = [*grown, copied(network)]
         counts = self._counts(len(stages))
-        return [stage for stage, count in zip(stages, counts, strict=True) for _ in range(stage.get("#repetition", count))]
+        return [
+            stage for stage, count in zip(stages, counts, strict=True) for _ in range(stage.get("#repetition", count))
+        ]
 
     def _counts(self, stages: int) -> list[int]:
         given = self.repetitions

@@ -94,7 +94,9 @@ class ScheduleSettings(Configurable):
     num_epochs: int = option(5, "The last epoch.", minimum=0)
     early_stopping: int | None = option(None, "Stop after so many epochs without a better score.", minimum=1)
     learning_rate: float = option(1.0, "The initial learning rate.", minimum=0)
-    learning_rates: Sequence[float] | Mapping[int, float] | None = option(None, "Fixed rates, from epoch 1 or by epoch.")
+    learning_rates: Sequence[float] | Mapping[int, float] | None = option(
+        None, "Fixed rates, from epoch 1 or by epoch."
+    )
     pretrain_learning_rate: float | None = option(None, "The rate in pretraining; by default `learning_rate`.")
     use_learning_rate_control_always: bool = option(False, "Let the control act in pretraining too.")
     min_learning_rate: float = option(0.0, "The control goes no lower.", minimum=0)

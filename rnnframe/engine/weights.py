@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, epoch_of, existing_checkpoints, read_checkpoint
+from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, epoch_of, existing_checkpoints, is_sound, read_checkpoint
 from rnnframe.engine.history import best_epochs
 from rnnframe.engine.settings import CopyMode, Settings
 from rnnframe.errors import ConfigError, DataError, blame, nearest, unknown
+from rnnframe.layers.params import Param
+from rnnframe.network import Plan
 from rnnframe.options import Configurable, option
 
-Params = Mapping[str, Any]
-"""A plan's parameters by checkpoint name."""
+Params = Mapping[str, Param]
+
+log = logging.getLogger(__name__)
 
 
 class Preload(Configurable):
@@ -64,16 +67,38 @@ def preloaded(settings: Settings, params: Params, *, training: bool) -> Weights:
         if preload.init_for_train == training:
             with blame(f"preload_from_files[{key!r}]"):
                 left = {name: param for name, param in params.items() if name not in weights}
-                weights |= preload.weights(left if any(name.startswith(preload.prefix) for name in left) else params) | weights
+                is_needed = any(name.startswith(preload.prefix) for name in left)
+                weights = preload.weights(left if is_needed else params) | weights
     return weights
 
 
-def selected(stored: Mapping[str, np.ndarray], params: Params, origin: str) -> Weights:
-    """The values of `params`, each of which `stored` must have in the right shape."""
-    return {name: _fitting(stored, name, param, origin) for name, param in params.items()}
+def loaded_on_init(plan: Plan, missing: Params) -> Weights:
+    """What the option `load_on_init` of subnetworks gives for the `missing` parameters."""
+    weights: Weights = {}
+    for layer in plan.layers:
+        given = getattr(layer, "load_on_init", None)
+        prefix = f"{layer.param_path}/"
+        if given and (own := {name: param for name, param in missing.items() if name.startswith(prefix)}):
+            with blame(f"layer {layer.path!r}, 'load_on_init'"):
+                options = dict(given) if isinstance(given, Mapping) else {"filename": given}
+                inner = options.pop("load_if_prefix", "") + options.pop("prefix", "")
+                stored_as = {name: options.get("params_prefix", "") + name.removeprefix(prefix + inner) for name in own}
+                options["var_name_mapping"] = stored_as | options.get("var_name_mapping", {})
+                options.pop("params_prefix", None)
+                weights |= Preload(options | {"prefix": prefix + inner}).weights(own)
+    return weights
 
 
-def _fitting(stored: Mapping[str, np.ndarray], name: str, param: Any, origin: str) -> np.ndarray:
+def completed(plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str) -> Weights:
+    """A plan's weights: `first`, then `stored`, then `load_on_init`. Unless `stored` is None, none may be missing."""
+    rest = {name: param for name, param in plan.params.items() if name not in first}
+    weights = first | loaded_on_init(plan, {name: rest[name] for name in rest if name not in (stored or {})})
+    if stored is None:
+        return weights
+    return weights | {name: _fitting(stored, name, rest[name], origin) for name in rest if name not in weights}
+
+
+def _fitting(stored: Mapping[str, np.ndarray], name: str, param: Param, origin: str) -> np.ndarray:
     if name not in stored:
         raise DataError(f"{origin} does not fit the network: {unknown('parameter', name, set(stored) - {GLOBAL_STEP})}")
     value = np.asarray(stored[name])
@@ -94,7 +119,7 @@ def chosen_checkpoint(settings: Settings) -> tuple[str | None, int | None]:
         raise DataError(f"no weights to use: {where}. Train first, or name a checkpoint with 'load'")
     epoch = best_epochs(settings, found)[0] if settings.load_epoch == "best" else settings.load_epoch
     if epoch is None:
-        epoch = max(found)
+        epoch = last_sound_epoch(found)
     return checkpoint_of_epoch(settings, epoch), epoch
 
 
@@ -105,27 +130,26 @@ def checkpoint_of_epoch(settings: Settings, epoch: int) -> str:
     return found[epoch]
 
 
-def trained_weights(settings: Settings, checkpoint: str | None, params: Params) -> tuple[Weights, int]:
-    """The weights for a task other than training, and the step at which they were saved."""
-    weights = preloaded(settings, params, training=False)
-    stored = read_checkpoint(checkpoint) if checkpoint else {}
-    rest = {name: param for name, param in params.items() if name not in weights}
-    return weights | selected(stored, rest, checkpoint or "'preload_from_files'"), int(stored.get(GLOBAL_STEP, 0))
+def last_sound_epoch(checkpoints: Mapping[int, str]) -> int:
+    """The latest epoch whose checkpoint can be read. If there is none, reading the first will say so."""
+    for epoch in sorted(checkpoints)[:0:-1]:
+        if is_sound(checkpoints[epoch]):
+            return epoch
+        log.warning("the checkpoint %s is damaged or cut short; going back to the one before it", checkpoints[epoch])
+    return min(checkpoints)
 
 
-def carried_over(old: Weights, old_params: Params, fresh: Weights, params: Params, mode: CopyMode) -> Weights:
-    """What a new stage keeps of the weights before it. `fresh` holds its initial values."""
+def carried_over(old: Weights, old_params: Params, params: Params, mode: CopyMode, seed: int) -> Weights:
+    """What a new stage keeps of the weights before it."""
     kept: Weights = {}
-    for name in (name for name in fresh if name in old and mode != "reset"):
-        if old[name].shape == fresh[name].shape:
+    for name, param in params.items():
+        if name not in old or mode == "reset":
+            continue
+        if old[name].shape == param.shape:
             kept[name] = old[name]
-        elif mode == "subset" and old[name].ndim == fresh[name].ndim:
-            kept[name] = _with_overlap(old[name], _parts(old_params.get(name)), fresh[name], _parts(params[name]))
+        elif mode == "subset" and old[name].ndim == len(param.shape):
+            kept[name] = _with_overlap(old[name], old_params[name].parts, param.initial_value(seed), param.parts)
     return kept
-
-
-def _parts(param: Any) -> Sequence[Sequence[int]] | None:
-    return getattr(param, "parts", None)
 
 
 def _with_overlap(

@@ -1,0 +1,131 @@
+"""The task `search`: hypotheses for a dataset, or for the lines of standard input as they come."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+from rnnframe.datasets import Dataset, plan_batches
+from rnnframe.engine.devices import Cluster, Devices
+from rnnframe.engine.error_rates import Comparison, compared, error_rates
+from rnnframe.engine.experiment import STANDARD_INPUT, Experiment, output_layers, same
+from rnnframe.engine.feedback import Meter, duration
+from rnnframe.engine.feeding import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
+from rnnframe.engine.files import check_writable, replacing
+from rnnframe.engine.hypotheses import Beam, Transcriber, Writer
+from rnnframe.engine.inference import Outputs, Trained
+from rnnframe.errors import DataError
+from rnnframe.network import Mode, Result
+
+log = logging.getLogger(__name__)
+
+
+def run(experiment: Experiment, cluster: Cluster) -> None:
+    if experiment.settings.search_output_file:
+        check_writable(experiment.settings.search_output_file)
+    trained = Trained(experiment, Mode.SEARCH)
+    settings = trained.stage.settings
+    name = "eval" if settings.search_data is None else "search_data"
+    spec = getattr(settings, name)
+    if spec is not None and not same(spec, STANDARD_INPUT):
+        dataset = experiment.dataset(name, spec, trained.stage.epoch)
+        Search(experiment, trained, dataset).decode_dataset(dataset, cluster)
+    elif cluster.is_chief:
+        Search(experiment, trained, None).decode_lines(experiment.encoder())
+
+
+class Search:
+    def __init__(self, experiment: Experiment, trained: Trained, dataset: Dataset | None) -> None:
+        self.trained, stage = trained, trained.stage
+        self.settings = settings = stage.settings
+        layers = output_layers(settings, Mode.SEARCH)
+        self.plan = stage.network.plan(Mode.SEARCH, layers)
+        self.transcribers = [Transcriber(experiment, stage, self.plan, layer, dataset) for layer in layers]
+        self.writer = Writer(self.transcribers, settings.search_output_file_format, settings.search_merge_subwords)
+        labelled = [key for key, each in dataset.templates.items() if each.sparse] if dataset else []
+        self.scored = [each for each in self.transcribers if settings.search_do_eval and each.target in labelled]
+
+    def decode_dataset(self, dataset: Dataset, cluster: Cluster) -> None:
+        batches = plan_batches(dataset, self.settings, purpose="search", extern_data=self.plan.inputs)
+        report_dropped(batches)
+        devices = Devices(self.settings, cluster)
+        outputs, started = Outputs(self.trained, self.plan, devices), time.monotonic()
+        numbers = range(cluster.worker, len(batches), cluster.workers)
+        entries: list[tuple[int, str]] = []
+        comparisons: dict[str, list[Comparison]] = {each.layer: [] for each in self.scored}
+        with Meter("search", len(numbers)) as meter, outputs.of_all(map(batches.read, numbers)) as answers:
+            for batch, results in answers:
+                beams = self._beams(results)
+                entries += zip(batch.indices.tolist(), self.writer.entries(batch.tags, beams), strict=True)
+                for each in self.scored:
+                    comparisons[each.layer] += compared(each, batch, beams[each.layer])
+                meter.advance(len(batch))
+        shards = devices.gathered([entries, comparisons])
+        if not cluster.is_chief:
+            return
+        self._write(text for _, text in sorted(entry for entries, _ in shards for entry in entries))
+        log.info("decoded %s in %s", counted(batches.num_seqs, "sequence"), duration(time.monotonic() - started))
+        for layer in comparisons:
+            _report(layer, [Comparison(*fields) for _, by_layer in shards for fields in by_layer[layer]])
+
+    def decode_lines(self, encode: Encoder) -> None:
+        outputs = Outputs(self.trained, self.plan, Devices(self.settings, Cluster()))
+        log.info("reading lines from standard input")
+        self._write(self._answers(encode, outputs))
+
+    def _answers(self, encode: Encoder, outputs: Outputs) -> Iterator[str]:
+        most = self.settings.max_seqs or 0
+        for lines in _lines_as_they_come(most if most > 0 else MOST_INPUTS_AT_ONCE):
+            batch = encoded(encode, {f"standard input, line {number + 1}": line for number, line in lines})
+            yield from self.writer.entries([f"line-{number}" for number, _ in lines], self._beams(outputs(batch)))
+
+    def _beams(self, results: dict[str, Result]) -> dict[str, list[Beam]]:
+        return {each.layer: each.beams(results[each.layer]) for each in self.transcribers}
+
+    def _write(self, entries: Iterable[str]) -> None:
+        path = self.settings.search_output_file
+        if not path:
+            for entry in self.writer.framed(entries):
+                sys.stdout.buffer.write(entry.encode())
+                sys.stdout.buffer.flush()
+            return
+        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(self.writer.framed(entries))
+        log.info("wrote %s", path)
+
+
+def _report(layer: str, comparisons: list[Comparison]) -> None:
+    if comparisons:
+        rates = error_rates(comparisons)
+        figures = ", ".join(f"{name} {value:.2f}{'' if name == 'BLEU' else ' %'}" for name, value in rates.items())
+        log.info("layer %r, %s: %s", layer, counted(len(comparisons), "reference"), figures)
+
+
+def _lines_as_they_come(most: int) -> Iterator[list[tuple[int, str]]]:
+    """The lines that have arrived, with their numbers from 0: at least one, and no waiting for more."""
+    arrived: queue.Queue[bytes | None] = queue.Queue(4 * most)
+
+    def read() -> None:
+        # A reader of its own: at exit, a thread that waits inside `sys.stdin` would abort the interpreter.
+        with contextlib.suppress(OSError), open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+            for line in stream:
+                arrived.put(line)
+        arrived.put(None)
+
+    threading.Thread(target=read, name="rnnframe-input", daemon=True).start()
+    group: list[tuple[int, str]] = []
+    for number, line in enumerate(iter(arrived.get, None)):
+        try:
+            group.append((number, line.decode("utf-8-sig").rstrip("\r\n")))
+        except UnicodeDecodeError:
+            raise DataError(f"standard input, line {number + 1}: the text is not UTF-8") from None
+        if len(group) == most or arrived.empty():
+            yield group
+            group = []
+    if group:
+        yield group
