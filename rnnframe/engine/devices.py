@@ -153,4 +153,7 @@ def _join_workers() -> Any:
         cluster, (job, index) = slurm.cluster_spec().as_dict(), slurm.get_task_info()
         os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": job, "index": index}})
     log.info("waiting for the other workers")
-    return tf.distribute.MultiWorkerMirroredStrategy()
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except RuntimeError as error:
+        raise ConfigError("with several workers, a config may run TensorFlow only inside its functions") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol
@@ -116,15 +117,16 @@ class KerasRule:
         given = {key if key in accepted else KERAS_SPELLINGS.get(key, key): value for key, value in options.items()}
         for key in given.keys() - accepted:
             raise ConfigError(unknown("option", key, accepted))
-        try:
-            self.optimizer = kind(**{key: value for key, value in defaults.items() if key in accepted} | given)
-        except (TypeError, ValueError) as error:
-            raise ConfigError(str(error)) from error
-        if not isinstance(self.optimizer, tf.keras.optimizers.Optimizer):
-            raise ConfigError(f"expected a Keras optimizer, found {type(self.optimizer).__name__}")
+        # Making one starts TensorFlow, which must wait until the devices are set up.
+        self._make = functools.partial(kind, **{key: defaults[key] for key in defaults.keys() & accepted} | given)
 
     def build(self, variables: Variables) -> dict[str, Any]:
-        self.variables = variables
+        try:
+            self.variables, self.optimizer = variables, self._make()
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"setting 'optimizer': {error}") from error
+        if not isinstance(self.optimizer, tf.keras.optimizers.Optimizer):
+            raise ConfigError(f"setting 'optimizer': expected a Keras optimizer, found {type(self.optimizer).__name__}")
         self.optimizer.build(list(variables.values()))
         return {f"{type(self.optimizer).__name__}/{index}": each for index, each in enumerate(self.optimizer.variables)}
 

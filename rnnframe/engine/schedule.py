@@ -32,7 +32,8 @@ def epoch_rate(settings: Settings, history: History, key: str | None, epoch: int
     if not rates:
         return settings.learning_rate
     last, least = rates[max(rates)], settings.learning_rate_control_min_num_epochs_per_new_lr
-    if least > 1 and list(rates.values())[-least:] != [last] * least:
+    is_too_new = least > 1 and list(rates.values())[-least:] != [last] * least
+    if is_too_new or settings.learning_rate_control == "constant":
         return last
     scores = scores_by_epoch(history, key) if key else {}
     return max(last * _factor(settings, rates, scores, epoch), settings.min_learning_rate)
@@ -45,7 +46,7 @@ def _factor(settings: Settings, rates: dict[int, float], scores: dict[int, float
         if (epoch - 1) % (settings.newbob_multi_update_interval or count):
             return 1.0
     pairs = [pair for pair in itertools.pairwise(list(rates)[-count - 1 :]) if scores.keys() >= set(pair)]
-    if control == "constant" or not pairs:
+    if not pairs:
         return 1.0
     if control == "newbob_abs":
         change, threshold = scores[pairs[0][1]] - scores[pairs[0][0]], settings.newbob_error_threshold

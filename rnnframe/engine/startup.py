@@ -14,6 +14,7 @@ from typing import Any
 
 def prepare_process() -> None:
     """Call before anything, a config included, imports TensorFlow. Setting TF_CPP_MIN_LOG_LEVEL shows its log."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if "tensorflow" not in sys.modules:
         sys.meta_path.insert(0, _TensorFlowFinder(quiet=os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"))
 
