@@ -89,7 +89,7 @@ def main():
         for name, write, count in (
             ("HDF", write_hdf, 20_000),
             ("lexicon", write_lexicon, 20_000),
-            ("speech", write_speech, 2000),
+            ("speech", write_speech, 500),
         ):
             small, large = (in_fresh_process(write(Path(folder, f"c{n}"), n), True) for n in (count, 10 * count))
             print(

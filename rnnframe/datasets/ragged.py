@@ -17,7 +17,7 @@ from rnnframe.errors import DataError
 Padded = tuple[np.ndarray, np.ndarray | None]
 """Batch-major values padded with zeros, and their int32 lengths; None without a time axis."""
 
-BYTES_SPOOLED_IN_MEMORY = 1 << 22
+BYTES_SPOOLED_IN_MEMORY = 1 << 19
 
 
 def pad(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Spectral features, with the conventions of librosa, on which published models were trained.
 
 They are computed here because librosa spends some twenty seconds compiling before its first spectrogram.
+They avoid matrix products, after which NumPy's threads spin and take the cores from training.
 """
 
 from __future__ import annotations
@@ -32,7 +33,8 @@ def magnitudes(frames: np.ndarray, window: int | None = None) -> np.ndarray:
 
 
 def mel_energies(frames: np.ndarray, rate: int, bands: int, lowest: float, highest: float | None) -> np.ndarray:
-    return magnitudes(frames) ** 2 @ _mel_filters(rate, frames.shape[1], bands, lowest, highest or rate / 2)
+    bins, weights, starts = _mel_filters(rate, frames.shape[1], bands, lowest, highest or rate / 2)
+    return np.add.reduceat((magnitudes(frames) ** 2)[:, bins] * weights, starts, axis=1)
 
 
 def decibels(power: np.ndarray) -> np.ndarray:
@@ -41,7 +43,7 @@ def decibels(power: np.ndarray) -> np.ndarray:
 
 
 def cepstra(levels: np.ndarray, count: int) -> np.ndarray:
-    return levels @ _cosines(levels.shape[1], count)
+    return np.einsum("tb,bc->tc", levels, _cosines(levels.shape[1], count))
 
 
 @functools.cache
@@ -59,8 +61,8 @@ def _cosines(size: int, count: int) -> np.ndarray:
 
 
 @functools.cache
-def _mel_filters(rate: int, size: int, bands: int, lowest: float, highest: float) -> np.ndarray:
-    """Triangles of equal area on Slaney's scale, as `[frequency, band]`."""
+def _mel_filters(rate: int, size: int, bands: int, lowest: float, highest: float) -> tuple[np.ndarray, ...]:
+    """Triangles of equal area on Slaney's scale: the bins of all bands in a row, their weights, and each band's start."""
     knee = _LINEAR_UP_TO_HERTZ / _HERTZ_PER_MEL
     ends = [
         min(hertz / _HERTZ_PER_MEL, knee) + np.log(max(hertz / _LINEAR_UP_TO_HERTZ, 1)) / _LOG_STEP
@@ -71,4 +73,8 @@ def _mel_filters(rate: int, size: int, bands: int, lowest: float, highest: float
     left, middle, right = edges[:-2], edges[1:-1], edges[2:]
     hertz = np.fft.rfftfreq(size, 1 / rate)[:, None]
     slopes = np.minimum((hertz - left) / (middle - left), (right - hertz) / (right - middle))
-    return np.maximum(slopes, 0) * 2 / (right - left)
+    weights = (np.maximum(slopes, 0) * 2 / (right - left)).T
+    used = weights > 0
+    used[:, 0] = True  # a band narrower than a bin still needs an entry
+    band, bins = np.nonzero(used)
+    return bins, weights[used], np.searchsorted(band, np.arange(bands))
