@@ -60,6 +60,8 @@ class Layer(Configurable):
     """Whether it must run though nothing reads its output."""
     varies_by_step = False
     """Whether, in a loop, equal inputs may give another output in each step, as a random draw does."""
+    peeks_at_targets = False
+    """Whether it reads a target under search on purpose."""
     selects_rows = False
     """Whether `call` may give other `rows` than it got, as a search does."""
     closes_cycle = False
@@ -308,7 +310,7 @@ class Layer(Configurable):
     def declare_part(self, name: str, template: Data) -> None:
         self.part_templates[name] = template
 
-    def beam_size(self) -> int | None:
+    def hypotheses(self) -> int | None:
         """The hypotheses per sequence in the output."""
         return max((layer.output.beam or 0 for layer in self.inputs), default=0) or None
 

@@ -48,6 +48,10 @@ class Environment:
     def replace(self, **changes: Any) -> Environment:
         return dataclasses.replace(self, **changes)
 
+    def in_step(self, index: Tensor, rows: Rows) -> Environment:
+        step = (tf.cast(self.step, tf.int64) * 65599 + tf.cast(index, tf.int64) + 1) % 2**32
+        return self.replace(rows=rows, step=step)
+
 
 class Call:
     """One run of one layer. Values are batch-major `Data`, and their padding is finite but arbitrary."""
@@ -146,7 +150,7 @@ class Call:
         if name not in self.layer.states:
             raise ConfigError(f"the state {name!r} must first be declared in plan(), with self.declare_state")
         template = data_shape or self.layer.states[name]
-        return self.layer.scope.loop.create_state_var(f"{self.layer.path}/{name}", initial_value, template)
+        return self.store.create_state_var(f"{self.layer.path}/{name}", initial_value, template)
 
     @property
     def state_vars(self) -> dict[str, StateVar]:

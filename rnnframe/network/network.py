@@ -55,7 +55,7 @@ class Network:
         if not [*root.roots(), *outputs]:
             raise ConfigError("the network has no layer named 'output', and none with a loss")
         losses = _link_all(root)
-        layers = plan_templates(root.made)
+        layers = plan_templates([*root.made, *outputs.values()])
         params = share_params(layers)
         wanted = [node for loss in losses.values() for node in (loss.value, loss.error) if node]
         wanted += [*outputs.values(), *(outside_loops(layer) for layer in layers if layer.has_effect)]
@@ -65,7 +65,7 @@ class Network:
             with blame_layer(layer):
                 layer.schedule(needed)
         inputs: dict[str, Layer] = {layer.key: layer for layer in running if isinstance(layer, Input)}
-        if mode is Mode.SEARCH:
+        if mode is Mode.SEARCH and not any(layer.peeks_at_targets for layer in running):
             _refuse_targets(inputs.values(), running)
         order = ordered((layer for layer in running if not layer.in_loop), lambda layer: layer.inputs)
         return Plan(mode, layers, running, order, params, inputs, outputs, losses)

@@ -90,7 +90,7 @@ def _checked(layer: Layer, run: Call, result: Any) -> Data:
         found = f"{tensor.shape} {tensor.dtype.name}"
         raise ConfigError(f"expected its output to be {template}, but it is {found}; 'out_type' can state another")
     tensor.set_shape(template.batch_shape)
-    moved = isinstance(result, Data) and result.rows is not None and layer.selects_rows
+    moved = isinstance(result, Data) and result.rows is not None and run.layer.selects_rows
     lengths = {**run.result(tensor, template).lengths, **value.lengths} if _lacks_lengths(value, run) else value.lengths
     return template.replace(
         placeholder=tensor,

@@ -42,7 +42,7 @@ def plan_templates(layers: Iterable[Layer]) -> list[Layer]:
             _plan(group[0])
         result += group
     for layer in result:
-        layer.output = layer.output.replace(beam=layer.beam_size())
+        layer.output = layer.output.replace(beam=layer.hypotheses())
     return result
 
 

@@ -1,17 +1,14 @@
-"""All steps of all sequences as one batch, and the loop that walks through them."""
+"""All steps of all sequences as one batch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.masking import fit
-from rnnframe.tensor.rows import GridRows, Rows, flatten, map_rows, shape_invariants, take, unflatten
-
-StepFunction = Callable[[Tensor, Rows, list[Data], list[Data], list[Data]], tuple[list[Data], list[Data]]]
-"""(step index, the step's rows, state, inputs, shared values) -> (next state, outputs)"""
+from rnnframe.tensor.rows import GridRows, Rows, take
 
 
 class Frames(GridRows):
@@ -113,56 +110,3 @@ class Frames(GridRows):
             return array.concat()
         steps = array.stack()
         return tf.reshape(steps, [self.count, *sizes(steps)[2:]])
-
-    def scan(
-        self,
-        step: StepFunction,
-        state: Sequence[Data],
-        inputs: Sequence[Data],
-        shared: Sequence[Data],
-        outputs: Sequence[Data],
-    ) -> list[Data]:
-        """Run `step` under `tf.while_loop`. `inputs` and the results are frames; `outputs` are their templates."""
-        state, shared = self._sorted(state), self._sorted(shared)
-        sources = tf.nest.map_structure(self.split, flatten(inputs))
-        like = [data.with_first().replace(lengths=dict.fromkeys(data.dynamic_dims)) for data in outputs]
-        sinks = [
-            [self.empty(data.dtype, data.shape), *(self.empty(tf.int32, []) for _ in data.lengths)] for data in like
-        ]
-
-        def body(index: Tensor, carried: list, sinks: list) -> tuple[Tensor, list, list]:
-            count = axis_size(self.lengths, 0) if self.fixed_shapes else self.counts[index]
-            rows = Rows(count, self.sequences, self.order[:count])
-            current = unflatten(inputs, tf.nest.map_structure(lambda array: array.read(index), sources), rows)
-            before = self._running(unflatten(state, carried, rows), rows)
-            after, results = step(index, rows, before, current, self._running(shared, rows))
-            written = [[data.placeholder, *map(data.lengths_of, data.dynamic_dims)] for data in results]
-            sinks = tf.nest.map_structure(lambda array, tensor: array.write(index, tensor), sinks, written)
-            return index + 1, keep_shapes(carried, flatten(after)) if self.fixed_shapes else flatten(after), sinks
-
-        invariants = (tf.TensorShape([]), shape_invariants(state), tf.nest.map_structure(lambda _: None, sinks))
-        steps = tf.reduce_max(self.lengths) if self.fixed_shapes else tf.size(self.counts)
-        *_, sinks = tf.while_loop(
-            lambda index, *_: index < steps,
-            body,
-            (tf.constant(0), flatten(state), sinks),
-            shape_invariants=None if self.fixed_shapes else invariants,
-            maximum_iterations=self.size if self.fixed_shapes else None,
-        )
-        return unflatten(like, tf.nest.map_structure(self.join, sinks), self)
-
-    def _sorted(self, values: Sequence[Data]) -> list[Data]:
-        if self.fixed_shapes:
-            return list(values)
-        return [map_rows(data, lambda tensor: take(tensor, self.order), None) for data in values]
-
-    def _running(self, values: Sequence[Data], rows: Rows) -> list[Data]:
-        """The entries of the sequences that have not ended."""
-        return [map_rows(data, lambda x: x if self.fixed_shapes else x[: rows.count], rows) for data in values]
-
-
-def keep_shapes(before: list, after: list) -> list:
-    """Tell tracing that loop variables have kept their shapes."""
-    for old, new in zip(tf.nest.flatten(before), tf.nest.flatten(after), strict=True):
-        new.set_shape(old.shape)
-    return after

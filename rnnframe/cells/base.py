@@ -1,0 +1,86 @@
+"""`Cell`: a recurrent unit, as a first state and a step."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+from rnnframe.errors import ConfigError
+from rnnframe.lazy import Tensor
+from rnnframe.options import Configurable, Registry
+from rnnframe.tensor.matrix import Matrix
+
+State = dict[str, Tensor]
+
+
+class Weights(NamedTuple):
+    """A parameter. Each axis is a size, or the sizes of its blocks. `init` may be "input", "state" or "bias", for the
+    layer's option of that role."""
+
+    axes: Sequence[int | tuple[int, ...]]
+    init: Any
+
+
+class Run(Protocol):
+    """What a cell can ask of the layer that runs it."""
+
+    training: bool
+
+    @property
+    def matrices(self) -> Mapping[str, Matrix]: ...
+
+    def param(self, name: str) -> Tensor: ...
+
+    def uniform(self, shape: Sequence[Tensor]) -> Tensor: ...
+
+    def dropout(self, tensor: Tensor, rate: float | None) -> Tensor: ...
+
+
+class Cell(Configurable):
+    """A subclass declares its `unit_opts` as options, and implements `weights`, `matrices` and `step`."""
+
+    option_noun = "key of 'unit_opts'"
+    unit_names: ClassVar[tuple[str, ...]] = ()
+    state_names: ClassVar[tuple[str, ...]] = ("h",)
+    """Each state has `width` features."""
+    projects_input = True
+    """False if the layer says that its input has been multiplied already."""
+
+    def __init__(self, width: int, given: Mapping[str, Any] | None = None, behavior_version: int = 0) -> None:
+        super().__init__(given, behavior_version)
+        self.width = width
+
+    def weights(self, inputs: tuple[int, ...]) -> dict[str, Weights]:
+        """The parameters, by their names under "<layer>/rec/". `inputs` are the widths of the sources."""
+        raise NotImplementedError
+
+    def matrices(self, run: Run) -> dict[str, Matrix]:
+        """What `run.matrices` gives. The layer applies the one named "input" itself, to all steps at once if it can."""
+        raise NotImplementedError
+
+    def step(self, projected: Tensor, state: State, run: Run) -> tuple[Tensor, State]:
+        """The output and the next state, from the input times its matrix."""
+        raise NotImplementedError
+
+    whole_sequence: Any = None
+    """Optional and faster: (frames, projected, first state, run) -> each state on all frames. The output is "h"."""
+
+
+def recurrent(matrix: Matrix) -> Matrix:
+    """Mark a matrix that each step uses exactly once."""
+    return dataclasses.replace(matrix, once_per_step=True)
+
+
+CellClass = TypeVar("CellClass", bound=type[Cell])
+
+CELLS: Registry[type[Cell]] = Registry("unit")
+
+
+def register_cell_class(cell_class: CellClass) -> CellClass:
+    """Let `rec` and `rnn_cell` layers use this class under its `unit_names`. Works as a decorator."""
+    if not cell_class.unit_names:
+        raise ConfigError(f"{cell_class.__name__} needs a name for net dicts: set its attribute 'unit_names'")
+    for name in cell_class.unit_names:
+        CELLS.add(name, cell_class)
+    return cell_class

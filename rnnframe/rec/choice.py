@@ -1,0 +1,239 @@
+"""The layers of a search: `choice` picks labels, and `decide` picks the best hypothesis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any, Literal
+
+from rnnframe.errors import ConfigError
+from rnnframe.layers.activations import safe_log
+from rnnframe.layers.base import Confidence, Guess, Layer
+from rnnframe.layers.call import Call
+from rnnframe.layers.common import Ref
+from rnnframe.layers.registry import register_layer_class
+from rnnframe.lazy import Tensor, tf
+from rnnframe.limits import MAX_BEAM_SIZE
+from rnnframe.options import Configurable, option
+from rnnframe.rec.beam import DEAD, Beam, Candidates, is_alive
+from rnnframe.tensor.data import Data, labels
+from rnnframe.tensor.dim import BATCH
+from rnnframe.tensor.masking import along
+from rnnframe.tensor.rows import Hypotheses, map_rows, take
+
+
+class ScheduledSampling(Configurable):
+    option_noun = "key of 'scheduled_sampling'"
+
+    gold_mixin_prob: float = option(0.0, "The chance that a step takes the target.", minimum=0, maximum=1)
+
+
+@register_layer_class
+class Choice(Layer):
+    """Under search, extends each hypothesis by a label and keeps the best. Otherwise it gives the target's label.
+
+    Output: a label [B]; for "regression" like the input.
+    """
+
+    layer_class = "choice"
+    defines_type = True
+    ignored_options = {
+        "keep_beams": "each choice continues from the one before it",
+        "control_dependencies_on_output": "it only adds checks",
+    }
+
+    beam_size: int = option(1, "The hypotheses kept for each sequence.", minimum=1, maximum=MAX_BEAM_SIZE)
+    search: bool | None = option(None, "Search always, or never. Default: when the network does.")
+    input_type: Literal["prob", "log_prob", "logits", "regression"] = option(
+        "prob", 'What the input is. Under search, "regression" passes it on as it is.'
+    )
+    length_normalization: bool = option(True, "Rank ended hypotheses by their score per label.")
+    length_normalization_exponent: float = option(1.0, "The power of the length that divides the score.")
+    prob_scale: float = option(1.0, "Multiplies a label's log-probability.")
+    base_beam_score_scale: float = option(1.0, "Multiplies the hypothesis's score so far.")
+    random_sample_scale: float = option(0.0, "Multiplies Gumbel noise on the scores; 1 with a beam of 1 samples.")
+    custom_score_combine: Callable | None = option(
+        None, "Gives the candidates' scores [B, beam, labels] from `scores_in`, `scores_base`, `end_flags` and `t`."
+    )
+    explicit_search_sources: tuple[Ref, ...] | None = option(None, "Further inputs of `custom_score_combine`.")
+    cheating: bool | Literal["exclusive"] | None = option(
+        False, 'Keep the target in the last place of the beam; "exclusive" keeps it out of the others.'
+    )
+    scheduled_sampling: bool | Mapping[str, Any] | None = option(
+        None, 'In training, draw the label from the input: True, or `{"gold_mixin_prob": chance of the target}`.'
+    )
+
+    def link(self) -> None:
+        searches = self.scope.search if self.search is None else self.search
+        key = self.common.target_key
+        self.prunes = searches and self.input_type != "regression"
+        self.samples = bool(self.scheduled_sampling and self.scope.training and not searches)
+        sampling = self.scheduled_sampling if isinstance(self.scheduled_sampling, Mapping) else {}
+        self.gold_chance = ScheduledSampling(sampling).gold_mixin_prob
+        self.selects_rows, self.varies_by_step = self.prunes, self.prunes or self.samples
+        self.peeks_at_targets = self.prunes and bool(self.cheating)
+        if isinstance(self.common.target, tuple) and len(self.common.target) > 1:
+            raise ConfigError("expected one 'target'; use a 'choice' layer for each")
+        if key is None and (self.peeks_at_targets or not searches):
+            raise ConfigError("expected a 'target', whose labels it gives outside search")
+        if key is not None:
+            reads_target = self.peeks_at_targets or not searches
+            (self.links if reads_target else self.template_links)["target"] = self.scope.target(key)
+        sources = [self.scope.resolve(name) for name in self.source_names()]
+        if not (searches or self.samples):
+            return
+        if len(sources) != 1:
+            raise ConfigError(f"expected one source, found {len(sources)}")
+        exact = {"prob": "before_softmax", "log_prob": "before_log_softmax"}.get(self.input_type)
+        logits = sources[0].find_part(exact) if exact else None
+        self.reads_logits = bool(logits) or self.input_type == "logits"
+        self.source_layers = [logits or sources[0]]
+        self.links.update({name: self.scope.resolve(name) for name in self.explicit_search_sources or ()})
+
+    def guess(self) -> Guess | None:
+        target = self.links.get("target") or self.template_links.get("target")
+        if target and target.is_planned:
+            return Confidence.CERTAIN, target.output
+        width = self.common.width
+        return (Confidence.CERTAIN, Data.of([BATCH], **labels(width))) if width and self.prunes else super().guess()
+
+    def plan(self) -> Data:
+        target = self.template("target") if "target" in {*self.links, *self.template_links} else None
+        if not self.source_layers:
+            return self.template("target")
+        if self.input_type == "regression":
+            return self.input
+        if self.input.sparse or len(self.input.dims) != 2 or (target and target.dim not in (None, self.input.dim)):
+            size = target.dim if target else "labels"
+            raise ConfigError(f"expected a score for each label, as [B, {size}], found {self.input}")
+        return Data.of([BATCH], **labels(self.input.width))
+
+    def hypotheses(self) -> int | None:
+        return self.beam_size if self.prunes else super().hypotheses()
+
+    def call(self, run: Call) -> Data | Tensor:
+        if self.samples:
+            return self._sampled(run)
+        if not self.prunes:
+            return run.input if self.source_layers else run["target"]
+        beam: Beam = run.environment.search or Beam.first(run.rows)
+        rows = beam.rows
+        candidates = self._candidates(run, beam)
+        gold = None
+        if self.cheating:  # the target's hypothesis is the last one, or at first the only one
+            place = tf.where(beam.step > 0, rows.width - 1, 0)
+            label = tf.where(rows.finished, 0, tf.cast(rows.lift(run["target"]).placeholder, tf.int32))
+            gold = place * candidates.scores.shape[1] + tf.gather(rows.to_grid(label), place, axis=1)
+        chosen = beam.prune(candidates, self.beam_size, gold, self.cheating == "exclusive")
+        return self.output.replace(placeholder=chosen, rows=beam.rows)
+
+    def _candidates(self, run: Call, beam: Beam) -> Candidates:
+        rows, classes = beam.rows, self.input.width
+        given = rows.lift(run.input).placeholder
+        needs_all = self.custom_score_combine or self.random_sample_scale or self.cheating or self.prob_scale <= 0
+        if needs_all or classes <= self.beam_size:
+            best, label = given, tf.broadcast_to(tf.range(classes), tf.shape(given))
+        else:  # no hypothesis can fill more places than the beam has
+            best, label = tf.math.top_k(given, self.beam_size)
+        log_probs = best - _log_sum(given, best) if self.reads_logits else self._logarithm(best)
+        if (missing := self.beam_size - log_probs.shape[1]) > 0:
+            log_probs = tf.pad(log_probs, [[0, 0], [0, missing]], constant_values=DEAD)
+            label = tf.pad(label, [[0, 0], [0, missing]])
+        # An ended hypothesis has one continuation, label 0, which costs nothing.
+        ended, width = rows.finished[:, None], log_probs.shape[1]
+        log_probs = tf.where(ended, tf.one_hot(0, width, 0.0, DEAD), tf.maximum(log_probs, DEAD))
+        base = rows.scores[:, None]
+        if self.length_normalization:
+            step = tf.cast(tf.maximum(beam.step, 1), tf.float32)
+            base = tf.where(ended, base * ((step + 1) / step) ** self.length_normalization_exponent, base)
+        if self.custom_score_combine:
+            scores = self._custom_scores(run, beam, log_probs[:, :classes], base)
+            scores = tf.pad(scores, [[0, 0], [0, width - classes]])
+        else:
+            scores = self.base_beam_score_scale * base + self.prob_scale * log_probs
+        if self.random_sample_scale:
+            scores += tf.where(ended, 0.0, self.random_sample_scale * _gumbel(run, scores))
+        scores = tf.where(is_alive(base) & is_alive(log_probs), scores, DEAD)
+        return Candidates(tf.where(ended, 0, label), log_probs, tf.ensure_shape(scores, [None, width]))
+
+    def _logarithm(self, scores: Tensor) -> Tensor:
+        return safe_log(scores) if self.input_type == "prob" and not self.reads_logits else scores
+
+    def _custom_scores(self, run: Call, beam: Beam, log_probs: Tensor, base: Tensor) -> Tensor:
+        rows = beam.rows
+        others = [SimpleNamespace(output=rows.lift(run[name])) for name in self.explicit_search_sources or ()]
+        assert self.custom_score_combine is not None
+        scores = self.custom_score_combine(
+            layer=SimpleNamespace(
+                name=self.name, cheating=self.cheating, explicit_search_sources=others, output=self.output
+            ),
+            scores_in=rows.to_grid(log_probs),
+            scores_base=rows.to_grid(base),
+            end_flags=rows.to_grid(rows.finished),
+            t=beam.step,
+            batch_dim=rows.sequences.count,
+            scores_beam_in=rows.width,
+            base_beam_in=rows.width,
+        )
+        return tf.reshape(scores, tf.shape(log_probs))
+
+    def _sampled(self, run: Call) -> Tensor:
+        target, drawn = run["target"], run.input.placeholder
+        if self.input_type != "regression":
+            drawn = tf.argmax(self._logarithm(drawn) + _gumbel(run, drawn), -1, tf.int32)
+        takes_gold = along(target, BATCH, run.uniform([run.rows.count]) < self.gold_chance)
+        return tf.where(takes_gold, tf.cast(target.placeholder, drawn.dtype), drawn)
+
+
+def _log_sum(logits: Tensor, best: Tensor) -> Tensor:
+    """The softmax's log-denominator. `best` holds each row's maximum."""
+    top = tf.stop_gradient(tf.reduce_max(best, 1, keepdims=True))
+    return top + tf.math.log(tf.reduce_sum(tf.exp(logits - top), 1, keepdims=True))
+
+
+def _gumbel(run: Call, like: Tensor) -> Tensor:
+    return -safe_log(-safe_log(run.uniform(tf.shape(like))))
+
+
+@register_layer_class
+class Decide(Layer):
+    """Each sequence's best hypothesis. Outside search it passes its input on.
+
+    Output: like the input, without the beam.
+    """
+
+    layer_class = "decide"
+    selects_rows = True
+
+    length_normalization: bool = option(False, "Rank by score divided by length.")
+
+    def hypotheses(self) -> int | None:
+        return None
+
+    def call(self, run: Call) -> Data:
+        source, rows = run.input, run.rows
+        if not isinstance(rows, Hypotheses):
+            return source
+        scores = rows.scores
+        if self.length_normalization:
+            scores /= tf.cast(tf.maximum(source.lengths_of(source.time), 1), tf.float32)
+        best = tf.range(rows.sequences.count) * rows.width + tf.argmax(rows.to_grid(scores), 1, tf.int32)
+        return map_rows(source, lambda tensor: take(tensor, best), rows.sequences)
+
+
+@register_layer_class
+class ChoiceGetBeamScores(Layer):
+    """The score of each of the input's hypotheses.
+
+    Output: [B].
+    """
+
+    layer_class = "choice_get_beam_scores"
+
+    def plan(self) -> Data:
+        return Data.of([BATCH])
+
+    def call(self, run: Call) -> Tensor:
+        if not isinstance(run.rows, Hypotheses):
+            raise ConfigError("expected an input that comes from a search, such as 'extra.search:output'")
+        return run.rows.scores

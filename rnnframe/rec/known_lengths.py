@@ -1,0 +1,62 @@
+"""The driver for training and scoring, where each sequence's number of steps is known."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from rnnframe.layers.base import Layer
+from rnnframe.layers.call import Environment
+from rnnframe.network.runner import Values, run_layers
+from rnnframe.rec.nodes import per_row, with_batch
+from rnnframe.rec.schedule import Schedule, Stage
+from rnnframe.rec.step import Step
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.frames import Frames
+from rnnframe.tensor.scan import StepInputs, scan
+
+
+def run_known_lengths(
+    schedule: Schedule, environment: Environment, values: Values, frames: Frames, time: Dim
+) -> list[Data]:
+    """The schedule's results, as sequences over `time`."""
+    values = values | {feed: feed.all_steps(frames, values) for feed in schedule.feeds}
+    stages = schedule.stages if environment.optimize_loops else [Stage(schedule.body, stepwise=True)]
+    stage_of = {layer: stage for stage in stages for layer in stage.layers}
+    read_later = {other for x, stage in stage_of.items() for other in x.inputs if stage_of.get(other) is not stage}
+    for stage in stages:
+        if stage.stepwise and stage.layers:
+            values.update(_step_by_step(stage.layers, {*read_later, *schedule.results}, environment, values, frames))
+        else:
+            run_layers(stage.layers, environment.replace(rows=frames), values)
+    return [frames.unpack(per_row(values[layer], frames), time) for layer in schedule.results]
+
+
+def _step_by_step(
+    layers: Sequence[Layer], wanted: Collection[Layer], environment: Environment, values: Values, frames: Frames
+) -> Values:
+    assert environment.store is not None
+    step, members = Step(layers, environment.store), set(layers)
+    needed = dict.fromkeys(other for layer in layers for other in layer.inputs if other not in members)
+    inputs = [layer for layer in needed if values[layer].rows is frames]
+    shared = [layer for layer in needed if values[layer].rows is not frames]
+    outputs = [layer for layer in layers if layer in wanted]
+    matrices = {(x, key): matrix for x in layers for key, matrix in environment.matrices.get(x, {}).items()}
+
+    def body(given: StepInputs) -> tuple[list[Data], list[Data]]:
+        own = {layer: {key: given.matrices[layer, key] for key in environment.matrices[layer]} for layer, _ in matrices}
+        in_step = environment.in_step(given.index, given.rows).replace(matrices={**environment.matrices, **own})
+        known = dict(zip([*inputs, *shared], [*given.inputs, *given.shared], strict=True))
+        return step(in_step, known, given.state), [per_row(known[layer], given.rows) for layer in outputs]
+
+    results = scan(
+        frames,
+        body,
+        step.first_state,
+        [values[layer] for layer in inputs],
+        [with_batch(layer.output) for layer in outputs],
+        [values[layer] for layer in shared],
+        matrices,
+        training=environment.training and environment.optimize_loops,
+    )
+    return dict(zip(outputs, results, strict=True))

@@ -1,0 +1,200 @@
+"""Layers that run only on the frames or steps that a mask selects, such as a transducer's label model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rnnframe.cells.state import select
+from rnnframe.errors import ConfigError
+from rnnframe.layers.base import Guess, Layer
+from rnnframe.layers.call import Call
+from rnnframe.layers.common import Ref
+from rnnframe.layers.registry import register_layer_class
+from rnnframe.layers.scope import Scope
+from rnnframe.lazy import Tensor, tf
+from rnnframe.network.scopes import InnerScope, NetScope
+from rnnframe.options import option
+from rnnframe.rec.nodes import InitialOutput, with_batch
+from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.masking import fit, masked
+from rnnframe.tensor.rows import take
+
+
+class Holding(Layer):
+    """In a loop, keeps its output over the steps at which `mask` is false."""
+
+    def plan_holding(self) -> Data:
+        mask = self.template("mask")
+        if mask.dtype != "bool" or mask.dims != (BATCH,):
+            raise ConfigError(f"expected a 'mask' with one flag for each sequence, found {mask}")
+        self.initial.declare(with_batch(self.input))
+        return with_batch(self.input)
+
+    def link_holding(self, mask: str) -> None:
+        self.links["mask"] = self.scope.resolve(mask)
+        self.initial = InitialOutput(self, self)
+
+    def first_state(self, run: Call) -> None:
+        if "output" in self.states:
+            run.create_state_var("output", self.initial.value(run))
+
+    def held(self, run: Call) -> Data:
+        state = run.state_vars["output"]
+        state.set_final_value(select(run["mask"].placeholder, run.raw_sources[0], state.current))
+        return state.end_step()
+
+
+class MaskedScope(InnerScope):
+    """Holds the unit, under its wrapper's name. Outside a loop, all that it reads is cut down to the masked frames."""
+
+    owner: MaskedComputation
+
+    def __init__(self, owner: MaskedComputation) -> None:
+        super().__init__({}, owner)
+        assert self.parent is not None
+        self.path, self.param_path = f"{owner.path}/unit:", self.parent.param_path
+        if owner.reads_sequence and self.loop:
+            self.loop, self.gate = self.loop.scope.loop, self.loop.scope.gate
+
+    def resolve(self, reference: str) -> Layer:
+        assert self.parent is not None
+        owner = self.owner
+        if reference == "data" and owner.reads_sequence:
+            return self.parent.resolve(owner.masked_from or "")
+        found = self.owners_input() if reference == "data" else self.parent.resolve(reference.removeprefix("base:"))
+        if owner.in_loop or owner.reads_sequence:
+            return found
+        return self.once(f"kept {reference}", lambda: KeptFrames(found, owner, self))
+
+
+@register_layer_class
+class MaskedComputation(Holding):
+    """Runs the layer `unit` only where `mask` is true. In a loop, output and state stay as they are at other steps.
+
+    Output: that of `unit`. Outside a loop it has only the masked frames.
+    """
+
+    layer_class = "masked_computation"
+
+    mask: str | None = option(None, "The layer with a flag for each frame or step.")
+    unit: Mapping[str, Any] = option(help='One layer\'s dict. It reads the sources as "data".')
+    masked_from: str | None = option(
+        None, "A layer that holds just the masked frames. Outside search, `unit` runs on that whole sequence."
+    )
+
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
+        super().__init__(name, given, scope)
+        self.reads_sequence = self.masked_from is not None and (self.mask is None or not scope.search)
+        if self.mask is None and not self.reads_sequence:
+            raise ConfigError("expected a 'mask', or 'masked_from'")
+        self.inner = MaskedScope(self)
+        self.kept_time = Dim.dynamic(f"masked:{self.path}", f"T_{self.name}")
+
+    def link(self) -> None:
+        assert isinstance(self.scope, NetScope)
+        if self.in_loop and not self.reads_sequence:
+            self.link_holding(self.mask or "")
+            self.inner.gate = self.links["mask"]
+            if self.scope.gate:
+                self.inner.gate = self.scope.build(f"{self.name}/gate", {"class": "combine", "kind": "logical_and"})
+                self.inner.gate.source_layers = [self.scope.gate, self.links["mask"]]
+        self.source_layers = [self.inner.build(self.name, {"from": "data", **self.unit})]
+
+    def guess(self) -> Guess | None:
+        return None
+
+    def plan(self) -> Data:
+        return self.plan_holding() if "mask" in self.links else self.input
+
+    def call(self, run: Call) -> Data:
+        return self.held(run) if self.states else run.raw_sources[0]
+
+
+class KeptFrames(Layer):
+    """The frames of a layer at which the mask is true. A layer without time stays as it is."""
+
+    layer_class = "masked_frames"
+
+    def __init__(self, source: Layer, owner: MaskedComputation, scope: Scope) -> None:
+        super().__init__(source.name, {}, scope)
+        self.source_layers = [source]
+        self.links = {"mask": owner.scope.resolve(owner.mask or "")}
+        self.kept_time = owner.kept_time
+
+    def plan(self) -> Data:
+        mask = self.template("mask")
+        if mask.dtype != "bool" or set(mask.dims) != {BATCH, mask.time}:
+            raise ConfigError(f"expected a 'mask' with one flag for each frame, found {mask}")
+        if self.input.time_dim is None:
+            return self.input
+        self.pairs += [] if self.input.time == mask.time else [(self.input.time, mask.time)]
+        return self.input.with_replaced({self.input.time: self.kept_time})
+
+    def call(self, run: Call) -> Data:
+        if run.input.time_dim is None:
+            return run.input
+        source = run.input.with_first(run.input.time)
+        mask = fit(tf.cast(masked(run["mask"]).placeholder, tf.int32), 1, source.size(source.time))
+        lengths = tf.reduce_sum(mask, 1)
+        order = tf.argsort(-mask, stable=True)
+        order = order if run.environment.fixed_shapes else order[:, : tf.maximum(tf.reduce_max(lengths), 1)]
+        kept = source.with_replaced({source.time: self.kept_time})
+        return kept.replace(
+            placeholder=_frames_at(source.placeholder, order), lengths={**kept.lengths, self.kept_time: lengths}
+        )
+
+
+@register_layer_class
+class Unmask(Holding):
+    """Undoes `masked_computation`: each frame or step gets the latest value at which `mask` was true, at first zeros.
+
+    Output: like the input, over the time of `mask`.
+    """
+
+    layer_class = "unmask"
+
+    mask: Ref = option(help="The same layer as that of the `masked_computation`.")
+
+    def link(self) -> None:
+        self.source_layers = [self.scope.resolve(name) for name in self.source_names()]
+        self.link_holding(self.mask)
+
+    def plan(self) -> Data:
+        source, self.is_held = self.source_layers[0], False
+        if not self.in_loop:
+            self.is_sequence = True
+            return self.input.with_first(self.input.time).with_replaced({self.input.time: self.template("mask").time})
+        self.is_sequence = self.input.time_dim is not None and _comes_from_sequence(source)
+        if self.is_sequence:
+            self.declare_state("count", Data.of([BATCH], "int32"))
+            return self.input.without(self.input.time).with_first()
+        same_mask = isinstance(source, MaskedComputation) and source.links.get("mask") is self.links["mask"]
+        self.is_held = same_mask and self.common.initial_output is None
+        return self.input if self.is_held else self.plan_holding()
+
+    def call(self, run: Call) -> Data | Tensor:
+        if not self.is_sequence:
+            return run.input if self.is_held else self.held(run)
+        flags = tf.cast(masked(run["mask"]).placeholder, tf.int32)
+        if self.in_loop:
+            run.state_vars["count"].set_final_value(run.state_vars["count"].read() + flags)
+        counts = run.state_vars["count"].end_step().placeholder[:, None] if self.in_loop else tf.cumsum(flags, 1)
+        sequence = masked(run.input).with_first(run.input.time).placeholder
+        padded = tf.pad(sequence, [[0, 0], [1, 1], *[[0, 0]] * (len(sequence.shape) - 2)])
+        frames = _frames_at(padded, tf.minimum(counts, sizes(padded)[1] - 1))
+        return frames[:, 0] if self.in_loop else frames
+
+
+def _comes_from_sequence(layer: Layer) -> bool:
+    """Whether the layer's time axis is that of the masked frames, and not one that each step has."""
+    while not isinstance(layer, MaskedComputation) and len(layer.source_layers) == 1 and layer.in_loop:
+        layer = layer.source_layers[0]
+    return layer.reads_sequence if isinstance(layer, MaskedComputation) else not layer.in_loop
+
+
+def _frames_at(sequences: Tensor, positions: Tensor) -> Tensor:
+    """[B, T, ...] at [B, N] -> [B, N, ...]"""
+    batch, size, *rest = sizes(sequences)
+    return take(tf.reshape(sequences, [batch * size, *rest]), tf.range(batch)[:, None] * size + positions)

@@ -1,0 +1,210 @@
+"""The nodes that connect a loop's step with the other steps and with the network around it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from rnnframe.cells.state import StateStore, select
+from rnnframe.errors import ConfigError
+from rnnframe.layers.base import Layer, Part
+from rnnframe.layers.call import Call
+from rnnframe.layers.scope import Scope
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.dim import BATCH
+from rnnframe.tensor.frames import Frames
+from rnnframe.tensor.masking import along
+from rnnframe.tensor.rows import Rows, finest
+
+if TYPE_CHECKING:
+    from rnnframe.rec.layer import RecLayer
+
+
+def with_batch(template: Data) -> Data:
+    return template if template.batch_dim else template.with_dims((BATCH, *template.dims))
+
+
+def per_row(value: Data, rows: Rows) -> Data:
+    """`value` with an entry for each row, even if it has no batch axis."""
+    if value.batch_dim:
+        return rows.lift(value)
+    tensor = tf.broadcast_to(value.placeholder, [rows.count, *sizes(value.placeholder)])
+    return value.replace(dims=(BATCH, *value.dims), placeholder=tensor, rows=rows)
+
+
+class Feed(Layer):
+    """A value that is known for every step before the loop starts."""
+
+    takes_sources = False
+    varies_by_step = True
+
+    def all_steps(self, frames: Frames, values: Mapping[Layer, Data]) -> Data:
+        raise NotImplementedError
+
+    def one_step(self, index: Tensor, rows: Rows, values: Mapping[Layer, Data]) -> Data:
+        raise NotImplementedError
+
+
+class StepIndex(Feed):
+    """What ":i" reads."""
+
+    layer_class = "step_index"
+
+    def plan(self) -> Data:
+        return Data.of([BATCH], "int32")
+
+    def all_steps(self, frames: Frames, values: Mapping[Layer, Data]) -> Data:
+        return self.output.replace(placeholder=frames.step, rows=frames)
+
+    def one_step(self, index: Tensor, rows: Rows, values: Mapping[Layer, Data]) -> Data:
+        return self.output.replace(placeholder=tf.fill([rows.count], index), rows=rows)
+
+
+class StepOf(Feed):
+    """This step's frame of a sequence from outside the loop. A value without time is the same in every step."""
+
+    layer_class = "source"
+
+    def __init__(self, name: str, sequence: Layer, scope: Scope) -> None:
+        super().__init__(name, {}, scope)
+        self.source_layers = [sequence]
+        self.loop: RecLayer = scope.loop
+
+    def link(self) -> None:
+        self.template_links = self.loop.time_links()
+
+    def plan(self) -> Data:
+        source, steps = self.input, self.loop.time
+        self.time = steps if steps in source.dims else source.time_dim
+        if self.time and self.time != steps and not self.loop.runs_to_end:
+            self.pairs.append((self.time, steps))
+        return with_batch(source.without(self.time)).with_first()
+
+    def all_steps(self, frames: Frames, values: Mapping[Layer, Data]) -> Data:
+        sequence = per_row(values[self.source_layers[0]], frames.sequences)
+        return frames.pack(sequence, self.time, refit=bool(self.pairs)) if self.time else frames.lift(sequence)
+
+    def one_step(self, index: Tensor, rows: Rows, values: Mapping[Layer, Data]) -> Data:
+        """Beyond the sequence's end that is zeros."""
+        sequence = values[self.source_layers[0]]
+        if self.time is None:
+            return per_row(sequence, rows)
+        place = tf.minimum(index, sequence.size(self.time) - 1)
+        frame = sequence.without(
+            self.time, placeholder=tf.gather(sequence.placeholder, place, axis=sequence.axis(self.time))
+        )
+        valid = along(frame, frame.batch_dim, index < sequence.lengths_of(self.time))
+        return per_row(
+            frame.with_placeholder(tf.where(valid, frame.placeholder, tf.zeros_like(frame.placeholder))), rows
+        )
+
+
+class InitialOutput:
+    """What the option `initial_output` of `target` says, for the layer `holder` that keeps that output as state."""
+
+    def __init__(self, holder: Layer, target: Layer) -> None:
+        self.holder, self.target = holder, target
+        self.given: Any = target.common.initial_output
+        if isinstance(self.given, str) and self.given not in ("zeros", "ones", "var", "apply(0)"):
+            holder.links["initial"] = target.scope.resolve(self.given)
+        self.param = f"init_{target.name.rpartition('/')[2]}_var"
+
+    def declare(self, template: Data) -> None:
+        self.holder.declare_state("output", template)
+        if isinstance(self.given, str) and self.given == "var":
+            self.holder.declare_param(self.param, [size or 1 for size in template.shape], 0.0)
+
+    def value(self, run: Call) -> Any:
+        if "initial" in self.holder.links:
+            if "initial" not in run.links:
+                raise ConfigError(f"the 'initial_output' of {self.target.path!r} must be outside the loop: 'base:NAME'")
+            return run["initial"]
+        if not isinstance(self.given, str):
+            return self.given
+        if self.given == "apply(0)":
+            zeros = {x: run.store.filled(x.output, tf.zeros([], x.output.dtype)) for x in self.target.inputs}
+            sources, links = (
+                [zeros[x] for x in self.target.source_layers],
+                {k: zeros[x] for k, x in self.target.links.items()},
+            )
+            return self.target.call(Call(self.target, run.environment, run.rows, sources, links))
+        return run.param(self.param) if self.given == "var" else int(self.given == "ones")
+
+
+class Previous(Layer):
+    """What "prev:NAME" reads: the value of `target` one step ago."""
+
+    layer_class = "prev"
+    takes_sources = False
+    closes_cycle = True
+
+    def __init__(self, target: Layer, scope: Scope) -> None:
+        super().__init__(f"prev:{target.name}", {"trainable": target.common.trainable}, scope)
+        self.param_path = target.param_path
+        self.target = target
+
+    def link(self) -> None:
+        self.links["current"] = self.target
+        self.initial = InitialOutput(self, self.target)
+
+    def offered(self, name: str) -> Layer | None:
+        part = self.target.find_part(name) if name in ("c", "h") else None
+        return part and self.scope.loop.previous(part, self.scope)
+
+    def plan(self) -> Data:
+        template = with_batch(self.target.output)
+        self.initial.declare(template)
+        return template
+
+    def hypotheses(self) -> int | None:
+        return self.scope.loop.hypotheses()
+
+    def first_state(self, run: Call) -> None:
+        own = run.store.state_vars.get(self.target.path) if isinstance(self.target, Part) else None
+        run.create_state_var("output", own.initial if own else self.initial.value(run))
+
+    def begin_step(self, store: StateStore) -> Data:
+        return store.state_vars[f"{self.path}/output"].current
+
+    def end_step(self, store: StateStore, values: Mapping[Layer, Data]) -> None:
+        state, gate = store.state_vars[f"{self.path}/output"], self.scope.gate
+        involved = [state.current, values[self.target], *([values[gate]] if gate else [])]
+        rows = finest((value.rows for value in involved), store.rows)
+        state.set_final_value(per_row(values[self.target], rows))
+        if gate:
+            state.final = select(rows.lift(values[gate]).placeholder, state.end_step(), rows.lift(state.current))
+
+    def call_sequence(self, run: Call) -> Data:
+        current = per_row(run["current"], run.frames)
+        initial = run.state_vars["output"].initial
+        return current.with_placeholder(run.frames.previous(current.placeholder, initial.placeholder))
+
+
+class Stacked(Part):
+    """The values of a loop's layer in all steps."""
+
+    layer_class = "stacked"
+
+    def __init__(self, loop: RecLayer, inner: Layer) -> None:
+        super().__init__(loop, inner.path)
+        self.name, self.path = inner.path.removeprefix(loop.scope.path), f"{inner.path}:stacked"
+        self.loop, self.inner = loop, inner
+
+    @property
+    def template_inputs(self) -> list[Layer]:
+        return [self.inner, *self.loop.time_links().values()]
+
+    @property
+    def requires(self) -> list[Layer]:
+        return [self.loop, self.inner]
+
+    def offered(self, name: str) -> Layer | None:
+        part = self.inner.find_part(name) if name.startswith("before_") else None
+        return part and self.loop.stacked(part)
+
+    def plan(self) -> Data:
+        return self.loop.over_time(self.inner.output)
+
+    def hypotheses(self) -> int | None:
+        return self.loop.hypotheses()

@@ -1,0 +1,90 @@
+"""Which of a loop's layers run before it, step by step, or on all steps at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rnnframe.layers.base import Layer, Part
+from rnnframe.network.graph import components, is_cycle, ordered, reachable
+from rnnframe.rec.nodes import Feed
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.size import Size, Symbol
+
+
+@dataclass(frozen=True)
+class Stage:
+    layers: list[Layer]
+    stepwise: bool
+    """Whether they need a `tf.while_loop`. If not, they run on the frames of all steps at once."""
+
+
+class Schedule:
+    """For the layers of `loop` that `results` and `end` need."""
+
+    def __init__(self, loop: Layer, results: Sequence[Layer], end: Layer | None = None) -> None:
+        self.results = list(results)
+        inside = reachable(
+            [*results, *([end] if end else [])], lambda layer: layer.inputs if layer.scope.loop is loop else []
+        )
+        self.outer = [layer for layer in inside if layer.scope.loop is not loop]
+        """What the loop reads from outside."""
+        members = ordered((layer for layer in inside if layer.scope.loop is loop), lambda layer: layer.inputs)
+        varying: set[Layer] = set()
+        for layer in members:
+            if layer.states or layer.varies_by_step or not varying.isdisjoint(layer.inputs):
+                varying.add(layer)
+        self.before = [layer for layer in members if layer not in varying]
+        """They are the same in every step."""
+        self.feeds = [layer for layer in members if isinstance(layer, Feed)]
+        self.body = [layer for layer in members if layer in varying and not isinstance(layer, Feed)]
+        """One whole step, in order."""
+        carried = _symbols(state for layer in self.body for state in layer.states.values())
+        self._grown = carried - _symbols(layer.output for layer in (*self.outer, *self.before))
+        self.stages = self._stages()
+        """The body for known lengths, with as little as possible step by step."""
+
+    def _stages(self) -> list[Stage]:
+        needs: dict[Layer, list[Layer]] = {layer: [] for layer in self.body}
+        for layer in self.body:
+            for other in layer.inputs:
+                if other in needs:
+                    needs[layer].append(other)
+                    needs[other] += [layer] if self._stays_in_step(other) else []
+        stages: list[Stage] = []
+        for group in _with_parts(components(self.body, needs.__getitem__)):
+            stepwise = is_cycle([x for x in group if not isinstance(x, Part)], needs.__getitem__)
+            stepwise = stepwise or any(self._needs_steps(layer) for layer in group)
+            layers = ordered(group, lambda layer: layer.inputs)
+            if not stepwise and stages and not stages[-1].stepwise:
+                stages[-1].layers.extend(layers)
+            else:
+                stages.append(Stage(layers, stepwise))
+        return stages
+
+    def _needs_steps(self, layer: Layer) -> bool:
+        if layer.states and (layer.call_sequence is None or layer.scope.gate):
+            return True
+        return layer.reads_across_batch or self._stays_in_step(layer)
+
+    def _stays_in_step(self, layer: Layer) -> bool:
+        """Whether the values of all steps do not fit in one tensor with a row for each frame."""
+        return layer.output.batch_dim is None or self.grows(layer.output)
+
+    def grows(self, template: Data) -> bool:
+        """Whether it has an axis that the loop makes longer step by step."""
+        return not self._grown.isdisjoint(_symbols([template]))
+
+
+def _with_parts(groups: list[list[Layer]]) -> list[list[Layer]]:
+    """A part is computed by its owner, so it belongs to the owner's group."""
+    group_of = {layer: group for group in groups for layer in group}
+    for group in groups:
+        if len(group) == 1 and isinstance(part := group[0], Part):
+            group_of[part.owner].append(group.pop())
+    return [group for group in groups if group]
+
+
+def _symbols(templates: Iterable[Data]) -> set[Symbol]:
+    sizes = (dim.size for template in templates for dim in template.dynamic_dims)
+    return {symbol for size in sizes if isinstance(size, Size) for symbol in size.symbols}
