@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -44,15 +45,18 @@ class AudioTableDataset(AudioDataset, TableOptions):
     def _listed(self) -> Iterator[Recording]:
         table = existing(self.file or "")
         archive = Archive(path_of(self.path) if self.path else table.parent)
-        for line, file, text in Table(table, self, self._characters_in_names(table, archive)):
+        rows = Table(table, self, self._characters_in_names(table, archive))
+        for number, (line, file, text) in enumerate(rows):
             file = file if file in archive else file.replace("\\", "/")
             if file not in archive:
+                if number == 0 and not text and "." not in file and self.header is not False:
+                    continue  # the header of a single column
                 raise DataError(f"{table}, line {line}: there is no audio file {file!r} in {archive.path}")
             yield Recording(archive, file, file, " ".join(text.split()), str(table), line)
 
-    def _characters_in_names(self, table: FileName, archive: Archive) -> str:
+    def _characters_in_names(self, table: Path, archive: Archive) -> str:
         """A space parts the columns unless a whole cell names a file."""
-        first_cells = (file for _, (_, file, _) in zip(range(10), Table(path_of(table), self), strict=False))
+        first_cells = (file for _, file, _ in itertools.islice(Table(table, self), 10))
         return " " if any(file.replace("\\", "/") in archive for file in first_cells) else ""
 
     def _named(self) -> Iterator[Recording]:

@@ -13,6 +13,7 @@ from rnnframe.errors import DataError
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*"', re.DOTALL)
 _CLOSING = re.compile(r'(?:[^"]|"")*"')
+_CODE_FENCE = re.compile(r"```\w*")
 
 
 class Row(NamedTuple):
@@ -60,7 +61,7 @@ def rows_of(lines: Iterable[str], separator: str | None, path: Path) -> Iterator
         cells = cells_of(line, separator)
         if open_quote and _closes(line, separator) and min(len(cells), len(open_quote.cells)) < 2:
             raise DataError(f"{path}, line {open_quote.line}: a quoted cell goes on in the next line; join the lines")
-        if cells:
+        if cells and not _CODE_FENCE.fullmatch(line):
             opens = cells[-1].startswith('"') and line.count('"') % 2 and separator is not None
             open_quote = Row(number, cells) if opens else None
             yield Row(number, cells)
@@ -73,6 +74,8 @@ def _closes(line: str, separator: str | None) -> bool:
 def choose_separator(lines: Sequence[str], path: Path, in_text: Container[str]) -> str | None:
     """From the first lines of a table. None if it has a single column."""
     if any("\t" in line.strip() for line in lines) and _share(lines, "\t") >= max(_share(lines, s) for s in ";,|") / 2:
+        return "\t"
+    if lines and all(line.startswith("\t") for line in lines):
         return "\t"
     is_csv = ".csv" in path.name.lower()
     shares = {each: _share(lines, each) for each in ";,|" if is_csv or each not in in_text or _is_regular(lines, each)}

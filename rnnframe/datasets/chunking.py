@@ -30,7 +30,10 @@ class Chunks:
         """The pieces `rows`, from their whole sequences."""
         pieces = dict(inputs)
         for key in self.starts:
-            values, lengths = inputs[key][0], self.lengths[key][rows]
+            values, whole = inputs[key]
+            assert whole is not None
+            # A perturbed recording may be shorter than was planned.
+            lengths = np.clip(whole - self.starts[key][rows], 0, self.lengths[key][rows]).astype(np.int32)
             real = frame_mask(lengths, lengths.max())
             row, frame = np.nonzero(real)
             piece = np.zeros((*real.shape, *values.shape[2:]), values.dtype)

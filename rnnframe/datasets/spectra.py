@@ -62,7 +62,7 @@ def _cosines(size: int, count: int) -> np.ndarray:
 
 @functools.cache
 def _mel_filters(rate: int, size: int, bands: int, lowest: float, highest: float) -> tuple[np.ndarray, ...]:
-    """Triangles of equal area on Slaney's scale: the bins of all bands in a row, their weights, and each band's start."""
+    """Triangles of equal area on Slaney's scale: the bins of all bands, their weights, and each band's start."""
     knee = _LINEAR_UP_TO_HERTZ / _HERTZ_PER_MEL
     ends = [
         min(hertz / _HERTZ_PER_MEL, knee) + np.log(max(hertz / _LINEAR_UP_TO_HERTZ, 1)) / _LOG_STEP

@@ -36,6 +36,8 @@ class BytePairEncoding(Vocabulary):
                 self._ranks.setdefault((pair[0], pair[1]), number)
             elif pair:
                 raise DataError(f"{path}, line {number}: expected two symbols to merge, found {line!r}")
+        if not self._ranks:
+            raise DataError(f"{path} holds no merges")
         self._parts = {left + right: (left, right) for left, right in reversed(self._ranks)}
         self._pieces = functools.lru_cache(WORDS_REMEMBERED)(self._split)
         return super()._entries()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import logging
 import re
@@ -90,7 +91,7 @@ class Table:
         body = rows[count:]
         all_full = len(body) > count + 1 and all(len(row.cells) > 1 for row in body)
         if count and (all_full or self.options.header or _is_prose(rows[:count], body)):
-            log.warning("%s: taking %r as a title; if it is data, set header=False", self.path, rows[0].cells[0])
+            _warn_once(f"{self.path}: taking {rows[0].cells[0]!r} as a title")
             return count
         return 0
 
@@ -100,7 +101,7 @@ class Table:
         if _known_names(body[0].cells) or any(isinstance(column, str) for column in self.options.columns or ()):
             return True
         if found := _stands_out(body):
-            log.warning("%s: taking line %d as a header; if it is data, set header=False", self.path, body[0].line)
+            _warn_once(f"{self.path}: taking line {body[0].line} as a header")
         return found
 
     def _choose_columns(self, body: Sequence[Row]) -> tuple[tuple[int, ...], float]:
@@ -117,6 +118,12 @@ class Table:
                 raise DataError(f"{self.path}, line {self._first_line}: there is no column {column}")
         chosen = [folded.index(c.casefold()) if isinstance(c, str) else c - 1 for c in self.options.columns]
         return tuple(chosen), len(names) or float("inf")
+
+
+@functools.lru_cache(16)
+def _warn_once(guess: str) -> None:
+    """A table is read again for each vocabulary that is built from it."""
+    log.warning("%s; if it is data, set the dataset's option header=False", guess)
 
 
 def _known_names(cells: Sequence[str]) -> tuple[int, int] | None:

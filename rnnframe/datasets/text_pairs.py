@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rnnframe.datasets.files import FileName, existing, path_of, read_lines
 from rnnframe.datasets.opening import register_dataset
-from rnnframe.datasets.tables import Table, TableOptions
+from rnnframe.datasets.tables import ROWS_SAMPLED, Table, TableOptions
 from rnnframe.datasets.text import TextDataset
 from rnnframe.datasets.vocabulary import CharacterTargets, Vocabulary, composed
 from rnnframe.datasets.vocabulary_building import VocabularySpec, recipe_of, vocabulary_for
@@ -77,7 +77,10 @@ class TextPairsDataset(TextDataset, TableOptions):
             raise ConfigError(f"{self} needs either 'file', or 'source_file' and maybe 'target_file'")
         if self.source_file:
             return aligned_lines(existing(self.source_file), existing(self.target_file) if self.target_file else None)
-        table = Table(existing(self.file or ""), self, self._source_characters())
+        path = existing(self.file or "")
+        table = Table(path, self, self._source_characters())
+        if table.separator == " " and not self.separator and not self._has_known_targets(table):
+            table = Table(path, self, " ")
         return ((line, (" ".join(source.split()), " ".join(target.split()))) for line, source, target in table)
 
     def _source_characters(self) -> str:
@@ -87,6 +90,14 @@ class TextPairsDataset(TextDataset, TableOptions):
             return "".join(each for each in " ,;|" if not spelt or vocabulary.find(each) is not None)
         recipe = recipe_of(self.source)
         return "" if recipe and recipe.units == "characters" else " "
+
+    def _has_known_targets(self, table: Table) -> bool:
+        """Tells `cat K AE T` from `new york`, once the target vocabulary is known."""
+        if "classes" not in self.vocabularies:
+            return True
+        vocabulary = self.vocabularies["classes"]
+        tokens = [token for _, _, text in itertools.islice(table, ROWS_SAMPLED) for token in vocabulary.tokens(text)]
+        return 2 * sum(vocabulary.find(token) is not None for token in tokens) > len(tokens)
 
     def _grouped(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
         by_source: dict[str, list[Pair]] = {}

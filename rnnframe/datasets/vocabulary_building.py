@@ -60,7 +60,7 @@ class VocabularyRecipe(Configurable):
 
 
 def _by_frequency(counts: Mapping[str, int]) -> list[tuple[str, int]]:
-    return sorted(counts.items(), key=lambda entry: (-entry[1], entry[0]))
+    return sorted(counts.items(), key=lambda entry: (-entry[1], composed(entry[0]), entry[0]))
 
 
 def recipe_of(spec: VocabularySpec) -> VocabularyRecipe | None:
