@@ -1,0 +1,101 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rnnframe
+from rnnframe.cli import main
+from tests.support.runs import FRAMES, Project, assert_same_weights
+
+ROOT = Path(__file__).parents[1]
+LSTM_WITH_CTC = """
+network["hidden"] = {"class": "rec", "unit": "nativelstm2", "from": "data", "n_out": 4}
+network["output"] |= {"loss": "ctc", "dropout": 0.2}
+for part in (train, dev):
+    part["data"]["classes"] = [labels[:1] for labels in part["data"]["classes"]]
+num_epochs = save_interval = 10
+"""
+
+
+def test_help_and_version(capsys):
+    assert (main(["--help"]), main(["--version"]), main([])) == (0, 0, 2)
+    output = capsys.readouterr()
+    assert "++task check" in output.out
+    assert output.out.endswith(f"rnnframe {rnnframe.__version__}\n")
+    assert output.err.startswith("usage:")
+
+
+@pytest.mark.parametrize(
+    ("line", "overrides", "message"),
+    [
+        ('network["hidden"]["class"] = "lineer"', {}, "layer 'hidden'.*Did you mean 'linear'"),
+        ('network["hidden"]["n_uot"] = 3', {}, "layer 'hidden'.*Did you mean 'n_out'"),
+        ('network["output"]["from"] = "hiden"', {}, "layer 'output'.*Did you mean 'hidden'"),
+        ('network["output"]["target"] = "clases"', {"task": "search"}, "layer 'output'.*Did you mean 'classes'"),
+        ('del network["output"]["loss"]; network["output"]["n_out"] = 2', {}, "no layer has a 'loss'"),
+        ("", {"task": "serach"}, "Did you mean 'search'"),
+        ("", {"num_epochs": "many"}, "'num_epochs' must be an integer"),
+        ("", {"learning_rate_control": "newbop"}, "Did you mean 'newbob'"),
+        ("use_horovod = True", {}, "'use_horovod' is not supported"),
+        ("x = (", {}, r"line \d+: not valid Python"),
+        ("x = 1 / 0", {}, r"line \d+: ZeroDivisionError"),
+        ("get_network = lambda epoch, **_: {}['x']", {}, r"line \d+: KeyError"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_the_config(tmp_path, line, overrides, message):
+    project = Project(tmp_path, FRAMES, line)
+    assert re.match(rf"error: {re.escape(str(project.config))}.*{message}", project.error(**overrides))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.py"], "cannot read the config file missing.py"),
+        (["--verison"], "Did you mean '--version'"),
+        (["++task", "train"], "must be a config file"),
+        (["config.py", "++task"], "++task needs a value"),
+        (["config.py", "--task", "train"], "expected '++key value'"),
+    ],
+)
+def test_mistakes_on_the_command_line(capsys, arguments, message):
+    assert main(arguments) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_traceback_comes_only_when_asked_for():
+    with pytest.raises(rnnframe.ConfigError):
+        main(["missing.py", "--traceback"])
+
+
+def test_only_unused_near_misses_and_overrides_are_warned_of(tmp_path):
+    lines = "learing_rate = 1", "max_seq = 3", "max_seqs = max_seq", "notes = 1", "update_on_device = True"
+    warnings = Project(tmp_path, FRAMES, *lines).run(1, task="eval", beam=3).err.splitlines()[:-1]
+    assert warnings == [
+        "warning: ++beam is not a setting, and the config does not use it",
+        "warning: 'learing_rate' is not a setting, and the config does not use it. Did you mean 'learning_rate'?",
+    ]
+
+
+def test_two_fresh_processes_at_once_and_without_a_compiler_agree_and_are_quiet(tmp_path):
+    projects, processes = [Project(tmp_path / name, FRAMES, LSTM_WITH_CTC) for name in "ab"], []
+    for seed, (project, command) in enumerate(zip(projects, (["rnn.py"], ["-m", "rnnframe"]), strict=True)):
+        environment = os.environ | {"PYTHONHASHSEED": str(seed), "PATH": "", "CUDA_VISIBLE_DEVICES": ""}
+        del environment["TF_CPP_MIN_LOG_LEVEL"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        processes.append(
+            subprocess.Popen([sys.executable, *command, project.config], cwd=ROOT, env=environment, **pipes)
+        )
+    assert [(each.communicate(timeout=300)[1], each.returncode) for each in processes] == [(b"", 0)] * 2
+    assert projects[0].weights(10)["global_step"] == 50
+    assert_same_weights(projects[0].weights(10), projects[1].weights(10))
+    assert len(projects[0].run(task="search", search_data="dev").out.splitlines()) == 5
+
+
+def test_the_package_is_pure_python_on_public_interfaces():
+    files = [path for path in (ROOT / "rnnframe").rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    assert not [path for path in files if path.suffix in (".so", ".dll", ".dylib", ".pyd", ".c", ".cc", ".cu")]
+    private = re.compile(r"^\s*(import|from) (tensorflow\.python|tensorflow_addons|tf_keras)", re.MULTILINE)
+    assert not [path for path in files if path.suffix == ".py" and private.search(path.read_text(encoding="utf-8"))]
