@@ -18,7 +18,7 @@ from rnnframe.tensor.axes import Axes, Axis, find_dims
 from rnnframe.tensor.contraction import Contraction
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
-from rnnframe.tensor.masking import masked_softmax, positions, sequence_mask
+from rnnframe.tensor.masking import masked_softmax, sequence_mask, span_mask
 from rnnframe.tensor.matching import match_dims
 
 
@@ -110,18 +110,12 @@ class SoftmaxOverSpatial(Layer):
         return energy.with_placeholder(masked_softmax(tensor, self._mask(run, energy), self.log_space))
 
     def _mask(self, run: Call, energy: Data) -> Tensor | None:
-        mask = sequence_mask(energy, [self.over])
         tensors = dict(zip(run.links, self.bounds.tensors([energy, *run.links.values()])[1:], strict=True))
         start, first, size = (
             tf.cast(tensors[x], tf.int32) if isinstance(x, Ref) else x
             for x in (self.start, self.window_start, self.window_size)
         )
-        place = positions(energy, self.over)
-        tests = [] if start is None else [place >= start]
-        tests += [] if first is None else [place >= first, place < first + size]
-        for test in tests:
-            mask = test if mask is None else mask & test
-        return mask
+        return span_mask(energy, self.over, start, first, size)
 
 
 @register_layer_class

@@ -147,6 +147,16 @@ class Softmax(Linear):
     activation: str | None = option("softmax", 'Or "log_softmax".')
 
 
+@register_layer_class
+class Hidden(Linear):
+    """An old name of `linear`.
+
+    Output: like the input, with `n_out` features.
+    """
+
+    layer_class = "hidden"
+
+
 def guess_frames(layer: Layer) -> Guess | None:
     """For a layer that keeps its input's frames: those of the sources that are known, with the stated features."""
     known = [source.output for source in layer.source_layers if source.is_planned]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from rnnframe.errors import ConfigError
+from rnnframe.errors import ConfigError, blame
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
 from rnnframe.layers.registry import register_layer_class
@@ -13,8 +13,9 @@ from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.classic import AUTO
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim, distinct
+from rnnframe.tensor.gathering import spliced
 from rnnframe.tensor.merged_batch import into_batch, merged_batch_dim, merged_parts, out_of_batch
-from rnnframe.tensor.reshaping import merged, product, spliced, split
+from rnnframe.tensor.reshaping import merged, product, split
 from rnnframe.tensor.size import ceil_div
 
 
@@ -36,11 +37,12 @@ class MergeDims(Layer):
         if len(dims) < 2:
             return data
         self.selects_rows = data.batch_dim in dims
+        self.compiles = not (self.selects_rows and any(dim.is_dynamic for dim in dims))
         place = data.feature_dim if data.feature_dim in dims else min(dims, key=data.axis)
         size = product([dim.size for dim in self.merging])
         if self.selects_rows:
             self.into = merged_batch_dim(self.merging, self.path)
-        elif self.common.out_dim is not None:
+        elif self.common.out_dim is not None and place == data.feature_dim:
             self.into = self.common.out_dim
             if self.into.dimension != (size if isinstance(size, int) else None):
                 raise ConfigError(f"expected an 'out_dim' of size {size}, found {self.into.size}")
@@ -49,9 +51,9 @@ class MergeDims(Layer):
         else:
             self.into = next(dim for dim in dims if dim.is_dynamic).resized(size, self.path)
         result = distinct(self.into if dim == place else dim for dim in data.dims if dim == place or dim not in dims)
-        is_time = data.time_dim in dims and self.into.is_dynamic
-        is_feature = place == data.feature_dim and self.into.is_static
-        return data.with_dims(result, self.into if is_time else AUTO, self.into if is_feature else AUTO)
+        if place == data.feature_dim and not self.selects_rows:
+            return data.with_dims(result, data.without(*dims).time_dim, self.into)
+        return data.with_dims(result, self.into if data.time_dim in dims and not self.selects_rows else AUTO)
 
     def call(self, run: Call) -> Data:
         if len(self.merging) < 2:
@@ -114,12 +116,24 @@ class SplitDims(Layer):
             return self.new_dim(ceil_div(whole.dimension, fixed), role)
         if not self.selects_rows:
             return whole.resized(ceil_div(whole.size, fixed), self.path)
-        parts = merged_parts(self.input)
+        parts = merged_parts(whole)
+        if not parts and len(self.sizes) == 2 and index == 0:
+            return whole  # a beam, which is checked once it is known
         if [part.dimension or -1 for part in parts] != [
             s if isinstance(s, int) else s.dimension or -1 for s in self.sizes
         ]:
             raise ConfigError(f"the batch of {self.input} can only be split into the axes that were merged into it")
         return parts[index]
+
+    def hypotheses(self) -> int | None:
+        beam = super().hypotheses()
+        if not self.selects_rows or merged_parts(self.whole):
+            return beam
+        if beam != self.into[1].size:
+            with blame(f"layer {self.path!r}"):
+                found = f"a beam of {beam}" if beam else "no beam"
+                raise ConfigError(f"the batch can be split into [-1, beam size] only, and {self.input} has {found}")
+        return None
 
     def call(self, run: Call) -> Data:
         if self.selects_rows:
@@ -144,7 +158,7 @@ class SplitBatchTime(Layer):
         self.template_links["base"] = self.scope.resolve(self.base)
 
     def plan(self) -> Data:
-        base, parts = self.template("base"), merged_parts(self.input)
+        base, parts = self.template("base"), merged_parts(self.input.batch_dim)
         if set(parts) != {base.batch_dim, base.time}:
             raise ConfigError(f"expected a batch that holds the batch and the time of {base}, found {self.input}")
         return self.input.with_dims(
@@ -152,4 +166,4 @@ class SplitBatchTime(Layer):
         )
 
     def call(self, run: Call) -> Data:
-        return out_of_batch(run.input, merged_parts(self.input), run.rows)
+        return out_of_batch(run.input, merged_parts(self.input.batch_dim), run.rows)

@@ -1,5 +1,48 @@
 """RETURNN's layer classes that rnnframe does not have, each with the reason that its message gives."""
 
 NEEDS_RASR = "it needs the external RASR program"
+_OWN_CLASS = "write it with 'eval', or as a class of your own with register_layer_class"
+_SEGMENTAL = "RETURNN's segmental models are not implemented"
+_BEAMFORMING = "beamforming and Wiener filters are not implemented"
 
-REFUSED_LAYERS: dict[str, str] = {}
+REFUSED_LAYERS: dict[str, str] = {
+    "fast_bw": f"{NEEDS_RASR}; the loss 'ctc' gives a full sum without it",
+    "kenlm": "it needs the external KenLM library; use a neural language model in a 'subnetwork'",
+    "identity": "use 'copy'",
+    "forward": "use 'linear'",
+    "elemwise_prod": "use 'combine' with the kind \"mul\"",
+    "batch_softmax": "use 'softmax_over_spatial'",
+    "weighted_sum": "use 'conv', or 'dot' with a 'variable'",
+    "swap_time_feature": "use 'swap_axes'",
+    "reshape": "use 'merge_dims' and 'split_dims'",
+    "unflatten_nd": "use 'split_dims'",
+    "unflatten_batch": "use 'split_batch_time'",
+    "flatten_time": "use 'flatten_batch'",
+    "split_batch_beam": "use 'split_dims' with the axis \"B\" and the dims [-1, beam size]",
+    "boolean_mask": "use 'masked_computation' around a 'copy'",
+    "remove": "use 'compare', and 'masked_computation' around a 'copy'",
+    "fold": "use 'scatter_nd' or 'transposed_conv'",
+    "ctc_loss": "use the loss 'ctc'",
+    "sparse_softmax_cross_entropy_with_logits": "use the loss 'ce'",
+    "tikhonov_regularization": "use 'L2', or the loss 'as_is'",
+    "variable_read": "use 'variable'",
+    "variable_assign": "parameters change only by training",
+    "random_state_init": "random numbers follow from 'random_seed' and need no state",
+    "rec_unstack": 'use "data:source", or \'gather\' with the position ":i"',
+    "rec_last_output": "use 'gather' with the position -1",
+    "get_rec_accumulated": 'use the reference "LOOP/LAYER"',
+    "decide_keep_beam": "use 'decide'",
+    "choice_get_src_beams": "state follows its hypothesis by itself",
+    "print": "use `eager=True` and a debugger",
+    "image_summary": "use the task 'forward' to look at a layer's output",
+    "framewise_statistics": "use the task 'forward' to look at a layer's output",
+    "twod_lstm": "two-dimensional LSTMs are not implemented",
+    **dict.fromkeys(("random", "rand_int", "train_flag", "global_train_step", "dct"), _OWN_CLASS),
+    **dict.fromkeys(("gradient", "scaled_grad", "synthetic_gradient"), _OWN_CLASS),
+    **dict.fromkeys(("segment_input", "unsegment_input", "segment_alignment", "fill_unused"), _SEGMENTAL),
+    **dict.fromkeys(("classes_to_segments", "classes_to_length_distribution"), _SEGMENTAL),
+    **dict.fromkeys(("classes_to_length_distribution_global", "apply_length_distribution"), _SEGMENTAL),
+    "normalize_length_scores": _SEGMENTAL,
+    **dict.fromkeys(("mask_based_gevbeamforming", "mask_based_mvdrbeamforming"), _BEAMFORMING),
+    "parametric_wiener_filter": _BEAMFORMING,
+}

@@ -9,6 +9,7 @@ from rnnframe.errors import ConfigError, unknown
 
 if TYPE_CHECKING:
     from rnnframe.layers.base import Layer
+    from rnnframe.tensor.dim import Dim
 
 
 class Scope:
@@ -41,6 +42,10 @@ class Scope:
 
     def target(self, key: str) -> Layer:
         return self.resolve(key.removeprefix("layer:") if key.startswith("layer:") else f"data:{key}")
+
+    def input_with(self, dim: Dim) -> Layer:
+        """An input of the network that has this dim, and so knows its lengths."""
+        raise ConfigError(f"no entry of 'extern_data' has the axis {dim.name!r}")
 
     def extra_classes(self, loss: str) -> int:
         """How many outputs a loss needs beyond the target's classes."""

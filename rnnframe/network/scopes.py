@@ -14,6 +14,7 @@ from rnnframe.losses import LOSSES
 from rnnframe.network.plan import Mode
 from rnnframe.network.settings import NetworkSettings
 from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
 
 _INHERITED = ("behavior_version", "default_target", "training", "search", "trainable", "l2", "loop", "gate", "config")
 
@@ -119,6 +120,9 @@ class NetScope(Scope):
         assert self.parent is not None
         return self.parent.extra(prefix)
 
+    def input_with(self, dim: Dim) -> Layer:
+        return self.parent.input_with(dim) if self.parent else super().input_with(dim)
+
     def extra_classes(self, loss: str) -> int:
         return LOSSES[loss].extra_classes
 
@@ -210,6 +214,11 @@ class RootScope(NetScope):
         if key not in self.extern_data:
             raise ConfigError(unknown("data key", key, [*self.extern_data, *self.registered]))
         return self.once(f"data:{key}", lambda: Input(key, self.extern_data[key], self))
+
+    def input_with(self, dim: Dim) -> Layer:
+        keys = [key for key, template in self.extern_data.items() if dim in template.dims]
+        keys.sort(key=lambda key: (not self.extern_data[key].available_for_inference, key != "data"))
+        return self.data(keys[0]) if keys else super().input_with(dim)
 
     def extra(self, prefix: str) -> NetScope:
         if prefix not in self._extras:

@@ -11,11 +11,11 @@ from rnnframe.layers.base import Layer, Part
 from rnnframe.layers.call import Call
 from rnnframe.layers.scope import Scope
 from rnnframe.lazy import Tensor, tf
-from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.frames import Frames
 from rnnframe.tensor.masking import along
-from rnnframe.tensor.rows import Rows, finest
+from rnnframe.tensor.rows import Rows, finest, per_row
 
 if TYPE_CHECKING:
     from rnnframe.rec.layer import RecLayer
@@ -23,14 +23,6 @@ if TYPE_CHECKING:
 
 def with_batch(template: Data) -> Data:
     return template if template.batch_dim else template.with_dims((BATCH, *template.dims))
-
-
-def per_row(value: Data, rows: Rows) -> Data:
-    """`value` with an entry for each row, even if it has no batch axis."""
-    if value.batch_dim:
-        return rows.lift(value)
-    tensor = tf.broadcast_to(value.placeholder, [rows.count, *sizes(value.placeholder)])
-    return value.replace(dims=(BATCH, *value.dims), placeholder=tensor, rows=rows)
 
 
 class Feed(Layer):

@@ -32,6 +32,15 @@ def sequence_mask(data: Data, dims: Iterable[Dim] | None = None) -> Tensor | Non
     return functools.reduce(tf.logical_and, masks) if masks else None
 
 
+def span_mask(data: Data, dim: Dim, start: Any = None, first: Any = None, size: Any = None) -> Tensor | None:
+    """Like `sequence_mask`, and false before `start` and outside the window of `size` from `first`, where given."""
+    place, valid = positions(data, dim), sequence_mask(data, [dim])
+    masks = [] if valid is None else [valid]
+    masks += [] if start is None else [place >= start]
+    masks += [] if first is None else [place >= first, place < first + size]
+    return functools.reduce(tf.logical_and, masks) if masks else None
+
+
 def masked(data: Data, fill: Any = 0, dims: Iterable[Dim] | None = None) -> Data:
     """`data` with `fill` in its padding. It selects and does not multiply, so NaN stops in both directions."""
     mask = sequence_mask(data, dims)

@@ -5,22 +5,34 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rnnframe.errors import ConfigError
-from rnnframe.lazy import tf
-from rnnframe.tensor.data import Data
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.data import Data, axis_size
 from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.masking import masked, sequence_mask
 from rnnframe.tensor.reshaping import merged, product, reshaped
-from rnnframe.tensor.rows import Rows
+from rnnframe.tensor.rows import Hypotheses, Rows, take
 
 
 class MergedRows(Rows):
-    """One row for each position that the rows of `whole` have along `dims`, padding included."""
+    """One row for each position that the rows of `whole` have along `dims`, of which the batch is one.
+
+    Padding gets no row, so that it cannot reach a loss. With a dynamic dim, XLA therefore cannot compile this.
+    """
 
     def __init__(self, whole: Data, parent: Rows, dims: Sequence[Dim]) -> None:
         self.extents = [whole.size(dim) for dim in dims]
         self.lengths = {dim: whole.lengths[dim] for dim in dims if dim in whole.lengths}
-        place = next(axis for axis, dim in enumerate(dims) if dim.is_batch)
-        count = product(self.extents)
-        super().__init__(count, parent, tf.range(count) // product(self.extents[place + 1 :]) % self.extents[place])
+        self.source = whole
+        """The value from before the merge, for its sizes and lengths."""
+        mask = sequence_mask(whole.replace(dims=tuple(dims), placeholder=tf.zeros(self.extents, tf.bool)))
+        self.kept: Tensor = None
+        """Which of all positions are rows, unless all are."""
+        if mask is not None:
+            self.kept = tf.cast(tf.where(tf.reshape(tf.broadcast_to(mask, self.extents), [-1]))[:, 0], tf.int32)
+        position = tf.range(product(self.extents)) if mask is None else self.kept
+        batch = next(axis for axis, dim in enumerate(dims) if dim.is_batch)
+        index = position // product(self.extents[batch + 1 :]) % self.extents[batch]
+        super().__init__(axis_size(position, 0), parent, index)
 
 
 def merged_batch_dim(dims: Sequence[Dim], origin: str) -> Dim:
@@ -28,28 +40,38 @@ def merged_batch_dim(dims: Sequence[Dim], origin: str) -> Dim:
     return Dim("batch", product([dim.size for dim in dims]), origin, tuple(dims))
 
 
-def merged_parts(data: Data) -> tuple[Dim, ...]:
-    """The dims that were merged into the batch of `data`, if any."""
-    origin = data.batch_dim and data.batch_dim.origin
-    return origin if isinstance(origin, tuple) else ()
+def merged_parts(dim: Dim | None) -> tuple[Dim, ...]:
+    """The dims that were merged into this batch dim, if any."""
+    return dim.origin if dim and isinstance(dim.origin, tuple) else ()
 
 
 def into_batch(data: Data, batch: Dim, rows: Rows) -> Data:
     """`data`, whose rows are `rows`, with the parts of `batch` merged."""
-    parts: tuple[Dim, ...] = batch.origin  # type: ignore[assignment]
-    finer = MergedRows(data, rows, parts)
-    result = merged(data, parts, batch).with_first()
-    return result.replace(lengths={d: tf.gather(value, finer.index) for d, value in result.lengths.items()}, rows=finer)
+    finer = MergedRows(data, rows, merged_parts(batch))
+    result = merged(data, merged_parts(batch), batch).with_first()
+    return result.replace(
+        placeholder=result.placeholder if finer.kept is None else take(result.placeholder, finer.kept),
+        lengths={dim: tf.gather(value, finer.index) for dim, value in result.lengths.items()},
+        rows=finer,
+    )
 
 
 def out_of_batch(data: Data, parts: Sequence[Dim], rows: Rows) -> Data:
-    """The inverse of `into_batch`."""
+    """The inverse of `into_batch`, with zeros as padding. It also takes a beam out of the batch."""
+    if isinstance(rows, Hypotheses):
+        lengths = {dim: tf.reduce_max(rows.to_grid(value), 1) for dim, value in data.lengths.items()}
+        tensor = rows.to_grid(masked(data).placeholder)
+        return data.with_dims((*parts, *data.dims[1:]), placeholder=tensor, lengths=lengths, rows=rows.sequences)
     if not isinstance(rows, MergedRows) or rows.parent is None:
         raise ConfigError(f"expected a batch into which other axes were merged, found {data}")
+    tensor = data.placeholder
+    if rows.kept is not None:
+        numbers = tf.cast(tensor, tf.int32) if tensor.dtype == tf.bool else tensor
+        tensor = tf.cast(tf.math.unsorted_segment_sum(numbers, rows.kept, product(rows.extents)), tensor.dtype)
     longest = {d: tf.math.unsorted_segment_max(x, rows.index, rows.parent.count) for d, x in data.lengths.items()}
     return data.with_dims(
         (*parts, *data.dims[1:]),
-        placeholder=reshaped(data.placeholder, 0, 1, rows.extents),
+        placeholder=reshaped(tensor, 0, 1, rows.extents),
         lengths={**rows.lengths, **{dim: tf.maximum(value, 0) for dim, value in longest.items()}},
         rows=rows.parent,
     ).with_first()

@@ -11,7 +11,7 @@ from typing import Any
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import Dim
-from rnnframe.tensor.gathering import reindexed
+from rnnframe.tensor.gathering import reindexed, spliced
 from rnnframe.tensor.masking import fit, masked
 from rnnframe.tensor.size import ceil_div
 
@@ -19,11 +19,6 @@ from rnnframe.tensor.size import ceil_div
 def product(factors: Sequence[Any]) -> Any:
     """Of integers, `Size`s or tensors."""
     return functools.reduce(operator.mul, factors) if factors else 1
-
-
-def spliced(dims: Sequence[Dim], old: Dim, new: Sequence[Dim]) -> tuple[Dim, ...]:
-    """`dims` with several in the place of one."""
-    return tuple(result for dim in dims for result in (new if dim == old else [dim]))
 
 
 def reshaped(tensor: Tensor, axis: int, count: int, new: Sequence[Tensor]) -> Tensor:

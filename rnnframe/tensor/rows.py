@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, axis_size, sizes
-from rnnframe.tensor.dim import INNER_BATCH
+from rnnframe.tensor.dim import BATCH, INNER_BATCH
 
 
 class Rows:
@@ -91,6 +91,14 @@ def map_rows(data: Data, function: Callable[[Tensor], Tensor], rows: Rows | None
         return data
     lengths = {dim: function(value) for dim, value in data.lengths.items()}
     return data.replace(placeholder=function(data.placeholder), lengths=lengths, rows=rows)
+
+
+def per_row(value: Data, rows: Rows) -> Data:
+    """`value` with an entry for each row, even if it has no batch axis."""
+    if value.batch_dim:
+        return rows.lift(value)
+    tensor = tf.broadcast_to(value.placeholder, [rows.count, *sizes(value.placeholder)])
+    return value.replace(dims=(BATCH, *value.dims), placeholder=tensor, rows=rows)
 
 
 def take(tensor: Tensor, index: Tensor) -> Tensor:
