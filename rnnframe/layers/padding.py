@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from operator import add
 from typing import Any, Literal
 
 from rnnframe.errors import ConfigError
@@ -68,7 +70,7 @@ class Pad(Layer):
                 f"none of which is the batch; found {self.padding}"
             )
         self.widths = dict(zip(dims, widths, strict=True))
-        longer = {dim: self.derive(dim, lambda n, more=sum(pair): n + more) for dim, pair in self.widths.items()}  # type: ignore[misc]
+        longer = {dim: self.derive(dim, partial(add, sum(pair))) for dim, pair in self.widths.items()}
         if len({longer.get(dim, dim) for dim in self.input.dims}) < len(self.input.dims):
             raise ConfigError(f"padding would make two axes of {self.input} the same")
         return self.input.with_replaced(longer)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
+from operator import mul
 from typing import Any
 
 from rnnframe.errors import ConfigError
@@ -35,7 +37,7 @@ class Tile(Layer):
         self.times = {self.dim(axis): times for axis, times in self.multiples.items()}
         if any(dim.is_batch or times < 1 for dim, times in self.times.items()):
             raise ConfigError(f"expected positive 'multiples' of axes other than the batch, found {self.multiples}")
-        longer = {dim: self.derive(dim, lambda n, times=times: n * times) for dim, times in self.times.items()}  # type: ignore[misc]
+        longer = {dim: self.derive(dim, partial(mul, times)) for dim, times in self.times.items()}
         return self.input.with_replaced(longer)
 
     def call(self, run: Call) -> Tensor:

@@ -251,6 +251,9 @@ class ExtraScope(NetScope):
     def extra(self, prefix: str) -> NetScope:
         return self.root.extra(prefix)
 
+    def input_with(self, dim: Dim) -> Layer:
+        return self.root.input_with(dim)
+
     def _differs(self, name: str) -> bool:
         """Whether the layer might depend on a search. An encoder does not, and is computed once for both builds."""
         pending, seen = [name], {name}

@@ -7,12 +7,13 @@ from collections.abc import Collection, Sequence
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Environment
 from rnnframe.network.runner import Values, run_layers
-from rnnframe.rec.nodes import per_row, with_batch
+from rnnframe.rec.nodes import with_batch
 from rnnframe.rec.schedule import Schedule, Stage
 from rnnframe.rec.step import Step
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.frames import Frames
+from rnnframe.tensor.rows import per_row
 from rnnframe.tensor.scan import StepInputs, scan
 
 

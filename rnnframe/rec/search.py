@@ -16,12 +16,12 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.network.runner import Values
 from rnnframe.rec.beam import Beam, is_alive
 from rnnframe.rec.choice import Choice
-from rnnframe.rec.nodes import per_row, with_batch
+from rnnframe.rec.nodes import with_batch
 from rnnframe.rec.schedule import Schedule
 from rnnframe.rec.step import Step
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.dim import Dim
-from rnnframe.tensor.rows import Hypotheses, Rows, flatten, shape_invariants, take, unflatten
+from rnnframe.tensor.rows import Hypotheses, Rows, flatten, per_row, shape_invariants, take, unflatten
 from rnnframe.tensor.scan import unknown_shapes
 
 
