@@ -192,7 +192,7 @@ class Pool(Sliding):
         strides = self.strides if isinstance(self.strides, tuple) else [self.strides or 1]
         self.is_identity = {*self.pool_size, *strides} == {1} and isinstance(self.padding, str)
         if self.is_identity:  # pretraining switches pooling off so
-            return self.input
+            return self.input.with_first()
         self.computed = self.plan_windows(self.input, self.pool_size, self.pool_size)
         return self.in_order(self.computed)
 

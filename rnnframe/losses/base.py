@@ -9,6 +9,7 @@ from rnnframe.errors import ConfigError, unknown
 from rnnframe.layers.activations import safe_log
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
+from rnnframe.layers.refused import NEEDS_RASR
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import Registry, option
 from rnnframe.tensor.align import aligned
@@ -18,7 +19,13 @@ from rnnframe.tensor.masking import fit, masked
 from rnnframe.tensor.matching import match_dims, pairs_in
 
 SUM_AND_COUNT = Dim.static(2, "sum and count")
-REFUSED_LOSSES: dict[str, str] = {}
+REFUSED_LOSSES = {
+    **dict.fromkeys(("sprint", "fast_bw"), NEEDS_RASR),
+    "neural_transducer": "use the full-sum loss 'transducer'",
+    "generic_ce": "use 'ce', which also takes distributions as targets",
+    "deep_clustering": "compute it in an 'eval' layer with the loss 'as_is'",
+    "triplet_loss": "compute it in an 'eval' layer with the loss 'as_is'",
+}
 
 
 class Loss(Layer):
@@ -52,6 +59,7 @@ class Loss(Layer):
         self.path = f"{owner.path}:loss"
         self.owner = owner
         self.source_layers = [scored]
+        self.target_key = owner.common.target_key or self.scope.default_target
 
     @property
     def has_value(self) -> bool:
@@ -61,10 +69,15 @@ class Loss(Layer):
     def has_error(self) -> bool:
         return type(self).error is not Loss.error
 
+    @property
+    def scored(self) -> Data:
+        """The template of the layer's output. It is `input`, unless the loss reads what that layer reads."""
+        return self.input
+
     def link(self) -> None:
         super().link()
         if self.needs_target:
-            key = self.owner.common.target_key or self.scope.default_target
+            key = self.target_key
             target = (self.owner.scope if key.startswith("layer:") else self.scope).target(key)
             loop = self.owner.scope.loop
             is_stacked = loop is not self.scope.loop and target.scope.loop is loop
@@ -88,10 +101,9 @@ class Loss(Layer):
 
     def _match_target(self) -> None:
         output, target = self.input, self.template("target")
-        if output.dim and target.dim and output.dim != target.dim + self.extra_classes:
-            raise ConfigError(
-                f"expected {target.dim + self.extra_classes} outputs for the target {target}, found {output}"
-            )
+        if self.scored.dim and target.dim and self.scored.dim != target.dim + self.extra_classes:
+            wanted = target.dim + self.extra_classes
+            raise ConfigError(f"expected {wanted} outputs for the target {target}, found {self.scored}")
         self.renaming = match_dims(target, output, target.frame_dims, output.frame_dims)
         if len(self.renaming) < len(target.frame_dims) or len(self.renaming) < len(output.frame_dims):
             raise ConfigError(f"expected one frame of the target {target} for each frame of the output {output}")
@@ -141,6 +153,11 @@ class LossError(Layer):
         self.path = f"{loss.owner.path}:error"
         self.loss = loss
         self.compiles = loss.error_compiles
+
+    @property
+    def scored(self) -> Data:
+        """The template of the layer's output. It is `input`, unless the loss reads what that layer reads."""
+        return self.input
 
     def link(self) -> None:
         self.source_layers, self.links = self.loss.source_layers, self.loss.links

@@ -232,6 +232,11 @@ def axis_size(tensor: Tensor, axis: int) -> Tensor:
     return tf.shape(tensor)[axis] if size is None else size
 
 
+def at_least(size: Tensor, minimum: int) -> Tensor:
+    """A maximum that keeps an integer an integer."""
+    return max(size, minimum) if isinstance(size, int) else tf.maximum(size, minimum)
+
+
 def sizes(tensor: Tensor) -> list[Tensor]:
     """A tensor's sizes: integers where tracing knows them."""
     known = tensor.shape.as_list()
@@ -239,3 +244,8 @@ def sizes(tensor: Tensor) -> list[Tensor]:
         return known
     found = tf.unstack(tf.shape(tensor), len(known))
     return [found[axis] if size is None else size for axis, size in enumerate(known)]
+
+
+def at_least(size: Tensor, minimum: int) -> Tensor:
+    """A maximum that keeps an integer an integer."""
+    return max(size, minimum) if isinstance(size, int) else tf.maximum(size, minimum)

@@ -8,12 +8,11 @@ from typing import Any
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.align import aligned
-from rnnframe.tensor.data import Data
+from rnnframe.tensor.data import Data, at_least
 from rnnframe.tensor.dim import INNER_BATCH, Dim, distinct
 from rnnframe.tensor.masking import along, fit, sequence_mask, where_else
 from rnnframe.tensor.matching import match_dims, pairs_in
 from rnnframe.tensor.rows import take
-from rnnframe.tensor.windows import at_least
 
 
 def spliced(dims: Sequence[Dim], old: Dim, new: Sequence[Dim]) -> tuple[Dim, ...]:

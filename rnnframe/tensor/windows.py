@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rnnframe.lazy import Tensor, tf
-from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.data import Data, at_least, sizes
 from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.gathering import gathered, reindexed
 from rnnframe.tensor.masking import masked
-from rnnframe.tensor.rows import take
 from rnnframe.tensor.size import ceil_div
 
 
@@ -52,24 +52,17 @@ class Slide:
         return (self.span - 1) // 2 if self.padding is None else self.padding[0]
 
 
-def at_least(size: Tensor, minimum: int) -> Tensor:
-    """A maximum that keeps an integer an integer."""
-    return max(size, minimum) if isinstance(size, int) else tf.maximum(size, minimum)
-
-
 def slid(data: Data, slides: Mapping[Dim, Slide], operation: Callable[[Tensor], Tensor], fill: Any = 0) -> Tensor:
     """Apply an operation that takes [batch, *slides, features] and pads nothing itself.
 
     `data` must end with those dims. Any before them are merged into the operation's batch.
     """
-    tensor = masked(data, fill, [dim for dim, slide in slides.items() if slide.overhangs]).placeholder
     counts = {dim: at_least(slide.count(data.size(dim)), 0) for dim, slide in slides.items()}
     for dim, slide in slides.items():
         # TensorFlow refuses an input that holds no window, so there is always one, which is cut off below.
         needed = (at_least(counts[dim], 1) - 1) * slide.stride + slide.span
-        before = slide.before(data.lengths.get(dim, data.size(dim)))
-        tensor = _padded(tensor, data.axis(dim), before, slide.most_before, needed, fill)
-    tensor = on_one_batch_axis(tensor, len(slides) + 1, operation)
+        data = data.replace(placeholder=_padded(data, dim, slide, needed, fill))
+    tensor = on_one_batch_axis(data.placeholder, len(slides) + 1, operation)
     for dim, count in counts.items():
         tensor = cut(tensor, data.axis(dim), 0, count)
     return tensor
@@ -94,26 +87,24 @@ def cut(tensor: Tensor, axis: int, start: Tensor, size: Tensor) -> Tensor:
     return result
 
 
-def frames_at(tensor: Tensor, axis: int, index: Tensor) -> Tensor:
-    """For each row of the batch, the frames along `axis` that `index` [batch or 1, ...] names."""
-    shape, index_shape = sizes(tensor), sizes(index)[1:]
-    groups = math.prod(shape[:axis])
-    starts = tf.reshape(tf.range(groups) * shape[axis], [*shape[:axis], *[1] * len(index_shape)])
-    index = tf.reshape(index, [sizes(index)[0], *[1] * (axis - 1), *index_shape]) if axis else index[0]
-    return take(tf.reshape(tensor, [groups * shape[axis], *shape[axis + 1 :]]), starts + index)
+def framed(data: Data, dim: Dim, slide: Slide, into: tuple[Dim, Dim], count: Tensor = None) -> Data:
+    """The windows along `dim`, as the two dims `into`. Zeros stand for frames beyond a sequence's ends."""
+    count = at_least(slide.count(data.size(dim)), 0) if count is None else count
+    index = tf.range(count)[:, None] * slide.stride + tf.range(slide.size) * slide.dilation - slide.most_before
+    return gathered(data, dim, Data.of(into, "int32", placeholder=index))
 
 
-def _padded(tensor: Tensor, axis: int, before: Tensor, most_before: int, needed: Tensor, fill: Any) -> Tensor:
-    """At least `needed` frames, of which each row's own begin at its `before`."""
-    slack = 0 if isinstance(before, int) else most_before
-    front = before if isinstance(before, int) else most_before
-    back = at_least(needed + slack - front - sizes(tensor)[axis], 0)
-    if front or not isinstance(back, int) or back:
-        amounts = _only_at(axis, [front, back], [0, 0], len(tensor.shape))
-        tensor = tf.pad(tensor, amounts, constant_values=tf.cast(fill, tensor.dtype) if fill else 0)
-    if isinstance(before, int):
+def _padded(data: Data, dim: Dim, slide: Slide, needed: Tensor, fill: Any) -> Tensor:
+    """At least `needed` frames, with `fill` around each sequence wherever a valid window meets it."""
+    before = slide.before(data.lengths.get(dim, data.size(dim)))
+    if not isinstance(before, int):
+        return reindexed(data, dim, needed, lambda position, length: position - slide.before(length), fill)
+    tensor = (masked(data, fill, [dim]) if slide.overhangs else data).placeholder
+    after = at_least(needed - before - data.size(dim), 0)
+    if not before and isinstance(after, int) and not after:
         return tensor
-    return frames_at(tensor, axis, tf.reshape(most_before - before, [-1, 1]) + tf.range(needed))
+    amounts = _only_at(data.axis(dim), [before, after], [0, 0], len(data.dims))
+    return tf.pad(tensor, amounts, constant_values=tf.cast(fill, tensor.dtype) if fill else 0)
 
 
 def _only_at(axis: int, value: Any, elsewhere: Any, rank: int) -> Sequence[Any]:
