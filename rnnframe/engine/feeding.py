@@ -102,7 +102,7 @@ def report_dropped(plan: BatchPlan) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def named(tags: Sequence[str]) -> str:

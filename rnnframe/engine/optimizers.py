@@ -30,7 +30,7 @@ def zeros_like(variable: Any) -> Any:
 
 
 class _Fused(Configurable):
-    weight_decay: float = option(0.0, "Shrink the weights by this times the learning rate.", minimum=0)
+    weight_decay: float = option(0.0, "Shrink the weights by this times the rate; 0.004 for `adamw`.", minimum=0)
 
     ignored_options: ClassVar[Mapping[str, str]] = {"use_locking": "Updates never overlap."}
 

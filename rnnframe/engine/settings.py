@@ -19,8 +19,6 @@ CopyMode = Literal["ifpossible", "subset", "reset"]
 
 
 class TaskSettings(Configurable):
-    """The task and its data"""
-
     task: str = option("train", "`train`, `eval`, `forward`, `search` or `check`.")
     device: Literal["cpu", "gpu", "cuda"] | None = option(None, "By default every GPU, or the CPU if there is none.")
     train: Any = option(None, "The training dataset.")
@@ -30,8 +28,6 @@ class TaskSettings(Configurable):
 
 
 class ModelSettings(Configurable):
-    """The model"""
-
     network: Mapping[str, Any] | None = option(None, "The net dict.")
     get_network: Function | None = option(None, "`get_network(epoch, **kwargs)` gives each epoch's net dict.")
     extern_data: Mapping[str, Any] | None = option(None, "What each data key holds. By default the dataset says.")
@@ -47,13 +43,11 @@ class ModelSettings(Configurable):
 
 
 class CheckpointSettings(Configurable):
-    """Checkpoints"""
-
     model: str | None = option(None, "Checkpoints are `<model>.<epoch>`. Without it nothing is saved.")
     load: str | None = option(None, "The checkpoint to use. Training starts from it unless `model` has a newer one.")
     load_epoch: int | Literal["best"] | None = option(
         None,
-        'The epoch to use; by default the last. `"best"` goes by the learning-rate file, and not for training.',
+        'The epoch that tasks other than training use: by default the last. `"best"` goes by the watched score.',
         aliases=("epoch",),
         minimum=0,
     )
@@ -69,8 +63,6 @@ class CheckpointSettings(Configurable):
 
 
 class OptimizerSettings(Configurable):
-    """The optimizer"""
-
     optimizer: Any = option(None, 'A name, or a dict with a `class` and its options. By default `"sgd"`.')
     adam: bool = option(False, "Old form of `optimizer`.")
     nadam: bool = option(False, "Old form of `optimizer`.")
@@ -89,8 +81,6 @@ class OptimizerSettings(Configurable):
 
 
 class ScheduleSettings(Configurable):
-    """Epochs and the learning rate"""
-
     num_epochs: int = option(5, "The last epoch.", minimum=0)
     early_stopping: int | None = option(None, "Stop after so many epochs without a better score.", minimum=1)
     learning_rate: float = option(1.0, "The initial learning rate.", minimum=0)
@@ -134,12 +124,10 @@ class ScheduleSettings(Configurable):
 
 
 class OutputSettings(Configurable):
-    """Search, forward and eval"""
-
-    search_data: Any = option(None, 'The dataset to decode; `"-"` is standard input. By default `eval`, if any.')
+    search_data: Any = option(None, 'The dataset to decode; `"-"` is standard input. By default `eval`, or else `"-"`.')
     search_output_layer: str | Sequence[str] = option("output", "The layer to write. Format `txt` takes only one.")
     search_output_file: str | None = option(None, "By default hypotheses go to standard output.")
-    search_output_file_format: Literal["txt", "py", "jsonl"] = option("txt", "See the page on training.")
+    search_output_file_format: Literal["txt", "py", "jsonl"] = option("txt", "See [Search](training.md#search).")
     search_merge_subwords: bool = option(False, "Write plain text instead of labels.")
     search_do_eval: bool = option(True, "Score the hypotheses, if the dataset has references.")
     forward_data: Any = option(None, "The dataset to forward. By default `eval`.")
@@ -152,25 +140,23 @@ class OutputSettings(Configurable):
 
 
 class FeedbackSettings(Configurable):
-    """Feedback"""
-
     log: Any = option(None, "A file, or a list of files, to which the log is appended.")
     log_verbosity: int | Sequence[int] = option(3, "0 and 1: errors. 2: warnings. 3: progress. 5: every step.")
     tf_log_dir: str | None = option(None, "A folder for TensorBoard events.")
     profile: bool = option(False, "Report where the time goes, and write a trace for TensorBoard.")
 
 
-GROUPS: tuple[type[Configurable], ...] = (
-    TaskSettings,
-    ModelSettings,
-    NetworkSettings,
-    Batching,
-    OptimizerSettings,
-    ScheduleSettings,
-    CheckpointSettings,
-    OutputSettings,
-    FeedbackSettings,
-)
+GROUPS: dict[str, type[Configurable]] = {
+    "The task and its data": TaskSettings,
+    "The model": ModelSettings,
+    "How it computes": NetworkSettings,
+    "Batches": Batching,
+    "The optimizer": OptimizerSettings,
+    "Epochs and the learning rate": ScheduleSettings,
+    "Checkpoints": CheckpointSettings,
+    "Search, forward and eval": OutputSettings,
+    "Feedback": FeedbackSettings,
+}
 
 
 class Settings(
@@ -226,7 +212,10 @@ def _best_reading(declared: Option, value: Any, text: Any) -> Any:
         return value
     readings = [value, text]
     with contextlib.suppress(SyntaxError, ValueError):
-        readings.append(ast.literal_eval(text))
+        literal = ast.literal_eval(text)
+        if literal is None:
+            return None
+        readings.insert(0 if isinstance(literal, list | tuple | dict) else len(readings), literal)
     for reading in readings:
         with contextlib.suppress(ConfigError):
             return declared.checked(reading)

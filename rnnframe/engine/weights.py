@@ -77,7 +77,7 @@ def loaded_on_init(plan: Plan, missing: Params) -> Weights:
     weights: Weights = {}
     for layer in plan.layers:
         given = getattr(layer, "load_on_init", None)
-        prefix = f"{layer.param_path}/"
+        prefix = layer.param_path
         if given and (own := {name: param for name, param in missing.items() if name.startswith(prefix)}):
             with blame(f"layer {layer.path!r}, 'load_on_init'"):
                 options = dict(given) if isinstance(given, Mapping) else {"filename": given}

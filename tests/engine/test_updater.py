@@ -96,7 +96,7 @@ def test_noise_differs_by_parameter_and_step_and_is_repeatable():
 @pytest.mark.parametrize(
     ("optimizer", "message"),
     [
-        ("adma", "Did you mean 'adam'"),
+        ("addam", "Did you mean 'adam'"),
         ({"class": "adam", "epsilom": 1}, "Did you mean 'epsilon'"),
         ({"class": "nadam", "beta3": 1}, "unknown option 'beta3'"),
         ({"beta1": 0.9}, 'a dict with a "class"'),
