@@ -62,7 +62,11 @@ class Activated(Layer):
         self.function = Activation(self.activation)
         if self.function.over_features and template.feature_dim is None:
             raise ConfigError(f"the activation {self.activation!r} needs features, found {template}")
-        return template
+        return (
+            template.replace(dtype="float32")
+            if self.function.words == ["abs"] and template.dtype == "complex64"
+            else template
+        )
 
     def activated(self, run: Call, value: Data) -> Data:
         for name in self.part_names():

@@ -36,6 +36,9 @@ REFUSED_LAYERS: dict[str, str] = {
     "print": "use `eager=True` and a debugger",
     "image_summary": "use the task 'forward' to look at a layer's output",
     "framewise_statistics": "use the task 'forward' to look at a layer's output",
+    **dict.fromkeys(
+        ("edit_distance_table", "optimal_completions"), "optimal completion distillation is not implemented"
+    ),
     "twod_lstm": "two-dimensional LSTMs are not implemented",
     **dict.fromkeys(("random", "rand_int", "train_flag", "global_train_step", "dct"), _OWN_CLASS),
     **dict.fromkeys(("gradient", "scaled_grad", "synthetic_gradient"), _OWN_CLASS),

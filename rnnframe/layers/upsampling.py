@@ -16,11 +16,11 @@ from rnnframe.layers.registry import register_layer_class
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
-from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.data import Data, at_least, sizes
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.gathering import reindexed
 from rnnframe.tensor.masking import along, fit, masked
-from rnnframe.tensor.windows import at_least, cut, on_one_batch_axis
+from rnnframe.tensor.windows import cut, on_one_batch_axis
 
 _WEIGHTS = "W_native_transposed_conv"
 

@@ -184,7 +184,7 @@ def _row_sums(scores: Data) -> Tensor:
 
 LossClass = TypeVar("LossClass", bound=type[Loss])
 
-LOSSES: Registry[type[Loss]] = Registry("loss", REFUSED_LOSSES)
+LOSSES: Registry[type[Loss]] = Registry("loss", REFUSED_LOSSES, per_config=True)
 
 
 def register_loss_class(loss_class: LossClass) -> LossClass:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
 
 from rnnframe.errors import ConfigError
-from rnnframe.layers.activations import SMALLEST_PROBABILITY, safe_log
+from rnnframe.layers.activations import SMALLEST_PROBABILITY
 from rnnframe.layers.call import Call
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import Loss, frames_of, register_loss_class
-from rnnframe.losses.softmax import entries_at, log_softmax_at
+from rnnframe.losses.softmax import InputType, entries_at, log_probs_of, log_softmax_at
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.labels import best_class
@@ -55,7 +54,7 @@ class CrossEntropy(Framewise):
     loss_name = "ce"
     ignored_options = {"use_fused": "the softmax and the loss are always computed together"}
 
-    input_type: Literal["prob", "log_prob", "logits"] = option("prob", "What the layer's output holds.")
+    input_type: InputType = option("prob", "What the layer's output holds.")
     label_smoothing: float = option(0.0, "The share of the target spread over the other classes.", minimum=0, maximum=1)
     focal_loss_factor: float = option(0.0, "Weigh each frame by (1 - p) to this power.", minimum=0)
     fake_upper_bound: float | None = option(None, "Cap a frame's reported loss, but not its gradient.")
@@ -85,9 +84,7 @@ class CrossEntropy(Framewise):
         return "logits" in self.links or self.input_type == "logits"
 
     def _log_probs(self, scores: Tensor) -> Tensor:
-        if self._has_logits:
-            return tf.nn.log_softmax(scores)
-        return safe_log(scores) if self.input_type == "prob" else scores
+        return log_probs_of(scores, "logits" if self._has_logits else self.input_type)
 
     def _against_labels(self, scores: Tensor, labels: Tensor) -> Tensor:
         smoothing, others = self.label_smoothing, max(self.input.width - 1, 1)

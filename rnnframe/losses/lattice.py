@@ -101,3 +101,21 @@ class CtcLattice:
         entered = walk(step, first, tf.concat([emissions, tf.reverse(emissions, [0, 1])], 2), first)
         before, after = tf.split(entered, 2, 2)
         return before + emissions + tf.reverse(after, [0, 1])
+
+    def best_path(self, log_probs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each frame's `column` on the best path as [batch, frames], and that path's log-probability."""
+        # One more frame of padding brings every path to the last blank.
+        emissions, moves = self.emissions(tf.pad(log_probs, [[0, 0], [0, 1], [0, 0]])), self.moves(self.skips)
+
+        def forward(scores: Tensor, emission: Tensor) -> tuple[Tensor, Tensor]:
+            entering = tf.gather(scores, self.origins) + moves
+            return tf.reduce_max(entering, 0) + emission, entering
+
+        def backward(state: Tensor, jumps: Tensor) -> tuple[Tensor, Tensor]:
+            return tf.maximum(state - tf.gather(jumps, state, batch_dims=1), 0), state
+
+        entering = walk(forward, self.at_start, emissions, moves)
+        jumps = tf.transpose(tf.argmax(entering, 1, tf.int32), [0, 2, 1])
+        last = tf.argmax(self.at_end, 0, tf.int32)
+        states = tf.reverse(walk(backward, last, tf.reverse(jumps, [0]), last)[1:], [0])
+        return tf.gather(self.column, tf.transpose(states)), tf.reduce_max(entering[-1] + self.at_end, [0, 1])

@@ -12,6 +12,8 @@ from rnnframe.options import option
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.labels import Labels, best_class, expect_sequences
 
+BLEU_ORDER = 4
+
 
 class SequenceLoss(Loss):
     """Gives one number for each sequence, and counts the target's labels."""
@@ -56,3 +58,37 @@ class EditDistance(SequenceLoss):
     def error(self, run: Call) -> Data:
         found, wanted = self.labels(run)
         return self.per_sequence(found.edit_distance(wanted))
+
+
+@register_loss_class
+class Bleu(EditDistance):
+    """No loss, only an error: minus each sequence's BLEU score between 0 and 1, over labels, with smoothing."""
+
+    loss_name = "bleu"
+    error_compiles = True
+
+    def error(self, run: Call) -> Data:
+        return self.per_sequence(-_sentence_bleu(*self.labels(run)))
+
+
+def _sentence_bleu(found: Labels, wanted: Labels) -> Tensor:
+    """The k-th order without a match counts as 1 / 2**k matches. One that the output is too short for is left out."""
+    own, shared = _equal_ngrams(found, found), _equal_ngrams(found, wanted)
+    length = tf.cast(found.lengths, tf.float32)
+    log_sum, misses = tf.zeros_like(length), tf.zeros_like(length)
+    for order in range(BLEU_ORDER):
+        times_found, times_wanted = (tf.reduce_sum(tf.cast(x[order], tf.float32), 2) for x in (own, shared))
+        matches = tf.reduce_sum(tf.minimum(times_found, times_wanted) / tf.maximum(times_found, 1.0), 1)
+        misses += tf.cast(tf.equal(matches, 0), tf.float32)
+        precision = tf.where(matches > 0, matches, 0.5**misses) / tf.maximum(length - order, 1.0)
+        log_sum += tf.where(length > order, tf.math.log(precision), 0.0)
+    brevity = tf.minimum(1 - tf.cast(wanted.lengths, tf.float32) / tf.maximum(length, 1.0), 0.0)
+    return tf.where(length > 0, tf.exp(log_sum / BLEU_ORDER + brevity), 0.0)
+
+
+def _equal_ngrams(left: Labels, right: Labels) -> list[Tensor]:
+    """For each order [batch, left, right]: whether the n-grams that start at two places are equal."""
+    orders = [tf.equal(left.values[:, :, None], right.values[:, None]) & left.mask[:, :, None] & right.mask[:, None]]
+    while len(orders) < BLEU_ORDER:
+        orders.append(orders[0] & tf.pad(orders[-1], [[0, 0], [0, 1], [0, 1]])[:, 1:, 1:])
+    return orders

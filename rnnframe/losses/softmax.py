@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Literal, TypeAlias
 
+from rnnframe.layers.activations import safe_log
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import axis_size, sizes
 
 IMPOSSIBLE = -1e30
 """A log-probability of zero that stays finite in sums."""
+
+
+InputType: TypeAlias = Literal["prob", "log_prob", "logits"]
+
+
+def log_probs_of(scores: Tensor, input_type: str) -> Tensor:
+    if input_type == "logits":
+        return tf.nn.log_softmax(scores)
+    return safe_log(scores) if input_type == "prob" else scores
 
 
 def entries_at(scores: Tensor, index: Tensor) -> Tensor:

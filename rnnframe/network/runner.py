@@ -52,7 +52,7 @@ def _called(layer: Layer, run: Call, inputs: Values) -> Any:
         state.begin_step(run.rows.lift(state.current))
     result = layer.call(run)
     for state in run.state_vars.values():
-        state.final = state.end_step().replace(rows=run.rows)
+        state.final = state.end_step() if layer.selects_rows else state.end_step().replace(rows=run.rows)
         if layer.scope.gate:
             state.final = select(inputs[layer.scope.gate].placeholder, state.final, state.current)
     return result

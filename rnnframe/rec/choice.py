@@ -214,11 +214,14 @@ class Decide(Layer):
         source, rows = run.input, run.rows
         if not isinstance(rows, Hypotheses):
             return source
+        best = tf.range(rows.sequences.count) * rows.width + self.best_places(source, rows)
+        return map_rows(source, lambda tensor: take(tensor, best), rows.sequences)
+
+    def best_places(self, source: Data, rows: Hypotheses) -> Tensor:
         scores = rows.scores
         if self.length_normalization:
             scores /= tf.cast(tf.maximum(source.lengths_of(source.time), 1), tf.float32)
-        best = tf.range(rows.sequences.count) * rows.width + tf.argmax(rows.to_grid(scores), 1, tf.int32)
-        return map_rows(source, lambda tensor: take(tensor, best), rows.sequences)
+        return tf.argmax(rows.to_grid(scores), 1, tf.int32)
 
 
 @register_layer_class

@@ -10,6 +10,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.classic import AUTO, classic_fields
 from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.shape import Shape
 
 if TYPE_CHECKING:
     from rnnframe.tensor.rows import Rows
@@ -113,6 +114,12 @@ class Data:
         return self.transposed((self.time, *(dim for dim in self.dims if dim != self.time)))
 
     # Dims
+
+    @property
+    def symbolic_shape(self) -> Shape:
+        """All sizes in the order of a result: batch, time, any others, features."""
+        places = {self.feature_dim: 3, self.time_dim: 1, self.batch_dim: 0}
+        return Shape(sorted(self.dims, key=lambda dim: places.get(dim, 2)))
 
     @property
     def batch_dim(self) -> Dim | None:
@@ -244,8 +251,3 @@ def sizes(tensor: Tensor) -> list[Tensor]:
         return known
     found = tf.unstack(tf.shape(tensor), len(known))
     return [found[axis] if size is None else size for axis, size in enumerate(known)]
-
-
-def at_least(size: Tensor, minimum: int) -> Tensor:
-    """A maximum that keeps an integer an integer."""
-    return max(size, minimum) if isinstance(size, int) else tf.maximum(size, minimum)

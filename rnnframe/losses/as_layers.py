@@ -1,0 +1,115 @@
+"""Layers whose output is a loss, an alignment or a distance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from rnnframe.errors import ConfigError
+from rnnframe.layers.base import Layer
+from rnnframe.layers.call import Call
+from rnnframe.layers.common import Ref
+from rnnframe.layers.registry import register_layer_class
+from rnnframe.lazy import Tensor, tf
+from rnnframe.losses.base import LOSSES
+from rnnframe.losses.lattice import CtcLattice
+from rnnframe.losses.softmax import InputType, entries_at, log_probs_of
+from rnnframe.options import option
+from rnnframe.tensor.data import Data, dense, labels
+from rnnframe.tensor.labels import Labels, expect_sequences
+
+
+@register_layer_class
+class LossLayer(Layer):
+    """The value or the error of a loss, before it is summed.
+
+    Output: a number for each frame, or for each sequence under a loss such as `ctc`.
+    """
+
+    layer_class = "loss"
+
+    loss_: str = option(help="The loss.")
+    target_: str | None = option(None, 'Its target: a data key, or "layer:NAME".')
+    loss_opts_: Mapping[str, Any] | None = option(None, "Its options.")
+    use_error: bool = option(False, "Give the error in place of the value.")
+
+    def link(self) -> None:
+        super().link()
+        if len(self.source_layers) != 1:
+            raise ConfigError(f"expected one source, found {len(self.source_layers)}")
+        self.inner = LOSSES[self.loss_](self, self.source_layers[0], self.loss_opts_ or {})
+        self.inner.scope, self.inner.target_key = self.scope, self.target_ or self.inner.target_key
+        self.inner.link()
+        if not (self.inner.has_error if self.use_error else self.inner.has_value):
+            raise ConfigError(
+                f"the loss {self.loss_!r} has no {'error' if self.use_error else 'value'}; see 'use_error'"
+            )
+        self.source_layers, self.links = self.inner.source_layers, self.inner.links
+        self.compiles = self.inner.error_compiles if self.use_error else self.inner.compiles
+
+    def plan(self) -> Data:
+        summed = self.inner.replan()
+        self.pairs += self.inner.pairs
+        dims = summed.dims[:-1] if self.inner.over_sequence else self.input.frame_dims
+        return self.input.with_dims(dims, feature_dim=None, **dense())
+
+    def call(self, run: Call) -> Data:
+        return self.inner.error(run) if self.use_error else self.inner.value(run)
+
+
+@register_layer_class
+class ForcedAlign(Layer):
+    """The most likely alignment of given labels to the frames. The blank is the last class.
+
+    Output: a label or the blank for each frame. "NAME/scores" is the log-probability, about -1e30 if nothing fits.
+    """
+
+    layer_class = "forced_align"
+
+    align_target: Ref = option(help="The labels.")
+    topology: Literal["ctc", "rna"] = option(help='Under "ctc" a label may last several frames, under "rna" one.')
+    input_type: InputType = option(help="What the input holds.")
+
+    def part_names(self) -> Iterable[str]:
+        return ["scores"]
+
+    def plan(self) -> Data:
+        source, target = self.input, self.template(self.align_target)
+        expect_sequences(source, "the input", sparse=False)
+        expect_sequences(target, "the 'align_target'", sparse=True)
+        if source.width <= (target.dim or 0):
+            raise ConfigError(f"expected a score for each label of {target} and for the blank, found {source}")
+        self.declare_part("scores", Data.of(source.with_first().dims[:1]))
+        return source.without(source.features, **labels(source.width))
+
+    def call(self, run: Call) -> Tensor:
+        source, target = run.input.with_last(run.input.features), Labels.of(run[self.align_target])
+        classes = tf.pad(target.values, [[0, 0], [0, 1]], constant_values=source.width - 1)
+        log_probs = entries_at(log_probs_of(tf.stop_gradient(source.placeholder), self.input_type), classes[:, None])
+        lattice = CtcLattice(*target, source.get_sequence_lengths(), repeats=self.topology == "ctc")
+        columns, scores = lattice.best_path(log_probs)
+        run.emit("scores", scores)
+        return tf.gather(classes, columns, batch_dims=1)
+
+
+@register_layer_class
+class EditDistanceLayer(Layer):
+    """The substitutions, insertions and deletions that turn one label sequence into another.
+
+    Output: an integer for each sequence.
+    """
+
+    layer_class = "edit_distance"
+    takes_sources = False
+    compiles = False
+
+    a: Ref = option(help="One sequence.")
+    b: Ref = option(help="The other.")
+
+    def plan(self) -> Data:
+        for name in ("a", "b"):
+            expect_sequences(self.template(getattr(self, name)), repr(name), sparse=True)
+        return Data.of(self.template(self.a).with_first().dims[:1], "int32")
+
+    def call(self, run: Call) -> Tensor:
+        return tf.cast(Labels.of(run[self.a]).edit_distance(Labels.of(run[self.b])), tf.int32)
