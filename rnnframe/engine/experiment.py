@@ -105,7 +105,10 @@ class Experiment:
         changes = net_dict.get("#config") or {}
         self._change_variables(changes)
         settings = self.settings.changed(changes)
-        network = Network(net_dict, self._inputs(settings), settings, self.config)
+        if self._stage and same(net_dict, self._stage.net_dict):
+            network = self._stage.network  # with its plans
+        else:
+            network = Network(net_dict, self._inputs(settings), settings, self.config)
         mode = net_dict.get("#copy_param_mode") or Pretraining.of(settings).copy_param_mode
         copy_mode = Pretraining({"copy_param_mode": mode}).copy_param_mode
         self._stage = Stage(epoch, net_dict, settings, network, epoch <= len(self._pretraining_epochs), copy_mode)

@@ -73,15 +73,14 @@ class Learner:
     def optimizer_state(self) -> dict[str, Any]:
         return self._updaters[0].state
 
-    def restore_optimizer(self, stored: Weights) -> None:
-        if {name: value.shape for name, value in stored.items()} != {
-            name: tuple(variable.shape) for name, variable in self.optimizer_state.items()
-        }:
-            log.warning("the optimizer or the trainable parameters have changed, so the optimizer starts afresh")
-            return
-        for updater in self._updaters:
+    def restore_optimizer(self, stored: Weights) -> bool:
+        """Take over a state if it is that of the same rule and the same parameters. Says whether it was."""
+        shapes = {name: tuple(variable.shape) for name, variable in self.optimizer_state.items()}
+        fits = shapes == {name: value.shape for name, value in stored.items()}
+        for updater in self._updaters if fits else ():
             for name, variable in updater.state.items():
                 variable.assign(stored[name])
+        return fits
 
     def learn(
         self, shares: Sequence[Share], measures: Measures, changes: Sequence[Changes], rate: float, progress: Progress

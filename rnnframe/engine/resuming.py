@@ -7,7 +7,7 @@ import logging
 import os
 
 from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, epoch_of, existing_checkpoints, read_checkpoint
-from rnnframe.engine.history import History, history_path, read_history
+from rnnframe.engine.history import EpochRecord, History, history_path, read_history
 from rnnframe.engine.settings import Settings
 from rnnframe.engine.state import DamagedState, Progress, State, previous_state_path, read_state, state_path
 from rnnframe.engine.weights import checkpoint_of_epoch, last_sound_epoch
@@ -34,8 +34,7 @@ def find_start(settings: Settings) -> Start:
         # The state that is lost may have been an epoch further.
         newest = state.progress.newest_checkpoint + (path != state_path(settings.model or ""))
         if settings.start_epoch in ("auto", state.progress.start_epoch) and max(checkpoints, default=0) <= newest:
-            history = state.history | _earlier(_history_beside_state(settings), state.progress)
-            return Start(state.progress, history, state.weights, state.optimizer, path)
+            return Start(state.progress, _history_of(state, settings), state.weights, state.optimizer, path)
     origin, epoch = _checkpoint_to_go_on_from(settings, checkpoints)
     weights = read_checkpoint(origin) if origin else None
     progress = Progress(max(epoch, 1), is_trained=epoch > 0, start_epoch=settings.start_epoch)
@@ -59,12 +58,19 @@ def _saved_state(model: str) -> tuple[str, State | None]:
     return "", None
 
 
-def _history_beside_state(settings: Settings) -> History:
+def _history_of(state: State, settings: Settings) -> History:
+    """The learning-rate file may add to the state's copy, unless its entry for an epoch is another run's."""
     try:
-        return read_history(history_path(settings))
+        written = _earlier(read_history(history_path(settings)), state.progress)
     except DataError as error:
         log.warning("%s; using the copy in the training state", error)
-        return {}
+        return state.history
+
+    def training(record: EpochRecord) -> list[str]:
+        return [repr(record.scores[key]) for key in sorted(record.scores) if key.startswith("train_score")]
+
+    own = {epoch: each for epoch, each in written.items() if training(each) == training(state.history.get(epoch, each))}
+    return state.history | own
 
 
 def _earlier(history: History, progress: Progress) -> History:

@@ -80,9 +80,12 @@ class Search:
 
     def _answers(self, encode: Encoder, outputs: Outputs) -> Iterator[str]:
         most = self.settings.max_seqs or 0
+        lines = []
         for lines in _lines_as_they_come(most if most > 0 else MOST_INPUTS_AT_ONCE):
             batch = encoded(encode, {f"standard input, line {number + 1}": line for number, line in lines})
             yield from self.writer.entries([f"line-{number}" for number, _ in lines], self._beams(outputs(batch)))
+        if not lines and self.settings.search_data is None:
+            raise ConfigError("there is nothing to search: 'search_data' is not set, and standard input is empty")
 
     def _beams(self, results: dict[str, Result]) -> dict[str, list[Beam]]:
         return {each.layer: each.beams(results[each.layer]) for each in self.transcribers}

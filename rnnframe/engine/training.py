@@ -122,8 +122,8 @@ class Trainer:
             )
             log.info("%s from %s, %s", "starting" if is_beginning else "resuming", start.origin, place)
         learner = Learner(self.stage, self.devices, weights)
-        if start.optimizer is not None:
-            learner.restore_optimizer(start.optimizer)
+        if start.optimizer is not None and not learner.restore_optimizer(start.optimizer):
+            log.warning("the optimizer or the trainable parameters have changed, so the optimizer starts afresh")
         return learner
 
     def _announce(self) -> None:
@@ -133,14 +133,17 @@ class Trainer:
             log.info("the score to watch is %s", self.final_key)
 
     def _enter(self, stage: Stage) -> None:
-        """Go over to an epoch's network. If it is the same, so are its traces and the optimizer's state."""
+        """Go over to an epoch's network. The same layers keep their traces, and the same parameters their optimizer."""
         before, self.stage = self.stage, stage
         if stage is before or stage.differs_only_in(before, ScheduleSettings, Batching, TaskSettings):
             return
         plan, seed = training_plans(stage)[0], stage.settings.random_seed
         kept = carried_over(self.learner.parameters.numpy(), self.learner.params, plan.params, stage.copy_mode, seed)
+        keeps_all = all(name in kept and kept[name].shape == each.shape for name, each in self.learner.params.items())
+        optimizer = {name: each.numpy() for name, each in self.learner.optimizer_state.items() if keeps_all}
         del self.learner
         self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, ""))
+        learner.restore_optimizer(optimizer)
         size = sum(param.size for param in learner.params.values())
         log.info("epoch %d has a new network, with %s", stage.epoch, counted(size, "parameter"))
 
@@ -244,7 +247,7 @@ class Trainer:
         settings, progress, learner = self.stage.settings, self.progress, self.learner
         record = self.history[progress.epoch]
         specs = self.stage.datasets_to_score()
-        missing = [name for name in specs if not any(key.startswith(f"{name}_") for key in record.scores)]
+        missing = [name for name in specs if not any(key.startswith(f"{name}_score") for key in record.scores)]
         for name in self.devices.gathered(missing)[0]:  # the chief may have changed the file that the others read
             with self.profile.timing("compiling"):
                 step = learner.scoring_step

@@ -8,6 +8,7 @@ from rnnframe.engine.weights import carried_over
 from rnnframe.errors import ConfigError
 from rnnframe.layers.params import Param
 from rnnframe.network import Mode
+from tests.support.runs import assert_same_weights
 
 GROWING = """
 def grow(idx, net_dict):
@@ -34,6 +35,16 @@ def test_a_network_grows_and_keeps_what_it_has_learnt(frames):
         (0, 5),
     ]
     assert f"dev_score {history[1].scores['dev_score']:.4f}" in project.run(task="eval", load_epoch=1).out
+
+
+def test_a_new_network_with_the_same_parameters_keeps_its_optimizer(frames):
+    fixed, renewed = (
+        frames(name="fixed"),
+        frames("get_network = lambda epoch: network | {f'unused{epoch}': network['hidden']}"),
+    )
+    fixed.run()
+    assert "epoch 2 has a new network" in renewed.run().out
+    assert_same_weights(renewed.weights(2), fixed.weights(2))
 
 
 def test_get_network_and_values_by_epoch(frames):

@@ -149,6 +149,14 @@ def test_start_epoch_is_obeyed_once(two_epochs, frames):
     assert "at step 3 of epoch 2" in project.run().out
 
 
+def test_an_older_runs_scores_do_not_steer_a_resumed_one(frames, unbroken):
+    project = frames(NOISY, signal_at(4, "SIGTERM"))
+    (project.folder / "model.scores").write_text("{1: EpochData(learningRate=9, error={'dev_score': 1e-9})}")
+    assert "which this run will replace" in project.run(143).err
+    project.run()
+    assert_ends_as(project, unbroken)
+
+
 def test_a_run_goes_on_with_smaller_batches(frames):
     project = frames(signal_at(1, "SIGTERM"))
     project.run(143)
