@@ -15,7 +15,9 @@ import reprlib
 import sys
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
@@ -125,28 +127,57 @@ class Configurable:
 Registered = TypeVar("Registered")
 
 
+Classes = dict[tuple[str, str], Any]
+"""Registered classes, by what they are and by their name in lower case."""
+
+_SHARED: Classes = {}
+_OWN: ContextVar[Classes | None] = ContextVar("own_classes", default=None)
+
+
+@contextmanager
+def own_classes(classes: Classes) -> Iterator[None]:
+    """Inside, these come first. In a registry that is `per_config`, a config file's classes join them alone."""
+    token = _OWN.set(classes)
+    try:
+        yield
+    finally:
+        _OWN.reset(token)
+
+
+def visible_classes() -> Classes:
+    return _SHARED | (_OWN.get() or {})
+
+
 class Registry(Generic[Registered]):
     """Classes or functions by the name that a config uses, whatever its letter case."""
 
-    def __init__(self, what: str, refused: Mapping[str, str] | None = None) -> None:
+    def __init__(self, what: str, refused: Mapping[str, str] | None = None, per_config: bool = False) -> None:
         self.what = what
+        self.per_config = per_config
         self.entries: dict[str, Registered] = {}
         self.refused = {name.lower(): reason for name, reason in (refused or {}).items()}
-        self._by_lower_case: dict[str, Registered] = {}
 
     def add(self, name: str, entry: Registered) -> None:
-        self.entries[name] = self._by_lower_case[name.lower()] = entry
+        own = _OWN.get() if self.per_config else None
+        if own is not None:
+            own[self.what, name.lower()] = entry
+        if own is None or entry.__module__ in sys.modules:  # a module runs once, whichever configs import it
+            self.entries[name] = _SHARED[self.what, name.lower()] = entry
 
     def __contains__(self, name: object) -> bool:
-        return str(name).lower() in self._by_lower_case
+        return (self.what, str(name).lower()) in self._visible
 
     def __getitem__(self, name: object) -> Registered:
         key = str(name).lower()
-        if key in self._by_lower_case:
-            return self._by_lower_case[key]
+        if name in self:
+            return self._visible[self.what, key]
         if key in self.refused:
             raise ConfigError(f"{self.what} {name!r} is not supported: {self.refused[key]}")
-        raise ConfigError(unknown(self.what, name, self.entries))
+        raise ConfigError(unknown(self.what, name, [known for what, known in self._visible if what == self.what]))
+
+    @property
+    def _visible(self) -> Mapping[tuple[str, str], Registered]:
+        return collections.ChainMap(_OWN.get() or {}, _SHARED)
 
 
 def describe_type(kind: Any) -> str:

@@ -74,7 +74,7 @@ def recurrent(matrix: Matrix) -> Matrix:
 
 CellClass = TypeVar("CellClass", bound=type[Cell])
 
-CELLS: Registry[type[Cell]] = Registry("unit")
+CELLS: Registry[type[Cell]] = Registry("unit", per_config=True)
 
 
 def register_cell_class(cell_class: CellClass) -> CellClass:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnframe.errors import ConfigError, UserError
+from rnnframe.options import Classes, own_classes
 
 WORDS = {"true": True, "false": False, "none": None}
 FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -60,6 +61,8 @@ class Config:
         self.overrides = dict(overrides)
         self.typed_dict = _Variables(config=self, __file__=os.path.abspath(path), __name__="__config__")
         self.typed_dict.filter = self._assigned
+        self.classes: Classes = {}
+        """The layers, units and losses that it registers."""
         self._defined: set[str] = set()
         self._mentioned: set[str] = set()
         self._read: set[str] = set()
@@ -85,7 +88,8 @@ class Config:
     def blamed(self) -> Iterator[None]:
         """Turn whatever the config's own code raises, now or in a later callback, into one message with its line."""
         try:
-            yield
+            with own_classes(self.classes):
+                yield
         except Exception as error:
             frames = traceback.walk_tb(error.__traceback__)
             lines = [line for frame, line in frames if frame.f_code.co_filename == self.path]

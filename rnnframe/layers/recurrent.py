@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
@@ -49,7 +50,7 @@ class RnnCell(Layer):
     recurrent_weights_init: Any = option(None, "For the state's own matrix. Default: `glorot_uniform`.")
     bias_init: Any = option(None, "Default: zeros.")
 
-    @property
+    @functools.cached_property
     def cell_class(self) -> type[Cell]:
         return CELLS[self.unit if self.unit in CELLS else self.unit.lower().removesuffix("cell")]
 
@@ -222,7 +223,7 @@ class RecWithCell(RnnCell):
     layer_class = "rec"
     ignored_options = {**RnnCell.ignored_options, "back_prop": _ONLY_FOR_LOOPS, "include_eos": _ONLY_FOR_LOOPS}
 
-    @property
+    @functools.cached_property
     def cell_class(self) -> type[Cell]:
         return NativeLstm if self.unit.lower() == "lstmblock" else super().cell_class
 

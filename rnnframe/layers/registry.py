@@ -11,7 +11,7 @@ from rnnframe.options import Registry
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
 
-LAYERS: Registry[type[Layer]] = Registry("layer class", REFUSED_LAYERS)
+LAYERS: Registry[type[Layer]] = Registry("layer class", REFUSED_LAYERS, per_config=True)
 
 
 def register_layer_class(layer_class: LayerClass) -> LayerClass:

@@ -15,6 +15,7 @@ from rnnframe.network.scopes import ExtraScope, Input, NetScope, RootScope
 from rnnframe.network.settings import NetworkSettings
 from rnnframe.network.sharing import link_lenders, share_params
 from rnnframe.network.templates import blame_layer, plan_templates
+from rnnframe.options import own_classes, visible_classes
 from rnnframe.tensor.data import Data
 
 
@@ -31,6 +32,8 @@ class Network:
         self.net_dict = net_dict
         self.settings = settings or NetworkSettings()
         self.config = config
+        self._classes = visible_classes() | getattr(config, "classes", {})
+        """A class that is registered later under the same name is for later networks."""
         self.extern_data = {key: self._template(key, entry) for key, entry in extern_data.items()}
         self._plans: dict[tuple[Mode, tuple[str, ...]], Plan] = {}
 
@@ -38,7 +41,8 @@ class Network:
         """The plan that computes the mode's losses, if it has any, and the outputs of `layers`."""
         key = (mode, tuple(layers))
         if key not in self._plans:
-            self._plans[key] = self._planned(mode, layers)
+            with own_classes(self._classes):
+                self._plans[key] = self._planned(mode, layers)
         return self._plans[key]
 
     def _template(self, key: str, entry: Any) -> Data:
