@@ -226,6 +226,11 @@ class Layer(Configurable):
         return hasattr(self, "output")
 
     @property
+    def takes_filler(self) -> bool:
+        """Whether XLA may add sequences to the batch. To read across it, a layer must then ask `Environment.is_real`."""
+        return not self.reads_across_batch
+
+    @property
     def in_loop(self) -> bool:
         return self.scope.loop is not None
 

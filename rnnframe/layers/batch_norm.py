@@ -65,6 +65,10 @@ class BatchNorm(Layer):
     def multiply_adds(self, size: Any) -> int:
         return 0
 
+    @property
+    def takes_filler(self) -> bool:
+        return bool(self.input.dynamic_dims)
+
     def call(self, run: Call) -> Data:
         value = run.input
         mean, variance = self._statistics(run, value)
@@ -82,6 +86,9 @@ class BatchNorm(Layer):
             return stored
         if not self.masked_time:  # but what a shape bucket adds must not count
             value = value.replace(lengths={d: tf.fill(sizes(x), tf.reduce_max(x)) for d, x in value.lengths.items()})
+        if run.environment.real_count is not None:
+            is_real = run.environment.is_real(run.rows)
+            value = value.replace(lengths={d: tf.where(is_real, value.lengths_of(d), 0) for d in value.dynamic_dims})
         own = moments(value, value.frame_dims)
         entering = list(own)
         if self.param_version == 2 and self.use_std and self.use_shift and not self.masked_time:

@@ -32,6 +32,8 @@ class Environment:
     replica: Tensor = 0
     fixed_shapes: bool = False
     """Shapes may not depend on values, as under XLA."""
+    real_count: Tensor = None
+    """If the batch was filled up to a size that is compiled, the number of sequences before the filler."""
     optimize_loops: bool = True
     matrix_dtype: str = "float32"
     updates: dict[str, Tensor] = dataclasses.field(default_factory=dict)
@@ -47,6 +49,11 @@ class Environment:
 
     def replace(self, **changes: Any) -> Environment:
         return dataclasses.replace(self, **changes)
+
+    def is_real(self, rows: Rows) -> Tensor:
+        """For each row, whether its sequence is no filler."""
+        sequence = tf.range(rows.count) if rows is self.rows else rows.index_in(self.rows)
+        return sequence < (self.rows.count if self.real_count is None else self.real_count)
 
     def in_step(self, index: Tensor, rows: Rows) -> Environment:
         step = (tf.cast(self.step, tf.int64) * 65599 + tf.cast(index, tf.int64) + 1) % 2**32

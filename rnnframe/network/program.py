@@ -11,6 +11,7 @@ from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Environment
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.feeding import Arrays, Feeder
+from rnnframe.network.filling import can_fill, cut_back, filled, zero_in_filler
 from rnnframe.network.parameters import Parameters
 from rnnframe.network.plan import Mode, Plan
 from rnnframe.network.results import Result, result_of
@@ -18,7 +19,7 @@ from rnnframe.network.runner import Values, run_layers
 from rnnframe.network.settings import NetworkSettings
 from rnnframe.tensor.data import Data, axis_size
 from rnnframe.tensor.masking import masked
-from rnnframe.tensor.rows import Rows, unflatten
+from rnnframe.tensor.rows import Rows, map_rows, unflatten
 
 
 class Outcome(NamedTuple):
@@ -50,6 +51,8 @@ class Program:
         self.compiled = settings.jit_compile and compiles and not settings.eager
         """Whether XLA runs it. A network with a layer that XLA cannot compile runs without."""
         self._late_errors = errors if self.compiled else {}
+        self._late_inputs = list(dict.fromkeys(other for node in self._late_errors.values() for other in node.inputs))
+        self._fills = self.compiled and can_fill(plan)
         self.feed = Feeder(plan, buckets=self.compiled)
 
     @property
@@ -127,42 +130,55 @@ class Program:
         self, tensors: Arrays, step: Tensor, replica: Tensor, scale: Tensor | None = None, totals: Any = None
     ) -> tuple[Outcome, Grads]:
         """Gradients are computed if there is a `scale`."""
-        late_inputs = list(dict.fromkeys(other for node in self._late_errors.values() for other in node.inputs))
-
-        def compute(
-            tensors: Arrays, params: dict[str, Tensor], step: Tensor, replica: Tensor, scale: Tensor | None, totals: Any
-        ) -> Any:
-            environment = self.environment(tensors, params, step, replica)
-            trainable = [name for name, param in self.plan.params.items() if param.trainable]
-            trained = {} if scale is None else {name: params[name] for name in trainable}
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(trained)
-                order = [layer for layer in self.plan.order if layer not in self._late_errors.values()]
-                values = run_layers(order, environment, self.input_values(tensors, environment.rows))
-                outcome = self._outcome(values, environment, totals)
-                scaled = outcome.objective * scale if trained else None
-            grads = tape.gradient(scaled, trained, unconnected_gradients="zero") if trained else {}
-            late = [[values[x].placeholder, *map(values[x].lengths_of, values[x].dynamic_dims)] for x in late_inputs]
-            return outcome, {name: tf.convert_to_tensor(grad) for name, grad in grads.items()}, late
-
-        function: Callable = tf.function(compute, jit_compile=True, autograph=False) if self.compiled else compute
-        params = self.read_params()
-        outcome, grads, late = function(tensors, params, tf.cast(step, tf.int64), replica, scale, totals)
-        if self._late_errors:
-            environment = self.environment(tensors, params, step, replica).replace(fixed_shapes=False)
-            values = dict(zip(late_inputs, unflatten(_like(late_inputs), late, environment.rows), strict=True))
-            for name, node in self._late_errors.items():
-                outcome.errors[name], count = _total(run_layers([node], environment, values)[node])
-                outcome.counts.setdefault(name, count)
+        params, step = self.read_params(), tf.cast(step, tf.int64)
+        if not self.compiled:
+            return self._compute(tensors, params, step, replica, scale, totals)[:2]
+        environment = self.environment(tensors, params, step, replica).replace(fixed_shapes=False)
+        count = tf.convert_to_tensor(environment.rows.count) if self._fills else None
+        tensors = tensors if count is None else filled(tensors, self.plan.inputs, count)
+        function = tf.function(self._compute, jit_compile=True, autograph=False)
+        outcome, grads, late = function(tensors, params, step, replica, scale, totals, count)
+        for name, template in self.plan.outputs.items():
+            outcome.outputs[name] = cut_back(outcome.outputs[name], template, count)
+        inputs = unflatten(_like(self._late_inputs), late, environment.rows)
+        inputs = [map_rows(value, lambda tensor: tensor[:count], environment.rows) for value in inputs]
+        values = dict(zip(self._late_inputs, inputs, strict=True))
+        for name, node in self._late_errors.items():
+            outcome.errors[name], total = _total(run_layers([node], environment, values)[node], environment)
+            outcome.counts.setdefault(name, total)
         return outcome, grads
+
+    def _compute(
+        self,
+        tensors: Arrays,
+        params: dict[str, Tensor],
+        step: Tensor,
+        replica: Tensor,
+        scale: Tensor | None,
+        totals: Any,
+        real_count: Tensor | None = None,
+    ) -> tuple[Outcome, Grads, list[list[Tensor]]]:
+        """The part that XLA compiles. It also gives the inputs of the errors that are counted after it."""
+        environment = self.environment(tensors, params, step, replica).replace(real_count=real_count)
+        trainable = [name for name, param in self.plan.params.items() if param.trainable]
+        trained = {} if scale is None else {name: params[name] for name in trainable}
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(trained)
+            order = [layer for layer in self.plan.order if layer not in self._late_errors.values()]
+            values = run_layers(order, environment, self.input_values(tensors, environment.rows))
+            outcome = self._outcome(values, environment, totals)
+            scaled = outcome.objective * scale if trained else None
+        grads = tape.gradient(scaled, trained, unconnected_gradients="zero") if trained else {}
+        late = [[x.placeholder, *map(x.lengths_of, x.dynamic_dims)] for x in map(values.__getitem__, self._late_inputs)]
+        return outcome, {name: tf.convert_to_tensor(grad) for name, grad in grads.items()}, late
 
     def _outcome(self, values: Values, environment: Environment, totals: Any) -> Outcome:
         losses, errors, counts = {}, {}, {}
         for name, loss in self.plan.losses.items():
             if loss.error in values:
-                errors[name], counts[name] = _total(values[loss.error])
+                errors[name], counts[name] = _total(values[loss.error], environment)
             if loss.value:
-                losses[name], counts[name] = _total(values[loss.value])
+                losses[name], counts[name] = _total(values[loss.value], environment)
         counts = {name: tf.stop_gradient(count) for name, count in counts.items()}
         divisors = totals(counts) if callable(totals) else totals or counts
         terms = [tf.constant(0.0)]
@@ -183,6 +199,6 @@ def _like(layers: Any) -> Sequence[Data]:
     return [x.output.with_first().replace(lengths=dict.fromkeys(x.output.dynamic_dims)) for x in layers]
 
 
-def _total(value: Data) -> list[Tensor]:
+def _total(value: Data, environment: Environment) -> list[Tensor]:
     """The sum and the count that a loss's node holds."""
-    return tf.unstack(tf.reduce_sum(tf.reshape(masked(value).placeholder, [-1, 2]), 0), 2)
+    return tf.unstack(tf.reduce_sum(tf.reshape(zero_in_filler(masked(value), environment).placeholder, [-1, 2]), 0), 2)
