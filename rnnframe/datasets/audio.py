@@ -76,8 +76,10 @@ class AudioDataset(Dataset):
             self._text_lengths.append(len(text))
             if self._transcripts:
                 self._transcripts.append(text, recording.listed_in, recording.line)
-        for column in filter(None, (self._files, self._tags, self._transcripts)):
-            column.finish()
+        self._files.finish()
+        self._tags.finish()
+        if self._transcripts:
+            self._transcripts.finish()
         self._epoch_seed: int | None = None
         self._remembered: dict[int, np.ndarray] = {}
         self._room = FEATURE_BYTES_REMEMBERED

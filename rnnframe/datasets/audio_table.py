@@ -14,7 +14,7 @@ from rnnframe.datasets.opening import register_dataset
 from rnnframe.datasets.recordings import AUDIO_SUFFIXES, Archive
 from rnnframe.datasets.tables import Table, TableOptions
 from rnnframe.datasets.vocabulary_building import VocabularySpec
-from rnnframe.errors import ConfigError, DataError
+from rnnframe.errors import ConfigError, DataError, UserError
 from rnnframe.options import option
 
 
@@ -74,7 +74,10 @@ class AudioTableDataset(AudioDataset, TableOptions):
             first = next(self.recordings())
             return b"%d\n" % first.archive.measure(first.file)[1]
 
-        stored = self.model_files.get("sample_rate", first_rate)
+        try:
+            stored = self.model_files.get("sample_rate", first_rate)
+        except UserError:
+            return None  # a trained model does without its corpus; training reports the fault when it opens that
         if stored is not None and not stored.strip().isdigit():
             raise DataError(f"{self.model_files.place('sample_rate')} must hold a number")
         return None if stored is None else int(stored)

@@ -21,11 +21,9 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def cells_of(line: str, separator: str | None) -> list[str]:
+def cells_of(line: str, separator: str) -> list[str]:
     """Without surrounding white space and final empty cells. A quote counts only around a whole cell."""
-    if separator is None:
-        cells = [line]
-    elif separator == " ":
+    if separator == " ":
         cells = line.split(None, 1)
     elif '"' in line and separator != "\t" and len(separator) == 1:
         try:
@@ -54,7 +52,7 @@ def _trimmed(cells: Iterable[str]) -> list[str]:
     return trimmed
 
 
-def rows_of(lines: Iterable[str], separator: str | None, path: Path) -> Iterator[Row]:
+def rows_of(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
     """The rows that hold anything."""
     open_quote = None
     for number, line in enumerate(lines, 1):
@@ -62,36 +60,36 @@ def rows_of(lines: Iterable[str], separator: str | None, path: Path) -> Iterator
         if open_quote and _closes(line, separator) and min(len(cells), len(open_quote.cells)) < 2:
             raise DataError(f"{path}, line {open_quote.line}: a quoted cell goes on in the next line; join the lines")
         if cells and not _CODE_FENCE.fullmatch(line):
-            opens = cells[-1].startswith('"') and line.count('"') % 2 and separator is not None
+            opens = cells[-1].startswith('"') and line.count('"') % 2
             open_quote = Row(number, cells) if opens else None
             yield Row(number, cells)
 
 
-def _closes(line: str, separator: str | None) -> bool:
+def _closes(line: str, separator: str) -> bool:
     return bool(line.count('"') % 2 and _CLOSING.fullmatch(line.split(separator)[0].strip()))
 
 
-def choose_separator(lines: Sequence[str], path: Path, in_text: Container[str]) -> str | None:
-    """From the first lines of a table. None if it has a single column."""
+def choose_separator(lines: Sequence[str], path: Path, in_text: Container[str]) -> str:
+    """From the first lines of a table. A single column counts as parted by tabs."""
     if any("\t" in line.strip() for line in lines) and _share(lines, "\t") >= max(_share(lines, s) for s in ";,|") / 2:
         return "\t"
     if lines and all(line.startswith("\t") for line in lines):
         return "\t"
     is_csv = ".csv" in path.name.lower()
     shares = {each: _share(lines, each) for each in ";,|" if is_csv or each not in in_text or _is_regular(lines, each)}
-    best = [each for each, share in shares.items() if share > 0 and share == max(shares.values())]
+    best = [each for each, share in shares.items() if share == max(shares.values()) > (0 if is_csv else 0.5)]
     if len(best) > 1:
         best = [each for each in best if _is_regular(lines, each)] or best
     if len(best) > 1:
         raise DataError(
             f"{path}, line 1: both {best[0]!r} and {best[1]!r} could part the columns; set the option 'separator'"
         )
-    if best and (shares[best[0]] > 0.5 or is_csv):
+    if best:
         return best[0]
     if " " not in in_text and _share(lines, " ") > 0.5:
         return " "
-    trailing = (each for each in "\t;," if all(line.rstrip(" ").endswith(each) for line in lines))
-    return next(trailing, None)
+    trailing = (each for each in ";," if all(line.rstrip(" ").endswith(each) for line in lines))
+    return next(trailing, "\t")
 
 
 def _share(lines: Sequence[str], separator: str) -> float:

@@ -161,7 +161,7 @@ class HDFDataset(Dataset):
             return {key: column[position] for key, column in file.columns.items()}
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
-        parts: dict[str, list[tuple[np.ndarray, Padded]]] = {key: [] for key in keys}
+        parts: dict[str, list[Any]] = {key: [] for key in keys}
         for file, rows, positions in self._by_file(indices):
             with file.reading():
                 for key in keys:

@@ -162,7 +162,7 @@ def _find(tags: Callable[[], Iterable[str]], dataset: Dataset) -> np.ndarray:
     if np.array_equal(wanted, present):
         return np.arange(len(wanted))
     order = np.argsort(present)
-    first, end = (np.searchsorted(present[order], wanted, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    first, end = (np.searchsorted(present[order], wanted, side) for side in ("left", "right"))
     if (wrong := end - first != 1).any():
         position = int(wrong.argmax())
         tag = next(itertools.islice(tags(), position, None))

@@ -38,7 +38,7 @@ def joined(values: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
     return values if lengths is None else values[frame_mask(lengths, values.shape[1])]
 
 
-def merged(parts: Sequence[tuple[np.ndarray, Padded]]) -> Padded:
+def merged(parts: Sequence[tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]]) -> Padded:
     """One padded batch from several, each with the rows that it fills."""
     shape = np.max([values.shape[1:] for _, (values, _) in parts], axis=0)
     count = sum(len(rows) for rows, _ in parts)

@@ -39,8 +39,10 @@ class TextPairsDataset(TextDataset, TableOptions):
     def describe(self) -> None:
         if self.shared_vocabulary and "target" in self.given_options and self.target != self.source:
             raise ConfigError(f"{self}: with shared_vocabulary, 'source' is the vocabulary of both sides")
-        source = self._vocabulary("source", "data", (0, 1) if self.shared_vocabulary else (0,))
-        target = source if self.shared_vocabulary else self._vocabulary("target", "classes", (1,))
+        if self.shared_vocabulary:
+            source = target = self._vocabulary("source", "shared", (0, 1))
+        else:
+            source, target = self._vocabulary("source", "data", (0,)), self._vocabulary("target", "classes", (1,))
         self.add_key("data", source)
         self.add_key("classes", target)
 

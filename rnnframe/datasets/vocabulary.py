@@ -55,7 +55,8 @@ class Vocabulary(Configurable):
         if max(self.postfix, default=0) >= len(self):
             raise ConfigError(f"seq_postfix is {self.postfix}, but {self.source} has only {len(self)} labels")
         self.unknown_id = self._special("unknown_label")
-        self.end_ids = {self._special("eos_label"), *map(self.ids.get, END_LABELS), *self.postfix} - {None}
+        ends = (self._special("eos_label"), *map(self.ids.get, END_LABELS), *self.postfix)
+        self.end_ids = {label for label in ends if label is not None}
 
     def __init_subclass__(cls) -> None:
         VOCABULARIES.add(cls.__name__, cls)

@@ -78,11 +78,11 @@ def vocabulary_for(
     if recipe is None:
         assert not isinstance(spec, str)
         return open_vocabulary(spec)
-    name = f"vocab.{key}.{recipe.suffix}"
+    name = f"{key}.{recipe.units}.{recipe.suffix}"
     content = model_files.get(name, lambda: recipe.build(texts()))
     if content is None:
         raise DataError(
             f"there is no vocabulary for {key!r}: {model_files.place(name)} does not exist, and no training dataset "
-            f"builds one of {recipe.units}. Train first, or name a 'vocab_file'"
+            f"builds it. Give every dataset the training set's vocabulary options, or name a 'vocab_file'"
         )
     return recipe.vocabulary(content, model_files.place(name))

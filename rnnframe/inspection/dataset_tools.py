@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import itertools
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,9 +16,11 @@ from rnnframe.datasets.tables import Table, TableOptions
 from rnnframe.datasets.vocabulary import UNKNOWN
 from rnnframe.datasets.vocabulary_building import VocabularyRecipe
 from rnnframe.errors import ConfigError, DataError, unknown
+from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides
 from rnnframe.inspection.dataset_report import KeyReport, report_lines
 
 READING = Batching({"batch_size": 100_000, "max_seqs": 1000})
+DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
 HDF_SUFFIXES = {".hdf", ".hdf5", ".h5"}
 TABLE_SUFFIXES = {".tsv", ".csv", ".txt", ".dict"}
 
@@ -102,20 +102,14 @@ def _refuse_overwriting(output: str, inputs: Sequence[str]) -> None:
 
 
 def _parser(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, epilog="`++key value` changes a variable of the config.")
+    parser = argparse.ArgumentParser(description=description, epilog=OVERRIDES_HELP)
     parser.add_argument("source", help="a config, an HDF file, a lexicon, or a dataset's dict in quotes")
     parser.add_argument("--dataset", default="train", metavar="NAME", help="which one of a config's (default: train)")
     return parser
 
 
 def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argparse.Namespace, Dataset]:
-    own, overrides, remaining = [], [], iter(words)
-    for word in remaining:
-        if word.startswith("++"):
-            overrides += [word, *itertools.islice(remaining, "=" not in word)]
-        else:
-            own.append(word)
-    arguments = parser.parse_args(own)
+    arguments, overrides = parse_with_overrides(parser, words)
     source = arguments.source
     if source.lstrip().startswith("{"):
         spec = parse_literal(source, "the dataset's dict")
@@ -131,15 +125,12 @@ def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argp
 
 
 def _of_config(path: str, overrides: Sequence[str], name: str) -> Dataset:
-    from rnnframe.compat import load_config, parse_overrides
-    from rnnframe.engine.experiment import Experiment
-
-    with contextlib.redirect_stdout(sys.stderr):
-        experiment = Experiment(load_config(path, parse_overrides(overrides)))
-    specs = {**experiment.dataset_specs(experiment.settings), **(experiment.settings.eval_datasets or {})}
-    if name not in specs:
-        raise ConfigError(f"{path}: {unknown('dataset', name, specs)}")
-    return experiment.dataset(name, specs[name])
+    with opened_config(path, overrides) as experiment:
+        named = {**experiment.settings.values(DATASET_SETTINGS), **(experiment.settings.eval_datasets or {})}
+        specs = {key: spec for key, spec in named.items() if spec is not None}
+        if name not in specs:
+            raise ConfigError(unknown("dataset", name, specs))
+        return experiment.dataset(name, specs[name])
 
 
 def _in_corpus_order(dataset: Dataset) -> Iterator[Batch]:

@@ -17,7 +17,7 @@ def lexicon(path, **options):
     return {"class": "TextPairsDataset", "file": path, **options}
 
 
-def parallel(write, source, target, **options):
+def parallel(write, source, target, /, **options):
     files = {"source_file": write("de", source), "target_file": write("en", target)}
     return open_dataset({"class": "TextPairsDataset", **files, "source": "words", **options})
 
@@ -42,8 +42,14 @@ def test_stored_vocabularies_serve_without_the_corpus(write, tmp_path, units):
 
 
 def test_a_search_never_builds_vocabularies_from_its_own_file(write, tmp_path):
-    with pytest.raises(DataError, match=r"model\.vocab\.data\.json does not exist"):
+    with pytest.raises(DataError, match=r"model\.data\.characters\.json does not exist"):
         open_dataset(lexicon(write("words", "a\tA\n")), "search", model_files_for(None, str(tmp_path / "model")))
+
+
+def test_other_units_than_in_training_are_refused(write):
+    train = lexicon(write("train", "a b\tA\n"), source="words")
+    with pytest.raises(DataError, match="the training set's vocabulary options"):
+        open_dataset(lexicon(train["file"]), "dev", model_files_for(train))
 
 
 def test_decomposing_spells_unseen_syllables(write):
