@@ -227,7 +227,7 @@ class Layer(Configurable):
 
     @property
     def takes_filler(self) -> bool:
-        """Whether XLA may add sequences to the batch. To read across it, a layer must then ask `Environment.is_real`."""
+        """Whether XLA may add sequences to the batch. A layer that reads across it asks `Environment.is_real`."""
         return not self.reads_across_batch
 
     @property

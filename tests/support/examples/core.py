@@ -7,11 +7,11 @@ GRID, LABELS, OTHER = "data:grid", "data:labels", "data:other"
 VECTOR, POSITION = "data:vector", "data:position"
 
 
-def layer(kind, source="data", **options):
+def layer(kind, source="data", /, **options):
     return {"class": kind, "from": source, **options}
 
 
-def net(kind, source="data", given=None, **options):
+def net(kind, source="data", given=None, /, **options):
     return {**(given or {}), "output": layer(kind, source, **options)}
 
 
