@@ -15,6 +15,7 @@ _MODULES = {
     "DataError": "errors",
     "Data": "tensor",
     "Dim": "tensor",
+    "Shape": "tensor.shape",
     "get_concat_sources_data_template": "tensor.align",
     "option": "options",
     "Layer": "layers.base",

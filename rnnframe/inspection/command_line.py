@@ -1,0 +1,49 @@
+"""What the tools that read a config have in common."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rnnframe.compat import load_config, parse_overrides
+from rnnframe.engine.experiment import Experiment
+from rnnframe.errors import ConfigError
+
+OVERRIDES_HELP = "`++key value` changes a variable of the config."
+
+
+def parse_with_overrides(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The tool's own arguments, and the words of the `++key value` among them."""
+    own, overrides, remaining = [], [], iter(words)
+    for word in remaining:
+        if word.startswith("++"):
+            overrides += [word, *itertools.islice(remaining, "=" not in word)]
+        else:
+            own.append(word)
+    return parser.parse_args(own), overrides
+
+
+@contextlib.contextmanager
+def opened_config(path: str, overrides: Sequence[str], trains: bool | None = None) -> Iterator[Experiment]:
+    """Inside, what the config prints goes to standard error, and its mistakes name the file."""
+    with contextlib.redirect_stdout(sys.stderr):
+        config = load_config(path, parse_overrides(overrides))
+        try:
+            with config.blamed():
+                yield Experiment(config, trains)
+        except ConfigError as error:
+            if not (error.place or "").startswith(path):
+                error.place = f"{path}: {error.place}" if error.place else path
+            raise
+
+
+def picture_format(path: str, formats: Sequence[str]) -> str:
+    """Checked before any work, so that a wrong name overwrites nothing."""
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    if suffix not in formats:
+        raise ConfigError(f"the name of the picture {path!r} must end in one of: {', '.join(f'.{x}' for x in formats)}")
+    return suffix

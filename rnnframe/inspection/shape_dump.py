@@ -1,0 +1,47 @@
+"""The command line of the shape dump. It opens no checkpoint and does not import TensorFlow."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+from collections.abc import Sequence
+
+from rnnframe.errors import ConfigError
+from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
+from rnnframe.inspection.network_graph import GRAPH_FORMATS, write_graph
+from rnnframe.inspection.summary import Summary
+from rnnframe.inspection.summary_text import summary_lines, summary_object
+
+
+def dump_layer_shapes(words: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        description="Show each layer's shape, parameters and costs, for the config's task.",
+        epilog=f"{OVERRIDES_HELP} `++task search` shows the beams.",
+    )
+    parser.add_argument("config", help="the config file")
+    parser.add_argument(
+        "--bind", nargs="+", action="extend", default=[], metavar="NAME=SIZE", help="give sizes values: B=32 T=500"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
+    parser.add_argument("--graph", metavar="FILE", help="draw the network: .dot, or with Graphviz .svg, .pdf or .png")
+    arguments, overrides = parse_with_overrides(parser, words)
+    bindings = _bindings(arguments.bind)
+    graph_format = arguments.graph and picture_format(arguments.graph, GRAPH_FORMATS)
+    with opened_config(arguments.config, overrides) as experiment:
+        plan, settings = experiment.final_plan(), experiment.final_stage().settings
+    summary = Summary(plan, bindings, settings.optimize_move_layers_out)
+    if graph_format:
+        write_graph(summary, arguments.graph, graph_format)
+    print(json.dumps(summary_object(summary)) if arguments.json else "\n".join(summary_lines(summary)))
+
+
+def _bindings(words: Sequence[str]) -> dict[str, int]:
+    bindings: dict[str, int] = {}
+    for word in (part.strip() for word in words for part in word.split(",") if part.strip()):
+        match = re.fullmatch(r"(.+?)\s*=\s*(\d{1,18})", word)
+        if not match:
+            raise ConfigError(f"--bind takes a name and a whole number, such as T=500, not {word!r}")
+        if bindings.setdefault(match[1], int(match[2])) != int(match[2]):
+            raise ConfigError(f"--bind gives {match[1]} two values")
+    return bindings

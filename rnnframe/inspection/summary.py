@@ -1,0 +1,171 @@
+"""A plan as its author thinks of it: the layers that they wrote, with shapes, costs and places in their loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rnnframe.errors import ConfigError, unknown
+from rnnframe.inspection.formula import Formula
+from rnnframe.layers.base import Layer
+from rnnframe.network import Plan
+from rnnframe.network.scopes import Input
+from rnnframe.rec import RecLayer
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.shape import Shape, bound
+from rnnframe.tensor.size import Size
+
+PLACES = ("before", "outside", "inside", "between", "after")
+"""Where a loop's layer runs. "outside" is for a loop of which nothing has to run step by step."""
+ITEM_BYTES = {"bfloat16": 2, "string": 0}
+
+
+@dataclass
+class Row:
+    """One layer. In a loop its shape is that of one step, and its costs are those of all steps and hypotheses."""
+
+    layer: Layer
+    shape: Shape
+    params: int
+    """The values that it owns. Shared ones count once."""
+    shares: list[str]
+    multiply_adds: Formula
+    activation_bytes: Formula
+    runs: bool
+    place: str | None
+    held: list[Row] = field(default_factory=list)
+    """The layers of its unit or subnetwork."""
+
+
+@dataclass
+class Loop:
+    layer: RecLayer
+    steps: int | Size
+    rows: list[Row] = field(default_factory=list)
+    states: dict[str, Data] = field(default_factory=dict)
+
+
+class Summary:
+    """`bindings` gives values to unknown sizes, by the names that shapes show."""
+
+    def __init__(self, plan: Plan, bindings: Mapping[str, int] | None = None, optimize_loops: bool = True) -> None:
+        self.plan, self.bindings = plan, dict(bindings or {})
+        self._check_bindings()
+        self._running, self._counted = set(plan.running), set[str]()
+        loops = [layer for layer in plan.running if isinstance(layer, RecLayer)]
+        self.loops = {loop: Loop(loop, bound(loop.time.size, self.bindings)) for loop in loops}
+        self._places = {layer: place for loop in loops for layer, place in _places(loop, optimize_loops).items()}
+        self._once = {layer for loop in loops for layer in loop.order.before}
+        self.by_layer = {layer: self._row(layer) for layer in plan.layers if is_shown(layer)}
+        self.top_rows: list[Row] = []
+        for row in sorted(self.by_layer.values(), key=self._rank):
+            holder = self.by_layer.get(holder_of(row.layer))  # type: ignore[arg-type]
+            (holder.held if holder else self.top_rows).append(row)
+        self.rows = list(_flattened(self.top_rows))
+        for row in self.rows:
+            if row.place:
+                self.loops[row.layer.scope.loop].rows.append(row)
+        for layer in self._places:
+            self.loops[layer.scope.loop].states.update({f"{layer.path}/{key}": x for key, x in layer.states.items()})
+
+    @property
+    def params(self) -> int:
+        return sum(param.size for param in self.plan.params.values())
+
+    @property
+    def trainable_params(self) -> int:
+        return sum(param.size for param in self.plan.params.values() if param.trainable)
+
+    @property
+    def multiply_adds(self) -> Formula:
+        return Formula.total(row.multiply_adds for row in self.rows)
+
+    @property
+    def activation_bytes(self) -> Formula:
+        return Formula.total(row.activation_bytes for row in self.rows)
+
+    def shape(self, template: Data) -> Shape:
+        return template.symbolic_shape.subs(self.bindings)
+
+    def _check_bindings(self) -> None:
+        templates = (template for layer in self.plan.layers for template in (layer.output, *layer.states.values()))
+        sizes = (dim.size for template in templates for dim in template.dims) if self.bindings else ()
+        names = {symbol.name for size in sizes if isinstance(size, Size) for symbol in size.symbols}
+        if stray := [name for name in self.bindings if name not in names]:
+            raise ConfigError(f"--bind: {unknown('size', stray[0], names)}")
+
+    def _rank(self, row: Row) -> int:
+        if row.place is None:
+            return len(PLACES) if row.layer.in_loop else -isinstance(row.layer, Input)
+        return PLACES.index(row.place)
+
+    def _row(self, layer: Layer) -> Row:
+        stored = {param.name: param for param in layer.params.values() if not param.derived}
+        own = [name for name in stored if name.startswith(layer.param_path) and name not in self._counted]
+        self._counted.update(own)
+        runs, output = layer in self._running, layer.output
+        repeats = Formula.of(self._repeats(layer) if runs else 0)
+        multiply_adds = layer.multiply_adds(lambda dim: self._extent(layer, dim))
+        item_bytes = ITEM_BYTES[output.dtype] if output.dtype in ITEM_BYTES else np.dtype(output.dtype).itemsize
+        return Row(
+            layer,
+            self.shape(output),
+            sum(stored[name].size for name in own),
+            [name for name in stored if name not in own],
+            repeats * multiply_adds,
+            math.prod((self._extent(layer, dim) for dim in output.dims), start=repeats * item_bytes),
+            runs,
+            self._places.get(layer),
+        )
+
+    def _repeats(self, layer: Layer) -> Formula:
+        """How often the layer runs for one sequence."""
+        count = Formula.of(layer.output.beam or 1)
+        while (loop := layer.scope.loop) in self.loops:
+            count *= 1 if layer in self._once else self.loops[loop].steps
+            layer = loop
+        return count
+
+    def _extent(self, layer: Layer, dim: Dim) -> Formula:
+        """An axis that grows in a loop counts at its last size."""
+        loop = self.loops.get(layer.scope.loop)
+        grows = loop and dim.is_dynamic and loop.layer.order.grows(Data.of([dim]))
+        return Formula.of(loop.steps if loop and grows else bound(dim.size, self.bindings))
+
+
+def is_shown(layer: Layer) -> bool:
+    """Whether a user would look for it. The planner's own nodes, such as a layer's parts, appear only as edges."""
+    holder = holder_of(layer)
+    is_unit = holder is not None and layer.name == holder.name and layer in holder.source_layers
+    is_written = layer.name in getattr(layer.scope, "net_dict", ()) or is_unit
+    return is_written or isinstance(layer, Input) or bool(layer.params)
+
+
+def holder_of(layer: Layer) -> Layer | None:
+    return getattr(layer.scope, "owner", None)
+
+
+def _flattened(rows: list[Row]) -> Iterator[Row]:
+    for row in rows:
+        yield row
+        yield from _flattened(row.held)
+
+
+def _places(loop: RecLayer, optimize_loops: bool) -> dict[Layer, str]:
+    order = loop.order
+    places = dict.fromkeys(order.before, "before")
+    optimizes = optimize_loops if loop.optimize_move_layers_out is None else loop.optimize_move_layers_out
+    if loop.searches or not optimizes:
+        return places | dict.fromkeys(order.body, "inside")
+    stepwise = [index for index, stage in enumerate(order.stages) if stage.stepwise]
+    for index, stage in enumerate(order.stages):
+        if not stepwise or stage.stepwise:
+            place = "inside" if stage.stepwise else "outside"
+        else:
+            place = "before" if index < stepwise[0] else "after" if index > stepwise[-1] else "between"
+        places |= dict.fromkeys(stage.layers, place)
+    return places
