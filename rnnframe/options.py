@@ -173,7 +173,8 @@ class Registry(Generic[Registered]):
             return self._visible[self.what, key]
         if key in self.refused:
             raise ConfigError(f"{self.what} {name!r} is not supported: {self.refused[key]}")
-        raise ConfigError(unknown(self.what, name, [known for what, known in self._visible if what == self.what]))
+        spelt = {known: known for what, known in self._visible if what == self.what}
+        raise ConfigError(unknown(self.what, name, (spelt | {known.lower(): known for known in self.entries}).values()))
 
     @property
     def _visible(self) -> Mapping[tuple[str, str], Registered]:
