@@ -329,6 +329,10 @@ class Layer(Configurable):
             return 0
         return math.prod((size(dim) for dim in self.output.frame_dims), start=weights)
 
+    def misfit(self, lengths: Mapping[Dim, Any], values: Mapping[Layer, Any]) -> tuple[int, str] | None:
+        """A sequence of the batch that this layer cannot take, and why. The arguments hold what the host knows."""
+        return None
+
     # Running
 
     def matrices(self, run: Call) -> dict[str, Matrix]:

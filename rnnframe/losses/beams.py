@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from rnnframe.errors import ConfigError
+from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
 from rnnframe.lazy import Tensor, tf
-from rnnframe.losses.base import LOSSES, Loss, register_loss_class
+from rnnframe.losses.base import LOSSES, register_loss_class
 from rnnframe.losses.sequences import SequenceLoss
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.rows import Hypotheses
 
 
-def _expect_beam(loss: Loss) -> None:
-    if not loss.input.beam:
-        raise ConfigError(
-            f"the loss {loss.loss_name!r} expected the hypotheses of a search, such as 'extra.search:output', "
-            f"found {loss.input}"
-        )
+class BeamLoss(SequenceLoss):
+    """A loss whose rows are hypotheses."""
+
+    def schedule(self, running: Collection[Layer]) -> None:
+        if not self.input.beam:
+            raise ConfigError(
+                f"the loss {self.loss_name!r} expected the hypotheses of a search, such as 'extra.search:output', "
+                f"found {self.input}"
+            )
 
 
 def _beam(run: Call) -> Hypotheses:
@@ -29,7 +33,7 @@ def _beam(run: Call) -> Hypotheses:
 
 
 @register_loss_class
-class ExpectedLoss(SequenceLoss):
+class ExpectedLoss(BeamLoss):
     """The loss or error of each hypothesis, weighted by its share of the beam's probability: minimum risk training."""
 
     loss_name = "expected_loss"
@@ -55,7 +59,6 @@ class ExpectedLoss(SequenceLoss):
         self.links |= self.inner.links
 
     def check(self) -> None:
-        _expect_beam(self)
         self.inner.replan()
         self.pairs += self.inner.pairs
 
@@ -78,7 +81,7 @@ class ExpectedLoss(SequenceLoss):
 
 
 @register_loss_class
-class SearchScore(SequenceLoss):
+class SearchScore(BeamLoss):
     """Minus the search's score: of the best hypothesis on a `decide` layer, and otherwise of all."""
 
     loss_name = "search_score"
@@ -91,7 +94,7 @@ class SearchScore(SequenceLoss):
             self.source_layers = list(self.decider.source_layers)
 
     def check(self) -> None:
-        _expect_beam(self)
+        """It takes any output."""
 
     def _counted(self, run: Call) -> Tensor:
         beam = _beam(run)

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from rnnframe.errors import ConfigError
+from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import register_loss_class
@@ -14,6 +17,7 @@ from rnnframe.losses.sequences import SequenceLoss
 from rnnframe.losses.softmax import IMPOSSIBLE, entries_at, log_softmax_at
 from rnnframe.options import Configurable, option
 from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.labels import Labels, best_class, expect_sequences
 
 
@@ -59,10 +63,28 @@ class Ctc(SequenceLoss):
         if classes and self.input.width <= classes:
             raise ConfigError(f"expected {classes + 1} outputs for {classes} labels and the blank, found {self.input}")
 
+    @property
+    def merges_target(self) -> bool:
+        return self.target_collapse_repeated or self.details.preprocess_collapse_repeated
+
+    def misfit(self, lengths: Mapping[Dim, Any], values: Mapping[Layer, Any]) -> tuple[int, str] | None:
+        """Where the host cannot know, as for a target that a layer makes, the loss is infinite instead."""
+        frames, labels = lengths.get(self.input.time), values.get(self.links["target"])
+        if self.details.ignore_longer_outputs_than_inputs or frames is None or labels is None:
+            return None
+        counts = lengths.get(self.template("target").time, np.full(len(labels), labels.shape[1]))
+        repeats = ((labels[:, 1:] == labels[:, :-1]) & (np.arange(1, labels.shape[1]) < counts[:, None])).sum(1)
+        needed = counts - repeats if self.merges_target else counts + repeats * self.details.ctc_merge_repeated
+        for row in np.flatnonzero(needed > frames):
+            return row, (
+                f"needs {needed[row]} frames for its {counts[row]} labels, but the output has {frames[row]}. Pool less, "
+                "or skip such sequences with the 'loss_opts' {'ctc_opts': {'ignore_longer_outputs_than_inputs': True}}"
+            )
+        return None
+
     def target(self, run: Call) -> Labels:
         target = Labels.of(run["target"])
-        merges = self.target_collapse_repeated or self.details.preprocess_collapse_repeated
-        return target.kept(~target.repeats) if merges else target
+        return target.kept(~target.repeats) if self.merges_target else target
 
     def value(self, run: Call) -> Data:
         logits, target = self.logits(run, self.input_type).placeholder, self.target(run)

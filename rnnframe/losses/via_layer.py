@@ -15,7 +15,7 @@ from rnnframe.tensor.data import Data
 class ViaLayer(Framewise):
     """Sets the gradient of the output: to another layer's value, or to the output minus a soft alignment.
 
-    It reports the cross entropy against the alignment for a gradient before the softmax, else half the gradient's square.
+    It reports half the gradient's square or, before a softmax, the cross entropy against the alignment.
     """
 
     loss_name = "via_layer"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rnnframe.errors import DataError, blame
+from rnnframe.layers.base import Layer
 from rnnframe.lazy import tf
 from rnnframe.network.plan import Plan
 from rnnframe.tensor.data import Data
@@ -33,6 +34,8 @@ class Feeder:
         self.templates = {key: template.with_first() for key, template in plan.inputs.items()}
         self.buckets = buckets
         self.pairs = {pair: layer.path for layer in reversed(plan.running) for pair in layer.pairs}
+        self.input_layers = plan.input_layers
+        self.choosy = [layer for layer in plan.running if type(layer).misfit is not Layer.misfit]
 
     @property
     def signature(self) -> Arrays:
@@ -100,6 +103,11 @@ class Feeder:
         for (dim, other), path in self.pairs.items():
             if (left := evaluated(dim)) and (right := evaluated(other)):
                 compare(f"layer {path!r} pairs the frames of two inputs", left, right)
+        for layer in self.choosy:
+            dims = {dim: evaluated(dim) for other in layer.inputs for dim in other.output.dynamic_dims}
+            values = {source: arrays[key][0] for key, source in self.input_layers.items()}
+            if found := layer.misfit({dim: entry[1] for dim, entry in dims.items() if entry}, values):
+                raise DataError(f"layer {layer.path!r}: {_sequence(found[0], tags)} {found[1]}")
 
 
 def _resized(values: np.ndarray, axis: int, size: int) -> np.ndarray:

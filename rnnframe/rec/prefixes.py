@@ -28,7 +28,7 @@ HASH_MODULI = (2_147_483_647, 2_147_483_629)
 
 
 class ClosedFrames(Layer):
-    """Log-probabilities, and after them a frame of certain blank in which the end is scored. A last feature marks it."""
+    """Log-probabilities, then a frame of certain blank in which the end is scored. A last feature marks that."""
 
     layer_class = "ctc_frames"
 
