@@ -29,7 +29,7 @@ def write_graph(summary: Summary, path: str, graph_format: str) -> None:
         content = graph.source.encode() if graph_format in ("dot", "gv") else graph.pipe(graph_format, quiet=True)
     except graphviz.ExecutableNotFound as error:
         raise ConfigError(
-            f"a .{graph_format} needs the program `dot` of Graphviz (https://graphviz.org/download); a .dot file does not"
+            f"a .{graph_format} needs Graphviz's program `dot` (https://graphviz.org/download); a .dot file does not"
         ) from error
     except graphviz.CalledProcessError as error:
         raise ConfigError(f"Graphviz could not draw {path}: {error.stderr.decode(errors='replace').strip()}") from error

@@ -38,7 +38,7 @@ def dump_layer_shapes(words: Sequence[str]) -> None:
 
 def _bindings(words: Sequence[str]) -> dict[str, int]:
     bindings: dict[str, int] = {}
-    for word in (part.strip() for word in words for part in word.split(",") if part.strip()):
+    for word in filter(None, map(str.strip, ",".join(words).split(","))):
         match = re.fullmatch(r"(.+?)\s*=\s*(\d{1,18})", word)
         if not match:
             raise ConfigError(f"--bind takes a name and a whole number, such as T=500, not {word!r}")

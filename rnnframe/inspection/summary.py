@@ -59,6 +59,7 @@ class Summary:
         loops = [layer for layer in plan.running if isinstance(layer, RecLayer)]
         self.loops = {loop: Loop(loop, bound(loop.time.size, self.bindings)) for loop in loops}
         self._places = {layer: place for loop in loops for layer, place in _places(loop, optimize_loops).items()}
+        self._turns = {layer: turn for turn, layer in enumerate([*plan.order, *self._places])}
         self._once = {layer for loop in loops for layer in loop.order.before}
         self.by_layer = {layer: self._row(layer) for layer in plan.layers if is_shown(layer)}
         self.top_rows: list[Row] = []
@@ -98,10 +99,10 @@ class Summary:
         if stray := [name for name in self.bindings if name not in names]:
             raise ConfigError(f"--bind: {unknown('size', stray[0], names)}")
 
-    def _rank(self, row: Row) -> int:
-        if row.place is None:
-            return len(PLACES) if row.layer.in_loop else -isinstance(row.layer, Input)
-        return PLACES.index(row.place)
+    def _rank(self, row: Row) -> tuple[bool, int, int]:
+        """Inputs come first, then the layers in the order in which they run, then those that do not."""
+        place = PLACES.index(row.place) if row.place else 0 if row.runs else len(PLACES)
+        return not isinstance(row.layer, Input), place, self._turns.get(row.layer, 0)
 
     def _row(self, layer: Layer) -> Row:
         stored = {param.name: param for param in layer.params.values() if not param.derived}

@@ -50,7 +50,7 @@ def printable(text: str) -> str:
 def _cells(row: Row) -> list[str]:
     layer, output = row.layer, row.layer.output
     notes = [
-        f"{output.sparse_dim} labels" if output.sparse_dim else "",
+        f"{output.sparse_dim} labels" if output.sparse_dim and output.dtype != "bool" else "",
         f"loss {layer.common.loss}" if layer.common.loss else "",
         f"shares {', '.join(row.shares)}" if row.shares else "",
         "" if row.runs else "not run",

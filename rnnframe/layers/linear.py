@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rnnframe.errors import ConfigError
@@ -13,7 +14,7 @@ from rnnframe.layers.registry import register_layer_class
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import BATCH
+from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.masking import masked
 from rnnframe.tensor.matrix import Matrix
 
@@ -126,6 +127,9 @@ class Linear(Activated):
         if self.with_bias:
             self.declare_param("b", shape[1:], self.bias_init)
         return self.activated_template(self.input.with_features(features))
+
+    def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
+        return 0 if self.input.sparse else math.prod(map(size, self.output.frame_dims), start=self.params["W"].size)
 
     def matrices(self, run: Call) -> dict[str, Matrix]:
         bias = run.param("b") if self.with_bias else None
