@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rnnframe.compat.dialect import ReturnnDialect
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.options import Classes, own_classes
 
@@ -61,6 +62,8 @@ class Config:
         self.overrides = dict(overrides)
         self.typed_dict = _Variables(config=self, __file__=os.path.abspath(path), __name__="__config__")
         self.typed_dict.filter = self._assigned
+        self.dialect = ReturnnDialect(self.typed_dict)
+        self.typed_dict.update(__builtins__=self.dialect.builtins)
         self.classes: Classes = {}
         """The layers, units and losses that it registers."""
         self._defined: set[str] = set()
@@ -78,6 +81,7 @@ class Config:
                 problem.place = f"{self.path}, line {error.lineno or 1}"
                 raise problem from error
             self._mentioned.update(_names_used(tree))
+            self.dialect.adapt_to(tree)
             exec(code, self.typed_dict)
             for key in self.overrides:
                 self.typed_dict.update(

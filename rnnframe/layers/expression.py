@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+import builtins
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-import numpy as np
-
 from rnnframe.errors import ConfigError, UserError
-from rnnframe.layers.activations import safe_log
 from rnnframe.layers.call import Call
+from rnnframe.layers.dialect import dialect_of
 from rnnframe.layers.elementwise import Elementwise
 from rnnframe.layers.linear import Activated
 from rnnframe.layers.out_type import with_stated_type
@@ -22,57 +22,14 @@ from rnnframe.tensor.align import aligned
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.masking import masked
 
-_BOUNDED = [
-    "tanh",
-    "sigmoid",
-    "relu",
-    "relu6",
-    "elu",
-    "gelu",
-    "swish",
-    "silu",
-    "softplus",
-    "log_sigmoid",
-    "abs",
-    "square",
-    "negative",
-    "sign",
-    "sin",
-    "cos",
-    "floor",
-    "ceil",
-    "round",
-    "maximum",
-    "minimum",
-    "clip_by_value",
-    "stop_gradient",
-    "identity",
-    "cast",
-    "to_float",
-    "add",
-    "subtract",
-    "multiply",
-    "squared_difference",
-    "equal",
-    "not_equal",
-    "less",
-    "less_equal",
-    "greater",
-    "greater_equal",
-    "logical_and",
-    "logical_or",
-    "logical_not",
-    "zeros_like",
-    "ones_like",
-    "where_bc",
-    "safe_log",
-    "safe_exp",
-    "float",
-    "divide_no_nan",
-]
-_UNBOUNDED = set(
-    ["exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "pow", "divide", "truediv", "floordiv", "floormod", "reciprocal"]
-)
+_BOUNDED_NAMES = """
+    tanh sigmoid relu relu6 elu gelu swish silu softplus log_sigmoid abs square negative sign sin cos floor ceil round
+    maximum minimum clip_by_value stop_gradient identity cast to_float add subtract multiply squared_difference
+    equal not_equal less less_equal greater greater_equal logical_and logical_or logical_not zeros_like ones_like
+    where_bc safe_log safe_exp float divide_no_nan
+"""
+_UNBOUNDED_NAMES = "exp expm1 log log1p sqrt rsqrt pow divide truediv floordiv floormod reciprocal"
+_BOUNDED, _UNBOUNDED = set(_BOUNDED_NAMES.split()), set(_UNBOUNDED_NAMES.split())
 
 Reach = Literal["bounded", "unbounded", "anything"]
 
@@ -124,6 +81,9 @@ class Eval(Elementwise, Activated):
         super().link()
         self.reach = reach_of(self.eval) if isinstance(self.eval, str) else "anything"
         self.compiles = isinstance(self.eval, str) and "self." not in self.eval
+        self.varies_by_step = isinstance(self.eval, str) and ("random" in self.eval or "dropout" in self.eval)
+        self.dialect = dialect_of(self)
+        self.dialect.link(self, self.eval)
 
     def plan(self) -> Data:
         stated = self.common.out_type
@@ -131,9 +91,11 @@ class Eval(Elementwise, Activated):
         self.allow_broadcast_all_sources |= self.reach == "anything" and stated is not None and not self._alike()
         template = self.common_template() if self.source_layers else Data.of([])
         if callable(stated):
-            stated = stated(name=self.name, sources=self.source_layers, network=self.scope)
+            sources = [self.dialect.layer(source) for source in self.source_layers]
+            with config_code("its 'out_type'"):
+                stated = stated(name=self.name, sources=sources, network=self.dialect.layer(self).network)
         if isinstance(stated, Data):
-            template = stated
+            template = Data.replace(Data.of([]), **vars(stated))
         elif stated is not None or self.common.width not in (None, template.dim):
             width = {} if self.common.width is None else {"dim": self.common.width}
             template = with_stated_type({**width, **(stated or {})}, template, self.path)
@@ -175,22 +137,36 @@ class Eval(Elementwise, Activated):
             if auto_convert and len(values) > 1:
                 common, renaming = self.broadcast.template, self.broadcast.renamings[index]
                 if as_data:
-                    return value.transposed(sorted(value.dims, key=lambda dim: common.axis(renaming[dim])))
+                    order = sorted(value.dims, key=lambda dim: common.axis(renaming[dim]))
+                    return self.dialect.data(value.transposed(order))
                 return aligned(value, (common.with_first() if enforce_batch_major else common).dims, renaming)
             value = value.with_first() if enforce_batch_major else value
-            return value if as_data else value.placeholder
+            return self.dialect.data(value) if as_data else value.placeholder
 
         return source
 
     def _evaluate(self, run: Call, source: Callable[..., Any]) -> Tensor:
-        names = {"source": source, "self": SimpleNamespace(name=self.name), **(self.eval_locals or {})}
-        try:
+        names = {"source": source, "self": self.dialect.layer(self, run), **(self.eval_locals or {})}
+        with config_code("its 'eval'"):
             if callable(self.eval):
-                result = self.eval(**names)
+                result = self.dialect.function(self.eval)(**names)
             else:
-                result = eval(self.eval.strip(), {"tf": tf, "numpy": np, "np": np, "safe_log": safe_log, **names})
+                functions = {
+                    key: self.dialect.function(x) for key, x in (self.eval_locals or {}).items() if callable(x)
+                }
+                result = eval(self.eval.strip(), {**self.dialect.names(), **names, **functions})
             return tf.convert_to_tensor(getattr(result, "placeholder", result))
-        except UserError:
-            raise
-        except Exception as error:  # the config's own code can raise anything
-            raise ConfigError(f"its 'eval' raised {type(error).__name__}: {str(error).strip():.300}") from error
+
+
+@contextlib.contextmanager
+def config_code(what: str) -> Iterator[None]:
+    """The config's own code can raise anything. That becomes one message, with the last line of the user's in it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        frames = traceback.walk_tb(error.__traceback__)
+        own = [(x.f_code.co_filename, line) for x, line in frames if x.f_builtins is not vars(builtins)]
+        place = next((f" in {file}, line {line}" for file, line in reversed(own) if file != "<string>"), "")
+        raise ConfigError(f"{what} raised {type(error).__name__}{place}: {str(error).strip():.300}") from error

@@ -13,6 +13,7 @@ from rnnframe.cells.lstm import NativeLstm
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.layers.base import Confidence, Guess, Layer
 from rnnframe.layers.call import Call
+from rnnframe.layers.noise import drawing_from
 from rnnframe.layers.registry import register_layer_class
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -170,8 +171,9 @@ class RnnCell(Layer):
         def step(given: StepInputs) -> tuple[list[Data], list[Data]]:
             state = {name: value.placeholder for name, value in zip(first, given.state, strict=True)}
             environment = run.environment.in_step(given.index, given.rows).replace(matrices={self: given.matrices})
-            step_run = _CellRun(Call(self, environment, given.rows, [], {}))
-            output, after = self.cell.step(given.inputs[0].placeholder, state, step_run)
+            step_run = Call(self, environment, given.rows, [], {})
+            with drawing_from(step_run.seed):
+                output, after = self.cell.step(given.inputs[0].placeholder, state, _CellRun(step_run))
             return vectors(after[name] for name in first), vectors([output, *(after[name] for name in self.parts)])
 
         def vectors(tensors: Iterable[Tensor]) -> list[Data]:

@@ -9,6 +9,7 @@ from rnnframe.cells.state import select
 from rnnframe.errors import ConfigError
 from rnnframe.layers.base import Layer, Part
 from rnnframe.layers.call import Call, Environment
+from rnnframe.layers.noise import drawing_from
 from rnnframe.network.templates import blame_layer
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import INNER_BATCH
@@ -38,7 +39,8 @@ def evaluate(layer: Layer, environment: Environment, values: Mapping[Layer, Data
     inputs = unfolded or {other: rows.lift(value) for other, value in inputs.items()}
     sources = [inputs[other] for other in layer.source_layers]
     run = Call(layer, environment, rows, sources, {key: inputs[other] for key, other in layer.links.items()})
-    result = _called(layer, run, inputs)
+    with drawing_from(run.seed):
+        result = _called(layer, run, inputs)
     found = {layer: result, **{part: run.emitted[key] for key, part in layer.parts.items() if key in run.emitted}}
     return {owner: _checked(owner, run, value) for owner, value in found.items()}
 

@@ -1,0 +1,134 @@
+"""The names that code written for RETURNN finds: in imports, in `eval` strings and on `self`."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import getpass
+import importlib.util
+import inspect
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from rnnframe.compat import functions, imports, old_layers, transducer, utilities, warping
+from rnnframe.compat.old_data import DimensionTag, OldData
+from rnnframe.compat.tensorflow_names import TELLTALE_NAMES, ForVersion1, WithOldNames
+from rnnframe.compat.views import LayerView, score_link, state_link
+from rnnframe.engine.pretrain import WrapEpochValue
+from rnnframe.layers.base import Layer
+from rnnframe.layers.call import Call
+from rnnframe.layers.dialect import Dialect
+from rnnframe.layers.initializers import initializer
+from rnnframe.tensor import BATCH, Data, Dim
+
+REFUSED_NAMES = {
+    "OpCodeCompiler": "it would compile C++. Write the operation with TensorFlow's own, or leave out the option that "
+    "uses it, such as `custom_score_combine`",
+    "import_": "it would fetch code from the internet. Copy that code beside the config, and import it from there",
+    "TFHorovod": "several workers are set up from TF_CONFIG or Slurm, with no code in the config",
+    "Loss": "derive the class from rnnframe.Loss",
+}
+
+
+def _functions_of(module: ModuleType) -> dict[str, Any]:
+    own = inspect.getmembers(module, lambda member: inspect.isfunction(member) and member.__module__ == module.__name__)
+    return {name: function for name, function in own if not name.startswith("_")}
+
+
+_TENSOR_NAMES = {
+    **_functions_of(functions),
+    **_functions_of(transducer),
+    **_functions_of(warping),
+    "Data": OldData,
+    "DimensionTag": DimensionTag,
+    "Dim": DimensionTag,
+    "SpatialDim": lambda description, dimension=None: Dim.spatial(description, dimension),
+    "FeatureDim": lambda description, dimension: Dim.feature(description, dimension),
+    "batch_dim": BATCH,
+}
+_OTHER_NAMES = {
+    "WrapEpochValue": WrapEpochValue,
+    "get_initializer": lambda s, **_: initializer(s),
+    "LayerBase": old_layers.LayerBase,
+    "_ConcatInputLayer": old_layers._ConcatInputLayer,
+    "CopyLayer": old_layers.CopyLayer,
+    "get_concat_sources_data_template": old_layers.get_concat_sources_data_template,
+    "register_layer_class": old_layers.register_layer_class,
+    "Vocabulary": utilities.OldVocabulary,
+    "Lexicon": utilities.Lexicon,
+    "HyperParam": utilities.hyper_param,
+    "cf": utilities.cf,
+    "cleanup_env_var_path": utilities.cleanup_env_var_path,
+    "get_login_username": getpass.getuser,
+    "PY3": True,
+    "py2_utf8_str_to_unicode": str,
+}
+
+
+class ReturnnDialect(Dialect):
+    """One config's. `variables` are its globals."""
+
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.tf = WithOldNames()
+        self._variables = variables
+
+    def adapt_to(self, tree: ast.AST) -> None:
+        """Before the config runs: tell from its code which TensorFlow it was written for."""
+        for node in ast.walk(tree):
+            if (
+                isinstance(node, ast.Attribute)
+                and node.attr in TELLTALE_NAMES
+                and getattr(node.value, "id", "") == "tf"
+            ):
+                self.tf = ForVersion1()
+
+    @functools.cached_property
+    def _old_names(self) -> dict[str, Any]:
+        return {
+            **_TENSOR_NAMES,
+            **_OTHER_NAMES,
+            "v1": self.tf.compat.v1,
+            "v2": self.tf.compat.v2,
+            "get_global_config": lambda **_: self._variables["config"],
+            "generic_import_module": self._module_from_file,
+            "auto_register_layer_classes": self._register_layer_classes,
+        }
+
+    def imported(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        top = name.partition(".")[0]
+        if top == "tensorflow" and not level:
+            return imports.import_tensorflow(self.tf, name, fromlist)
+        if imports.is_old_module(name) and not level:
+            return imports.within(imports.OldName(top, self._old_names, REFUSED_NAMES), name, fromlist)
+        absolute = importlib.util.resolve_name("." * level + name, globals.get("__package__")) if level else name
+        imports.preload_own_modules(absolute, fromlist, self.builtins)
+        return super().imported(name, globals, locals, fromlist, level)
+
+    def names(self) -> dict[str, Any]:
+        return {**self._variables, **super().names(), **_TENSOR_NAMES, "tf_compat": self.tf.compat}
+
+    def link(self, layer: Layer, code: str | Callable) -> None:
+        words = code if isinstance(code, str) else getattr(getattr(code, "__code__", None), "co_names", ())
+        for source in layer.source_layers:
+            if "get_last_hidden_state" in words:
+                layer.links.update({state_link(source, x): part for x in ("c", "h") if (part := source.find_part(x))})
+            if "search_choices" in words and (score := source.find_part("score")):
+                layer.links[score_link(source)] = score
+
+    def data(self, value: Data) -> Data:
+        return OldData.like(value)
+
+    def layer(self, layer: Layer, run: Call | None = None, output: Data | None = None) -> Any:
+        return LayerView(layer, run, output)
+
+    def _module_from_file(self, filename: str) -> ModuleType:
+        return imports.module_from_file(filename, self.builtins)
+
+    def _register_layer_classes(self, given: Any) -> None:
+        """Those in a file, or among some values."""
+        given = vars(self._module_from_file(given)) if isinstance(given, str) else given
+        for value in list(given.values() if isinstance(given, Mapping) else given):
+            if isinstance(value, type) and issubclass(value, old_layers.LayerBase) and value.layer_class:
+                old_layers.register_layer_class(value)

@@ -1,0 +1,174 @@
+"""`Data` and `DimensionTag` with the attributes that config code expects of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rnnframe.errors import ConfigError
+from rnnframe.layers.out_type import with_stated_type
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.axes import Axes, find_dim, find_dims
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.masking import sequence_mask
+
+
+@dataclasses.dataclass(frozen=True)
+class LengthsOf:
+    """Stands for the lengths along `dim` while a network is planned. A `size_placeholder` takes it to mean that dim."""
+
+    dim: Dim
+
+
+class OldData(Data):
+    """Unlike `Data` it can be changed in place, as layer classes written for RETURNN do with their output."""
+
+    undefined = False
+
+    def __init__(self, name: str = "", shape: Sequence[int | None] | None = None, **classic: Any) -> None:
+        lengths = classic.pop("size_placeholder", None)
+        super().__init__(name, shape, **classic)
+        self.size_placeholder = lengths or {}
+
+    @classmethod
+    def like(cls, data: Data) -> OldData:
+        copy = object.__new__(cls)
+        vars(copy).update(vars(data))
+        return copy
+
+    def plain(self) -> Data:
+        copy = object.__new__(Data)
+        vars(copy).update(vars(self))
+        return copy
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "size_placeholder":
+            changed = self._with_lengths(value or {})
+        elif name in ("shape", "dim", "sparse", "time_dim_axis", "feature_dim_axis"):
+            stated = {"dim": self.dim, name: value} if name == "sparse" else {name: value}
+            changed = with_stated_type(stated, self, self.name).replace(placeholder=self.placeholder)
+        else:
+            changed = self.replace(**{name: value})
+        vars(self).update(vars(changed))
+
+    def _with_lengths(self, given: Mapping[int, Any]) -> Data:
+        dims = [dim for dim in self.dims if not dim.is_batch]
+        shared = {dims[axis]: value.dim for axis, value in given.items() if isinstance(value, LengthsOf)}
+        lengths = {dims[axis]: value for axis, value in given.items() if not isinstance(value, LengthsOf)}
+        return self.with_replaced(shared, placeholder=self.placeholder, lengths=lengths)
+
+    def lengths_of(self, dim: Dim) -> Tensor:
+        return LengthsOf(dim) if self.placeholder is None and dim not in self.lengths else super().lengths_of(dim)
+
+    @property
+    def size_placeholder(self) -> dict[int, Tensor]:
+        dims = [dim for dim in self.dims if not dim.is_batch]
+        return _Sizes(self, {axis: self.lengths_of(dim) for axis, dim in enumerate(dims) if dim.is_dynamic})
+
+    @size_placeholder.setter
+    def size_placeholder(self, lengths: Mapping[int, Tensor]) -> None:
+        self.__setattr__("size_placeholder", lengths)
+
+    @property
+    def dim_tags(self) -> tuple[Dim, ...]:
+        return self.dims
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def batch_ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def batch_shape_dense(self) -> tuple[int | None, ...]:
+        return (*self.batch_shape, self.dim) if self.sparse else self.batch_shape
+
+    @property
+    def is_batch_major(self) -> bool:
+        return self.batch_dim_axis == 0
+
+    @property
+    def is_time_major(self) -> bool:
+        return self.time_dim_axis == 0
+
+    def have_time_axis(self) -> bool:
+        return self.time_dim is not None
+
+    def copy(self, name: str | None = None) -> Data:
+        return self.replace(name=name or self.name)
+
+    def copy_template(self, name: str | None = None) -> Data:
+        return super().copy_template().replace(name=name or self.name)
+
+    def copy_with_feature_last(self) -> Data:
+        return self.with_last(self.features)
+
+    def get_placeholder_as_time_major(self) -> Tensor:
+        return self.copy_as_time_major().placeholder
+
+    def get_axis_from_description(self, axis: Axes) -> int:
+        return self.axis(find_dim(self, axis))
+
+    def get_axes_from_description(self, axes: Axes) -> list[int]:
+        return [self.axis(dim) for dim in find_dims(self, axes)]
+
+    def get_dynamic_axes(self) -> list[int]:
+        return [self.axis(dim) for dim in self.dynamic_dims]
+
+    def get_dynamic_size(self, axis: int) -> Tensor:
+        return self.lengths_of(self.dims[axis])
+
+    def get_time_dim_tag(self) -> Dim:
+        return self.time
+
+    def get_batch_dim(self) -> Tensor:
+        return self.size(self.batch_dim or BATCH)
+
+    def time_dimension(self) -> Tensor:
+        return self.size(self.time)
+
+    def get_sequence_mask_broadcast(self) -> Tensor:
+        return sequence_mask(self.replace(lengths={self.time: self.get_sequence_lengths()}))
+
+    def get_sequence_mask(self) -> Tensor:
+        mask = tf.sequence_mask(self.get_sequence_lengths(), self.time_dimension())
+        return tf.transpose(mask) if self.is_time_major else mask
+
+
+class _Sizes(dict[int, Tensor]):
+    """A `size_placeholder`. Setting an entry changes the data that it came from."""
+
+    def __init__(self, data: OldData, lengths: Mapping[int, Tensor]) -> None:
+        super().__init__(lengths)
+        self._data = data
+
+    def __setitem__(self, axis: int, lengths: Tensor) -> None:
+        super().__setitem__(axis, lengths)
+        self._data.size_placeholder = self
+
+
+class DimensionTag:
+    """Calling it gives a `Dim`."""
+
+    class Types(enum.Enum):
+        Unspecified = "unspecified"
+        Batch = "batch"
+        Spatial = "spatial"
+        Time = "spatial"
+        Feature = "feature"
+
+    def __new__(  # type: ignore[misc]
+        cls, dimension: int | None = None, *, kind: Any = None, description: str = "", name: str = ""
+    ) -> Dim:
+        if kind is cls.Types.Batch:
+            return BATCH
+        if kind is not cls.Types.Feature:
+            return Dim.spatial(description or name, dimension)
+        if dimension is None:
+            raise ConfigError(f"the feature dim {description or name!r} needs a 'dimension'")
+        return Dim.feature(description or name, dimension)

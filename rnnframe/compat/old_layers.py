@@ -1,0 +1,222 @@
+"""Layer classes in RETURNN's manner, whose `__init__` computes the output, and the `Layer` that runs one."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from rnnframe.compat.old_data import OldData
+from rnnframe.compat.variables import Provider, provided_by
+from rnnframe.compat.views import LayerView, NetworkView
+from rnnframe.errors import ConfigError
+from rnnframe.layers import registry
+from rnnframe.layers.base import Guess, Layer
+from rnnframe.layers.call import Call
+from rnnframe.layers.common import Common
+from rnnframe.layers.expression import config_code
+from rnnframe.layers.linear import guess_frames
+from rnnframe.layers.out_type import with_stated_type
+from rnnframe.layers.scope import Scope
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.align import get_concat_sources_data_template as concatenated
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.rows import per_row
+
+
+class LayerBase:
+    layer_class: ClassVar[str] = ""
+    recurrent: ClassVar[bool] = False
+    """Whether it mixes the frames of a sequence."""
+    _rec_previous_layer = None
+
+    def __init__(self, name: str, network: Any, output: OldData, sources: Sequence[Any], **common: Any) -> None:
+        self.name, self.network, self.output, self.sources = name, network, output, list(sources)
+        self.input_data = common["input_data"]
+        self.rec_vars_outputs: dict[str, Tensor] = {}
+        self.output_before_activation = None
+        if unexpected := common.keys() - {"input_data", *Common.spellings(), *Common.ignored_options}:
+            raise ConfigError(f"the class {type(self).__name__} has no option {min(unexpected)!r}")
+
+    def var_creation_scope(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def add_param(self, param: Tensor, **_: Any) -> Tensor:
+        """`tf.get_variable` has declared it already."""
+        return param
+
+    @classmethod
+    def transform_config_dict(cls, d: dict[str, Any], network: Any, get_layer: Callable[[str], Any]) -> None:
+        names = d.pop("from")
+        d["sources"] = [get_layer(name) for name in ([names] if isinstance(names, str) else names)]
+
+    @classmethod
+    def get_out_data_from_opts(
+        cls, name: str, sources: Sequence[Any] = (), n_out: int | None = None, out_type: Any = None, **_: Any
+    ) -> Data:
+        template = get_concat_sources_data_template(sources) if sources else Data.of([BATCH])
+        return with_stated_type(
+            {**({"dim": n_out, "sparse": False} if n_out else {}), **(out_type or {})}, template, name
+        )
+
+
+class _ConcatInputLayer(LayerBase):
+    """It reads `self.input_data`: the sources, concatenated and after dropout."""
+
+
+class CopyLayer(_ConcatInputLayer):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.output = self.input_data.copy()
+
+
+def get_concat_sources_data_template(sources: Sequence[Any], name: str = "concat") -> OldData:
+    return OldData.like(concatenated(sources, name))
+
+
+def register_layer_class(layer_class: Any) -> Any:
+    if not issubclass(layer_class, LayerBase):
+        return registry.register_layer_class(layer_class)
+    attributes = {"layer_class": layer_class.layer_class, "old_class": layer_class, "__doc__": layer_class.__doc__}
+    registry.register_layer_class(type(layer_class.__name__, (OldLayer,), attributes))
+    return layer_class
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reference:
+    name: str
+
+
+class OldLayer(Layer):
+    """Makes an `old_class` for each run, and one more on stand-in tensors to learn its parameters."""
+
+    old_class: ClassVar[type[LayerBase]]
+    defines_type = True
+    compiles = False
+
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
+        super().__init__(name, {key: value for key, value in given.items() if key in Common.spellings()}, scope)
+        self.arguments = dict(given)
+        self.over_steps = self.old_class.recurrent and self.in_loop
+        self._steps = Dim.dynamic(f"time:{self.path}", "T")
+        self._own_dims: dict[Dim, Dim] = {}
+
+    def link(self) -> None:
+        def get_layer(name: str) -> _Reference:
+            self.links[name] = self.scope.resolve(name)
+            return _Reference(name)
+
+        self.arguments["from"] = self.source_names()
+        with self._blamed():
+            self.old_class.transform_config_dict(self.arguments, network=NetworkView(self, None), get_layer=get_layer)
+        self.source_layers = [self.links[source.name] for source in self.arguments.get("sources", ())]
+        self.link_target()
+
+    def guess(self) -> Guess | None:
+        return guess_frames(self) or super().guess()
+
+    def plan(self) -> Data:
+        if "target" in self.template_links:
+            self.arguments["n_out"] = self.out_features().dimension
+        views = {key: LayerView(x, None, self._over_time(x.output, self._steps)) for key, x in self.links.items()}
+        with self._blamed():
+            stated = self.old_class.get_out_data_from_opts(**self._arguments(views, None))
+        self._stated = OldData.like(stated).plain().copy_template()
+        template = self._stated.with_replaced(self._rehearsed())
+        if not self.over_steps:
+            return template
+        self.declare_state("steps", Data.of([BATCH]))  # having state gets it all steps in order
+        return template.without(template.time)
+
+    def _rehearsed(self) -> dict[Dim, Dim]:
+        """Declare the parameters, and give a new dim for each whose lengths the class changes."""
+
+        def declare(name: str, shape: tuple[int, ...], initializer: Any, trainable: bool, dtype: str) -> Tensor:
+            self.declare_param(name, shape, _initializer(initializer), trainable, dtype)
+            return tf.compat.v1.placeholder(dtype, shape)
+
+        def stand_in(template: Data) -> Data:
+            template = self._over_time(template, self._steps)
+            own = {
+                dim: lengths.setdefault(dim, tf.compat.v1.placeholder(tf.int32, [None]))
+                for dim in template.dynamic_dims
+            }
+            return template.replace(
+                placeholder=tf.compat.v1.placeholder(template.dtype, template.batch_shape), lengths=own
+            )
+
+        lengths: dict[Dim, Tensor] = {}
+        with tf.Graph().as_default():
+            values = {key: stand_in(layer.output) for key, layer in self.links.items()}
+            output = self._computed(values, stand_in(self.input) if self.source_layers else None, declare, None)
+        changed = [dim for dim, found in output.lengths.items() if found is not lengths.get(dim, found)]
+        return {
+            dim: self._own_dims.setdefault(dim, Dim.dynamic(f"time:{self.path}", f"T_{self.name}")) for dim in changed
+        }
+
+    def call(self, run: Call) -> Data:
+        if self.over_steps:
+            raise ConfigError(
+                f"the class {self.old_class.__name__} can run on whole sequences, but not step by step. "
+                "For that, derive it from rnnframe.Layer"
+            )
+        output = self._computed(run.links, run.input if self.source_layers else None, _reader(run), run)
+        lengths = {self._own_dims.get(dim, dim): value for dim, value in output.lengths.items()}
+        return output.replace(dims=self.output.dims, lengths=lengths, rows=None)
+
+    def call_sequence(self, run: Call) -> Data:
+        def unpacked(value: Data) -> Data:
+            return value if value.batch_dim is None else run.frames.unpack(per_row(value, run.frames), self._steps)
+
+        values = {key: unpacked(value) for key, value in run.links.items()}
+        output = self._computed(values, unpacked(run.input), _reader(run), run)
+        return run.frames.pack(output, output.time)
+
+    def _computed(self, values: Mapping[str, Data], joined: Data | None, provider: Provider, run: Call | None) -> Data:
+        views = {key: LayerView(self.links[key], run, value) for key, value in values.items()}
+        known = {dim: lengths for value in values.values() for dim, lengths in value.lengths.items()}
+        output = OldData.like(self._stated.replace(lengths={x: known[x] for x in self._stated.dims if x in known}))
+        if joined and set(joined.dims) == set(self.input.dims):
+            joined = joined.transposed(self.input.dims)
+        with self._blamed(), provided_by(provider):
+            made = self.old_class(
+                output=output, input_data=joined and OldData.like(joined), **self._arguments(views, run)
+            )
+        if made.output.placeholder is None:
+            raise ConfigError(f"the class {self.old_class.__name__} must set `self.output.placeholder`")
+        return made.output.plain()
+
+    def _arguments(self, views: Mapping[str, LayerView], run: Call | None) -> dict[str, Any]:
+        def filled(value: Any) -> Any:
+            if isinstance(value, list):
+                return [filled(item) for item in value]
+            return views[value.name] if isinstance(value, _Reference) else value
+
+        given = {key: filled(value) for key, value in self.arguments.items()}
+        return {**given, "name": self.name, "network": NetworkView(self, run)}
+
+    def _over_time(self, template: Data, time: Dim) -> Data:
+        if not self.over_steps or template.batch_dim is None:
+            return template
+        batch, *rest = template.with_first().dims
+        return template.with_dims((batch, time, *rest), time)
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
+        with config_code(f"the class {self.old_class.__name__}"):
+            yield
+
+
+def _reader(run: Call) -> Provider:
+    return lambda name, *_: run.param(name)
+
+
+def _initializer(given: Any) -> Any:
+    """One of TensorFlow's initializers is drawn by ours of the same name, so that the seed decides it."""
+    given = given() if isinstance(given, type) else given
+    if not hasattr(given, "get_config"):
+        return "glorot_uniform" if given is None else given
+    options = {key: value for key, value in given.get_config().items() if key not in ("seed", "dtype")}
+    return {"class": type(given).__name__, **options}

@@ -1,0 +1,1 @@
+"""What transducer configs import from RETURNN."""

@@ -1,0 +1,1 @@
+"""Warping a spectrogram at random, as some configs do to augment it."""

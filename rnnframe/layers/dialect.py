@@ -1,0 +1,53 @@
+"""What the code in a net dict sees of the network. The config's object may bring a richer `dialect` than this one."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from rnnframe.layers.activations import safe_log
+from rnnframe.layers.base import Layer
+from rnnframe.layers.call import Call
+from rnnframe.layers.noise import TensorFlow, seeing
+from rnnframe.tensor.data import Data
+
+
+class Dialect:
+    def __init__(self) -> None:
+        self.tf = TensorFlow()
+        self.builtins = {**vars(builtins), "__import__": self.imported}
+
+    def imported(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        """What an `import` statement in such code gives."""
+        if name == "tensorflow" and not level:
+            return self.tf
+        return builtins.__import__(name, globals, locals, fromlist, level)
+
+    def names(self) -> dict[str, Any]:
+        """The globals of an expression."""
+        return {"__builtins__": self.builtins, "tf": self.tf, "numpy": np, "np": np, "safe_log": safe_log}
+
+    def function(self, function: Callable) -> Callable:
+        """A function from the net dict, ready to be called."""
+        return seeing(function, self.tf, self.builtins)
+
+    def link(self, layer: Layer, code: str | Callable) -> None:
+        """Add to the layer's links what its code reads besides the sources."""
+
+    def data(self, value: Data) -> Data:
+        return value
+
+    def layer(self, layer: Layer, run: Call | None = None, output: Data | None = None) -> Any:
+        """A layer as such code knows it. `run` is that of the layer whose code asks, unless it is being planned."""
+        return SimpleNamespace(name=layer.name, output=output or getattr(layer, "output", None), network=None)
+
+
+_PLAIN = Dialect()
+
+
+def dialect_of(layer: Layer) -> Dialect:
+    return getattr(layer.scope.config, "dialect", _PLAIN)
