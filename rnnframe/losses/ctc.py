@@ -77,8 +77,8 @@ class Ctc(SequenceLoss):
         needed = counts - repeats if self.merges_target else counts + repeats * self.details.ctc_merge_repeated
         for row in np.flatnonzero(needed > frames):
             return row, (
-                f"needs {needed[row]} frames for its {counts[row]} labels, but the output has {frames[row]}. Pool less, "
-                "or skip such sequences with the 'loss_opts' {'ctc_opts': {'ignore_longer_outputs_than_inputs': True}}"
+                f"needs {needed[row]} frames for its {counts[row]} labels, but the output has {frames[row]}. "
+                "Pool less, or set the 'loss_opts' {'ctc_opts': {'ignore_longer_outputs_than_inputs': True}}"
             )
         return None
 

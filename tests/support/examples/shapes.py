@@ -6,17 +6,17 @@ GRID, LABELS, OTHER = "data:grid", "data:labels", "data:other"
 VECTOR, POSITION, CLASSES = "data:vector", "data:position", "data:classes"
 
 
-def layer(kind, source="data", **options):
-    return {"class": kind, "from": source, **options}
+def layer(layer_class, source="data", **options):
+    return {"class": layer_class, "from": source, **options}
 
 
-def net(kind, source="data", given=None, **options):
-    return {**(given or {}), "output": layer(kind, source, **options)}
+def net(layer_class, source="data", given=None, **options):
+    return {**(given or {}), "output": layer(layer_class, source, **options)}
 
 
-def in_loop(kind, source="data:source", **options):
+def in_loop(layer_class, source="data:source", **options):
     """The layer on each frame of "data", where it keeps state from step to step."""
-    return net("rec", unit=net(kind, source, **options))
+    return net("rec", unit=net(layer_class, source, **options))
 
 
 FRAMES = {"frames": layer("merge_dims", axes="BT"), "hidden": layer("linear", "frames", n_out=2, activation="tanh")}
