@@ -34,13 +34,13 @@ def settings_page() -> str:
     sections = [(title, _options(group)) for title, group in (GROUPS | NESTED).items()]
     ignored = [(", ".join(f"`{name}`" for name in names), reason) for reason, names in IGNORED_BY_REASON.items()]
     refused = [(f"`{name}`", f"{advice[0].upper()}{advice[1:]}.") for name, (_, advice) in REFUSED_SETTINGS.items()]
-    sections.append(("Accepted and ignored", _table(("Names", "Why"), ignored)))
-    sections.append(("Refused when switched on", _table(("Name", "Why, or what to do"), refused)))
+    sections.append(("Accepted and ignored", table(("Names", "Why"), ignored)))
+    sections.append(("Refused when switched on", table(("Name", "Why, or what to do"), refused)))
     return "\n\n".join([INTRODUCTION, *(f"## {title}\n\n{table}" for title, table in sections)]) + "\n"
 
 
 def _options(group: type[Configurable]) -> str:
-    return _table(("Name", "Type", "Default", "Meaning"), list(_rows(group)))
+    return table(("Name", "Type", "Default", "Meaning"), list(_rows(group)))
 
 
 def _rows(group: type[Configurable]) -> Iterator[tuple[str, ...]]:
@@ -50,7 +50,7 @@ def _rows(group: type[Configurable]) -> Iterator[tuple[str, ...]]:
         yield names, describe_type(declared.type), default, declared.help
 
 
-def _table(header: tuple[str, ...], rows: list[tuple[str, ...]] | list[tuple[str, str]]) -> str:
+def table(header: tuple[str, ...], rows: list[tuple[str, ...]] | list[tuple[str, str]]) -> str:
     lines = [header, ("---",) * len(header), *rows]
     return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
 

@@ -1,0 +1,36 @@
+import inspect
+from pathlib import Path
+
+import pytest
+
+from rnnframe import ConfigError
+from rnnframe.inspection.reference import NOT_COMPILED, reference_page
+from rnnframe.layers.registry import LAYERS
+from rnnframe.losses import LOSSES
+from tests.support.running import plan_of
+
+
+def test_the_page_is_up_to_date():
+    page = (Path(__file__).parent.parent / "docs" / "layers.md").read_text(encoding="utf-8")
+    assert page == reference_page(), "run: python tools/write_layer_reference.py"
+
+
+def test_each_class_states_its_purpose_its_output_and_its_options():
+    for name, kind in LAYERS.entries.items():
+        if kind.__module__.startswith("rnnframe."):
+            purpose, *rest = inspect.cleandoc(kind.__doc__ or "").split("\n\n")
+            assert purpose and any(text.startswith("Output:") for text in rest), name
+            assert all(declared.help for declared in kind.options().values()), name
+
+
+def test_the_list_of_what_is_not_compiled_names_real_classes():
+    assert [name for name in NOT_COMPILED if name not in LAYERS and name not in LOSSES] == []
+
+
+def test_each_refused_class_is_refused_by_name():
+    for name in LAYERS.refused:
+        with pytest.raises(ConfigError, match=f"'{name}' is not supported: "):
+            plan_of({"output": {"class": name}})
+    for name in LOSSES.refused:
+        with pytest.raises(ConfigError, match=f"'{name}' is not supported: "):
+            plan_of({"output": {"class": "copy", "loss": name}})
