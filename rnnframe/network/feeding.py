@@ -19,6 +19,8 @@ Arrays = dict[str, tuple[Any, ...]]
 """For each data key its values, batch-major, and then the lengths along each dynamic dim."""
 
 SMALLEST_BUCKET = 8
+ROWS = "#rows"
+"""The key of an array that tells the number of sequences, for a network that reads no data with a batch axis."""
 
 
 def bucket(size: int) -> int:
@@ -32,6 +34,7 @@ class Feeder:
 
     def __init__(self, plan: Plan, buckets: bool) -> None:
         self.templates = {key: template.with_first() for key, template in plan.inputs.items()}
+        self.counts_rows = not any(template.batch_dim for template in self.templates.values())
         self.buckets = buckets
         self.pairs = {pair: layer.path for layer in reversed(plan.running) for pair in layer.pairs}
         self.input_layers = plan.input_layers
@@ -43,7 +46,7 @@ class Feeder:
         return {
             key: (tf.TensorSpec(template.batch_shape, template.dtype), *(lengths for _ in template.dynamic_dims))
             for key, template in self.templates.items()
-        }
+        } | ({ROWS: (lengths,)} if self.counts_rows else {})
 
     def __call__(self, batch: Mapping[str, Any], tags: Sequence[str] | None = None) -> Arrays:
         arrays = {}
@@ -56,10 +59,13 @@ class Feeder:
         if len(set(counts.values())) > 1:
             raise DataError(f"expected the same number of sequences for each data key, found {counts}")
         self._check_lengths(arrays, tags)
+        if self.counts_rows:
+            unread = (_values_and_lengths(entry)[0] for key, entry in batch.items() if key not in arrays)
+            arrays[ROWS] = (np.zeros(next((len(values) for values in unread if np.ndim(values)), 1), np.int32),)
         return arrays
 
     def _arrays(self, template: Data, entry: Any, tags: Sequence[str] | None) -> tuple[np.ndarray, ...]:
-        values, given = entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, None)
+        values, given = _values_and_lengths(entry)
         values = np.asarray(values)
         expected = template.batch_shape
         if values.ndim != len(expected) or any(x not in (None, y) for x, y in zip(expected, values.shape, strict=True)):
@@ -108,6 +114,10 @@ class Feeder:
             values = {source: arrays[key][0] for key, source in self.input_layers.items()}
             if found := layer.misfit({dim: entry[1] for dim, entry in dims.items() if entry}, values):
                 raise DataError(f"layer {layer.path!r}: {_sequence(found[0], tags)} {found[1]}")
+
+
+def _values_and_lengths(entry: Any) -> Sequence[Any]:
+    return entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, None)
 
 
 def _resized(values: np.ndarray, axis: int, size: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Environment
 from rnnframe.lazy import Tensor, tf
-from rnnframe.network.feeding import Arrays, Feeder
+from rnnframe.network.feeding import ROWS, Arrays, Feeder
 from rnnframe.network.filling import can_fill, cut_back, filled, zero_in_filler
 from rnnframe.network.parameters import Parameters
 from rnnframe.network.plan import Mode, Plan
@@ -111,7 +111,7 @@ class Program:
         batched = [tensors[key][0] for key, template in self.plan.inputs.items() if template.batch_dim]
         return Environment(
             params,
-            Rows(axis_size(batched[0], 0) if batched else 1),
+            Rows(axis_size(batched[0] if batched else tensors[ROWS][0], 0)),
             training=self.plan.mode is Mode.TRAIN,
             global_step=global_step,
             random_seed=self.settings.random_seed,

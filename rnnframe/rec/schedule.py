@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rnnframe.layers.base import Layer, Part
 from rnnframe.network.graph import components, is_cycle, ordered, reachable
 from rnnframe.rec.nodes import Feed
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.size import Size, Symbol
+from rnnframe.tensor.uneven import symbols_of
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Schedule:
         self.feeds = [layer for layer in members if isinstance(layer, Feed)]
         self.body = [layer for layer in members if layer in varying and not isinstance(layer, Feed)]
         """One whole step, in order."""
-        carried = _symbols(state for layer in self.body for state in layer.states.values())
-        self._grown = carried - _symbols(layer.output for layer in (*self.outer, *self.before))
+        carried = symbols_of(state for layer in self.body for state in layer.states.values())
+        self._grown = carried - symbols_of(layer.output for layer in (*self.outer, *self.before))
         self.stages = self._stages()
         """The body for known lengths, with as little as possible step by step."""
 
@@ -73,7 +73,7 @@ class Schedule:
 
     def grows(self, template: Data) -> bool:
         """Whether it has an axis that the loop makes longer step by step."""
-        return not self._grown.isdisjoint(_symbols([template]))
+        return not self._grown.isdisjoint(symbols_of([template]))
 
 
 def _with_parts(groups: list[list[Layer]]) -> list[list[Layer]]:
@@ -83,8 +83,3 @@ def _with_parts(groups: list[list[Layer]]) -> list[list[Layer]]:
         if len(group) == 1 and isinstance(part := group[0], Part):
             group_of[part.owner].append(group.pop())
     return [group for group in groups if group]
-
-
-def _symbols(templates: Iterable[Data]) -> set[Symbol]:
-    sizes = (dim.size for template in templates for dim in template.dynamic_dims)
-    return {symbol for size in sizes if isinstance(size, Size) for symbol in size.symbols}

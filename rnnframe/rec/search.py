@@ -21,8 +21,10 @@ from rnnframe.rec.schedule import Schedule
 from rnnframe.rec.step import Step
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.masking import masked
 from rnnframe.tensor.rows import Hypotheses, Rows, flatten, per_row, shape_invariants, take, unflatten
 from rnnframe.tensor.scan import unknown_shapes
+from rnnframe.tensor.uneven import evened
 
 
 class Tally(NamedTuple):
@@ -127,7 +129,7 @@ class Search:
         length, record = (x if rows is before else tf.gather(x, rows.index_in(before)) for x in now.tally[3:])
         length += tf.cast(~(rows.finished if self.include_eos else rows.finished | ends), tf.int32)
         tally = Tally(rows.scores, rows.log_probs, rows.finished | ends, length, record)
-        results = [per_row(values[layer], rows) for layer in self.schedule.results]
+        results = [masked(per_row(values[layer], rows)) for layer in self.schedule.results]
         written = [*([x.placeholder, *map(x.lengths_of, x.dynamic_dims)] for x in results), list(tally)]
         records = tf.nest.map_structure(lambda array, tensor: array.write(now.index, tensor), now.records, written)
 
@@ -158,7 +160,10 @@ class Search:
         return after._replace(state=flatten([rows.lift(value) for value in state]))
 
     def _results(self, done: Progress, time: Dim) -> list[Data]:
-        *recorded, fields = tf.nest.map_structure(self._joined, done.records)
+        *recorded, fields = done.records
+        if not self.fixed:
+            recorded = [evened(arrays, x, self.values.values()) for arrays, x in zip(recorded, self.like, strict=True)]
+        recorded, fields = tf.nest.map_structure(self._joined, (recorded, fields))
         blank = _first_tally(Beam.first(Rows(1), self.width).rows)
         tallies = Tally(*(tf.concat(pair, 0) for pair in zip(blank, fields, strict=True)))
         last = tf.reshape(done.last_record[:, None] + tf.range(self.width), [-1])

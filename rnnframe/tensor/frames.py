@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.dim import Dim
-from rnnframe.tensor.masking import fit
+from rnnframe.tensor.masking import fit, masked
 from rnnframe.tensor.rows import GridRows, Rows, take
 
 
@@ -71,7 +71,7 @@ class Frames(GridRows):
         return data.replace(
             dims=(data.dims[0], time, *data.dims[1:]),
             time_dim=time,
-            placeholder=self.to_grid(data.placeholder),
+            placeholder=self.to_grid(masked(data).placeholder),  # a step may be shorter than the longest
             lengths={time: self.lengths, **{dim: tf.maximum(value, 0) for dim, value in longest.items()}},
             rows=self.sequences,
         )

@@ -12,6 +12,7 @@ from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.frames import Frames
 from rnnframe.tensor.matrix import Matrix, product
 from rnnframe.tensor.rows import Rows, flatten, map_rows, shape_invariants, take, unflatten
+from rnnframe.tensor.uneven import evened
 
 
 class StepInputs(NamedTuple):
@@ -139,6 +140,8 @@ def _loop(
         shape_invariants=(tf.TensorShape([]), shape_invariants(state), unknown_shapes(sinks)),
         maximum_iterations=frames.size if fixed else None,
     )
+    if not fixed:
+        sinks = [evened(arrays, x, [*inputs, *shared]) for arrays, x in zip(sinks, like, strict=True)]
     return unflatten(like, tf.nest.map_structure(frames.join, sinks), frames)
 
 
