@@ -1,6 +1,7 @@
 """The examples of all registered classes, and networks that try them outside and inside a loop."""
 
 import dataclasses
+import functools
 import importlib
 import pkgutil
 
@@ -33,44 +34,51 @@ class Example:
         """Its name in a network. Seeded weights ignore a name that starts with an underscore."""
         return f"_{self}"
 
-    @property
-    def nests(self):
-        """Whether it works as a subnetwork. "extra.search:" names layers of the outermost network."""
-        return "extra.search" not in repr(self.network)
+    @functools.cached_property
+    def plan(self):
+        return plan_of(self.network)
 
-    def outside_loop(self):
-        if not self.nests:
-            return {self.key: {"class": "copy", "from": "output"}, **self.network}
-        return {self.key: subnetwork(self._unit({key: f"base:data:{key}" for key in KEYS}), [])}
-
-    def in_loop(self):
-        """Each step has the whole inputs, time axes included. From the second step on, they are changed."""
-        outer = {key: f"base:base:data:{key}" for key in KEYS}
-        index = {"index": {"class": "cast", "from": ":i", "dtype": "float32"}}
-        varied = {f"{key}_now": _mix([outer[key], "index"], "source(0) + 0.4 * source(1)") for key in WIDTHS}
-        for key in KEYS:
-            same = {"class": "switch", "condition": "even", "true_from": outer[key], "false_from": outer[key]}
-            varied.setdefault(f"{key}_now", same)
-        even = {"even": {"class": "compare", "from": ":i", "value": 0}}
-        unit = {**index, **even, **varied, **self._unit({key: f"{key}_now" for key in KEYS})}
-        return {self.key: subnetwork({"output": loop(unit, "base:data:steps")}, [])}
-
-    def per_frame(self):
-        """Each step has one frame of the inputs over T."""
-        unit = self._unit({key: f"data:{key}" if key in OVER_FRAMES else f"base:base:data:{key}" for key in KEYS})
-        return {self.key: subnetwork({"output": loop(unit, "base:data:labels")}, "data")}
-
-    def _unit(self, inputs):
-        """Float inputs pass a linear layer, which fills their padding with its bias and gets their gradient."""
+    def wrapped(self, inputs):
+        """As one layer. Float inputs pass a linear layer, which puts its bias in the padding and gets their gradient."""
         fronts = {
-            key: linear(name, WIDTHS[key]) if key in WIDTHS else {"class": "copy", "from": name}
+            key: linear(f"base:{name}", WIDTHS[key]) if key in WIDTHS else {"class": "copy", "from": f"base:{name}"}
             for key, name in inputs.items()
         }
-        unit = {**fronts, "output": subnetwork(self.network, KEYS, concat_sources=False)}
-        dtype = plan_of(self.network).outputs["output"].dtype
-        if self.kind != "loss" and dtype[:5] in PROBES:
-            unit["probe"] = _mix("output", PROBES[dtype[:5]], loss="as_is", out_type={"dtype": "float32"})
-        return unit
+        layers = {**fronts, "output": subnetwork(self.network, KEYS, concat_sources=False)}
+        probe = PROBES.get(self.plan.outputs["output"].dtype[:5])
+        if probe and not self.plan.losses:
+            layers["probe"] = _mix("output", probe, loss="as_is", out_type={"dtype": "float32"})
+        return subnetwork(layers, [])
+
+
+def outside_loop(chosen):
+    """A network with these examples, and the layers that give their outputs."""
+    network = {x.key: x.wrapped({key: f"data:{key}" for key in KEYS}) for x in chosen}
+    return {"output": {"class": "copy", "from": "data:vector"}, **network}, list(network)
+
+
+def in_loop(chosen):
+    """Each step has the whole inputs, time axes included. From the second step on, the floats are changed."""
+    unit = {
+        "output": {"class": "cast", "from": ":i", "dtype": "float32"},
+        "first": {"class": "compare", "from": ":i", "value": 0},
+    }
+    for key in KEYS:
+        outer = f"base:data:{key}"
+        same = {"class": "switch", "condition": "first", "true_from": outer, "false_from": outer}
+        unit[f"{key}_now"] = _mix([outer, "output"], "source(0) + 0.4 * source(1)") if key in WIDTHS else same
+    return _looped(chosen, {key: f"{key}_now" for key in KEYS}, unit, "data:steps")
+
+
+def per_frame(chosen):
+    """Each step has one frame of the inputs over T."""
+    inputs = {key: f"data:{key}" if key in OVER_FRAMES else f"base:data:{key}" for key in KEYS}
+    return _looped(chosen, inputs, {"output": {"class": "copy", "from": "data:source"}}, "data:labels")
+
+
+def _looped(chosen, inputs, unit, source):
+    unit = unit | {x.key: x.wrapped(inputs) for x in chosen}
+    return {"output": loop(unit, source)}, [f"output/{x.key}" for x in chosen]
 
 
 def subnetwork(layers, sources, **options):

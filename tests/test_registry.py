@@ -1,0 +1,152 @@
+"""The guarantees, for each example of each registered layer, unit and loss."""
+
+import functools
+
+import pytest
+
+from rnnframe import ConfigError
+from rnnframe.cells import CELLS
+from rnnframe.inspection.reference import NOT_COMPILED
+from rnnframe.layers.registry import LAYERS
+from rnnframe.losses import LOSSES
+from rnnframe.network import Mode
+from rnnframe.tensor import BATCH
+from tests.support.registry import all_examples, in_loop, outside_loop, per_frame
+from tests.support.running import (
+    PLAIN,
+    Runner,
+    assert_close,
+    assert_independent_of_batch,
+    assert_same,
+    each_alone,
+    make_batch,
+    plan_of,
+)
+
+ACROSS_THE_BATCH = {"accumulate_mean"}
+"""Their job is to mix sequences, even outside training."""
+ALWAYS_RANDOM = {"sample_categorical", "sample_gumbel_softmax", "sample_normal"}
+NOT_IN_LOOPS = {"accumulate_mean", "batch_norm", "masked_computation", "unmask"}
+"""They refuse, with a message, to work on a whole sequence in each step of a loop."""
+GROUP_SIZE = 40
+
+EXAMPLES = all_examples()
+EXACT = [example for example in EXAMPLES if example.name not in ALWAYS_RANDOM]
+LOOPED = [example for example in EXACT if example.name not in NOT_IN_LOOPS]
+TWO = make_batch(frames=(5, 8), labels=(2, 1), others=(4, 3), steps=(1, 2))
+FIVE = make_batch(frames=(6, 9, 4, 7, 5), labels=(3, 2, 1, 2, 2))
+
+
+def each(examples):
+    return pytest.mark.parametrize("example", examples, ids=str)
+
+
+def in_groups(examples):
+    """One trace of many examples is far cheaper than a trace of each."""
+    groups = [examples[start : start + GROUP_SIZE] for start in range(0, len(examples), GROUP_SIZE)]
+    return pytest.mark.parametrize("group", groups, ids=lambda group: f"{group[0]}..{group[-1]}")
+
+
+def runner(build, examples, mode, **settings):
+    network, layers = build(examples)
+    return Runner(network, mode, layers, **settings)
+
+
+@functools.cache
+def mode_of(example):
+    """Training, which has fast paths of its own, unless it brings noise or the batch's statistics."""
+    marks = ("dropout", "zoneout", "batch_norm", "spec_augment", "sampling_loss")
+    return Mode.EVAL if any(mark in repr(example.network) for mark in marks) else Mode.TRAIN
+
+
+def compiles(example):
+    return all(layer.compiles or layer.layer_class == "error" for layer in example.plan.running)
+
+
+def test_every_registered_class_has_an_example():
+    def own(registry):
+        return {entry for entry in registry.entries.values() if entry.__module__.startswith("rnnframe.")}
+
+    for kind, registry in (("layer", LAYERS), ("unit", CELLS), ("loss", LOSSES)):
+        assert {registry[example.name] for example in EXAMPLES if example.kind == kind} == own(registry)
+
+
+@each(EXAMPLES)
+def test_it_matches_its_plan_and_does_not_depend_on_its_batch(example):
+    registry = {"layer": LAYERS, "unit": CELLS, "loss": LOSSES}[example.kind]
+    built = [getattr(layer, "cell", layer) if example.kind == "unit" else layer for layer in example.plan.running]
+    assert any(isinstance(x, registry[example.name]) for x in built), "the example does not use the class"
+
+    run = runner(outside_loop, [example], mode_of(example), eager=True)
+    outcome, grads = whole = run(TWO)
+    template, result = run.plan.outputs[example.key], outcome.outputs[example.key]
+    sizes = {"B": 2, "T": 8, "T_other": 4, "T_classes": 2}
+    expected = template.symbolic_shape.subs(sizes).as_list()
+    if template.beam:
+        expected.insert(1, template.beam)
+    assert [
+        size if planned is None else planned for size, planned in zip(result.values.shape, expected, strict=True)
+    ] == [*result.values.shape]
+    assert result.values.dtype.name == template.dtype
+    trainable = {name: param.shape for name, param in run.plan.params.items() if param.trainable}
+    assert not grads or {name: grad.shape for name, grad in grads.items()} == trainable
+
+    if example.name in ACROSS_THE_BATCH | ALWAYS_RANDOM:
+        assert_same(run(TWO), whole)
+    elif template.batch_dim == BATCH:
+        assert_independent_of_batch(run, TWO, whole)
+    else:  # it is the same for all sequences, or has several rows for each
+        first = run.outputs(each_alone(TWO)[0])[example.key].values
+        assert_close(result.values[tuple(map(slice, first.shape))], first)
+
+
+@each(LOOPED)
+def test_moving_it_out_of_a_loop_changes_nothing(example):
+    mode = mode_of(example)
+    assert_same(runner(in_loop, [example], mode, eager=True)(TWO), runner(in_loop, [example], mode, **PLAIN)(TWO))
+
+
+def takes_frames(example):
+    network, layers = per_frame([example])
+    try:
+        return bool(plan_of(network, layers=layers))
+    except ConfigError:
+        return False
+
+
+@in_groups(LOOPED)
+def test_moving_it_out_of_a_loop_over_frames_changes_nothing(group):
+    group, batch = list(filter(takes_frames, group)), make_batch(frames=(2, 3), labels=(1, 1))
+    assert_same(
+        runner(per_frame, group, Mode.EVAL, eager=True)(batch), runner(per_frame, group, Mode.EVAL, **PLAIN)(batch)
+    )
+
+
+@each([example for example in EXAMPLES if example.name in NOT_IN_LOOPS])
+def test_the_others_refuse_a_loop(example):
+    network, layers = in_loop([example])
+    with pytest.raises(ConfigError, match=example.key):
+        plan_of(network, layers=layers)
+
+
+@in_groups([example for example in LOOPED if example.number == 0])
+def test_a_traced_loop_gives_the_eager_results(group):
+    traced = runner(in_loop, group, Mode.EVAL, optimize_move_layers_out=False)
+    assert_same(traced(TWO), runner(in_loop, group, Mode.EVAL, eager=True)(TWO))
+
+
+@in_groups([example for example in EXACT if compiles(example)])
+def test_xla_gives_the_eager_results(group):
+    compiled = runner(outside_loop, group, Mode.EVAL, jit_compile=True)
+    assert compiled.program.compiled
+    assert_same(compiled(FIVE), runner(outside_loop, group, Mode.EVAL, eager=True)(FIVE))
+
+
+def test_what_xla_cannot_compile_is_documented_and_runs_without():
+    group = [example for example in EXAMPLES if not compiles(example)]
+    for example in group:
+        culprits = {getattr(x, "loss_name", x.layer_class) for x in example.plan.running if not x.compiles}
+        assert culprits - {"error"} <= NOT_COMPILED.keys(), example
+    uncompiled = runner(outside_loop, group, Mode.EVAL, jit_compile=True)
+    assert not uncompiled.program.compiled
+    assert_same(uncompiled(TWO), runner(outside_loop, group, Mode.EVAL, eager=True)(TWO))
