@@ -64,8 +64,11 @@ class HDFFile:
     def reading(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, RuntimeError) as error:
-            raise DataError(f"{self.path} is damaged or no HDF file: {str(error).splitlines()[0]}") from None
+        except DataError:
+            raise
+        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:  # h5py raises each of these
+            reason = str(error).partition("\n")[0]
+            raise DataError(f"{self.path} is damaged or no HDF file: {reason}") from None
 
     def _read_layout(self) -> None:
         file = self._file

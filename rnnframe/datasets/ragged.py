@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import math
 import tempfile
 import threading
@@ -62,7 +63,7 @@ class ByteFile:
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
         self._lock = threading.Lock()
-        weakref.finalize(self, file.close)
+        weakref.finalize(self, _close, file)
 
     def pieces(self, starts: Iterable[int], sizes: Iterable[int]) -> bytes:
         seek, read, pieces = self.file.seek, self.file.read, []
@@ -71,6 +72,11 @@ class ByteFile:
                 seek(start)
                 pieces.append(read(size))
         return b"".join(pieces)
+
+
+def _close(file: IO[bytes]) -> None:
+    with contextlib.suppress(OSError):  # a full disk has been reported already
+        file.close()
 
 
 class Frames(Protocol):
@@ -126,11 +132,23 @@ class ColumnBuilder:
 
     def append(self, values: Sequence[int]) -> None:
         self._lengths.append(len(values))
-        if values:
+        try:
             self._file.write(array.array(self._typecode, values))
+        except OSError as error:
+            raise _no_room(error) from None
 
     def finish(self) -> Column:
+        try:
+            self._file.flush()
+        except OSError as error:
+            raise _no_room(error) from None
         return Column(StoredFrames(self._stored, self._typecode), np.asarray(self._lengths, np.int32))
+
+
+def _no_room(error: OSError) -> DataError:
+    return DataError(
+        f"cannot keep the corpus in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR to another folder"
+    )
 
 
 class Strings:

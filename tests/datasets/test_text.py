@@ -95,6 +95,13 @@ def test_a_word_outside_the_vocabulary_names_its_line(write):
         parallel(write, "a\nb\n", "x\ny\n", target={"labels": ["x"]})
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_temporary_folder_is_named(write, monkeypatch):
+    monkeypatch.setattr("tempfile.SpooledTemporaryFile", lambda _: open("/dev/full", "r+b"))  # noqa: SIM115
+    with pytest.raises(DataError, match="No space left on device; set TMPDIR"):
+        parallel(write, "a\n", "x\n")
+
+
 def test_translation_dataset(write, tmp_path):
     for side in ("source", "target"):
         write(f"{side}.vocab.pkl", pickle.dumps({"</S>": 0, "<UNK>": 1, side: 2}))
