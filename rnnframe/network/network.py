@@ -58,7 +58,7 @@ class Network:
         outputs = {name: root.resolve(name) for name in requested}
         if not [*root.roots(), *outputs]:
             raise ConfigError("the network has no layer named 'output', and none with a loss")
-        losses = _link_all(root)
+        losses = link_all(root)
         layers = plan_templates([*root.made, *outputs.values()])
         params = share_params(layers)
         wanted = [node for loss in losses.values() for node in (loss.value, loss.error) if node]
@@ -82,7 +82,7 @@ def outside_loops(layer: Layer) -> Layer:
     return layer
 
 
-def _link_all(root: RootScope) -> dict[str, PlannedLoss]:
+def link_all(root: RootScope) -> dict[str, PlannedLoss]:
     losses = {}
     for layer in root.made:  # grows as references are resolved
         with blame_layer(layer):

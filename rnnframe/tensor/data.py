@@ -116,10 +116,15 @@ class Data:
     # Dims
 
     @property
-    def symbolic_shape(self) -> Shape:
-        """All sizes in the order of a result: batch, time, any others, features."""
+    def result_dims(self) -> tuple[Dim, ...]:
+        """In the order of a result: batch, time, any others, features."""
         places = {self.feature_dim: 3, self.time_dim: 1, self.batch_dim: 0}
-        return Shape(sorted(self.dims, key=lambda dim: places.get(dim, 2)))
+        return tuple(sorted(self.dims, key=lambda dim: places.get(dim, 2)))
+
+    @property
+    def symbolic_shape(self) -> Shape:
+        """The sizes of `result_dims`."""
+        return Shape(self.result_dims)
 
     @property
     def batch_dim(self) -> Dim | None:
