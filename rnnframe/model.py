@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 
 from rnnframe.compat import Config, load_config
+from rnnframe.deploy.decoder import Decoder
+from rnnframe.deploy.runtime import Runtime
+from rnnframe.deploy.stream import Stream
 from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, read_checkpoint
 from rnnframe.engine.experiment import Experiment, Stage, output_layers
 from rnnframe.engine.feeding import MOST_INPUTS_AT_ONCE, Encoder, encoded
@@ -109,6 +112,14 @@ class Model:
             texts += [transcriber.plain(beam[0].labels) for beam in transcriber.beams(result)]
         return texts
 
+    def decoder(self, layer: str | None = None) -> Decoder:
+        """The searching loop that `layer` is or reads, for a search of your own. The default is `search_output_layer`."""
+        return Decoder(self._runtime(Mode.SEARCH, layer or output_layers(self._settings, Mode.SEARCH)[:1]))
+
+    def stream(self, layers: Sequence[str] = ("output",)) -> Stream:
+        """`forward` for input that comes in pieces. A network that looks ahead is refused."""
+        return Stream(self._runtime(Mode.FORWARD, layers))
+
     def gradients(self, batch: Inputs, layers: Sequence[str] = ()) -> Gradients:
         """Losses and gradients with the train flag on. Running statistics move; no other weight does."""
         outcome, grads = self._step(Mode.TRAIN, layers)(batch)
@@ -123,6 +134,11 @@ class Model:
             run = traced(function, [program.signature, scalar("int64")], self._settings.eager)
             self._steps[key] = lambda batch: to_numpy(run(program.feed(batch), self._global_step))
         return self._steps[key]
+
+    def _runtime(self, mode: Mode, layers: Sequence[str]) -> Runtime:
+        plan = self._network.plan(mode, (layers,) if isinstance(layers, str) else layers)
+        self._create_parameters(plan)
+        return Runtime(plan, self._parameters, self._settings, self._global_step)
 
     def _program(self, plan: Plan) -> Program:
         self._create_parameters(plan)

@@ -19,7 +19,7 @@ from rnnframe.engine.feeding import MOST_INPUTS_AT_ONCE, Encoder, counted, encod
 from rnnframe.engine.files import check_writable, replacing
 from rnnframe.engine.hypotheses import Beam, Transcriber, Writer
 from rnnframe.engine.inference import Outputs, Trained
-from rnnframe.errors import DataError
+from rnnframe.errors import ConfigError, DataError
 from rnnframe.network import Mode, Result
 
 log = logging.getLogger(__name__)
