@@ -12,14 +12,13 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.axes import Axes
-from rnnframe.tensor.data import Data
+from rnnframe.tensor.data import Data, at_least
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.gathering import gathered, scattered
 from rnnframe.tensor.masking import masked
 from rnnframe.tensor.merged_batch import MergedRows, into_batch, merged_batch_dim, merged_parts, out_of_batch
 from rnnframe.tensor.reshaping import merged
 from rnnframe.tensor.size import ceil_div
-from rnnframe.tensor.windows import at_least
 
 
 @register_layer_class

@@ -16,9 +16,8 @@ from rnnframe.limits import MAX_SEQUENCE_LENGTH
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.classic import dtype_name
-from rnnframe.tensor.data import Data, dense
+from rnnframe.tensor.data import Data, at_least, dense
 from rnnframe.tensor.dim import BATCH, Dim
-from rnnframe.tensor.windows import at_least
 
 
 def _kind(dtype: Any, sparse: bool = False, classes: int | None = None) -> dict[str, Any]:

@@ -15,12 +15,11 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.axes import Axes, find_dim
-from rnnframe.tensor.data import Data, dense, labels
+from rnnframe.tensor.data import Data, at_least, dense, labels
 from rnnframe.tensor.dim import Dim, distinct
 from rnnframe.tensor.gathering import Lookup, gathered, scattered, spliced
 from rnnframe.tensor.masking import count_valid, fit, lowest, masked, sequence_mask, where_else
 from rnnframe.tensor.reshaping import product, reshaped
-from rnnframe.tensor.windows import at_least
 
 
 @register_layer_class

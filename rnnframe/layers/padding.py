@@ -16,12 +16,11 @@ from rnnframe.layers.slicing import AlongAxis
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
-from rnnframe.tensor.data import Data
+from rnnframe.tensor.data import Data, at_least
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.gathering import Within, reindexed
 from rnnframe.tensor.masking import along, masked, positions, where_else
 from rnnframe.tensor.rows import per_row
-from rnnframe.tensor.windows import at_least
 
 
 def padded(data: Data, dim: Dim, before: int, after: int, value: Any) -> Tensor:

@@ -15,11 +15,10 @@ from rnnframe.layers.registry import register_layer_class
 from rnnframe.layers.slicing import AlongAxis
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
-from rnnframe.tensor.data import Data
+from rnnframe.tensor.data import Data, at_least
 from rnnframe.tensor.gathering import Within, reindexed
 from rnnframe.tensor.masking import masked
 from rnnframe.tensor.reshaping import reshaped
-from rnnframe.tensor.windows import at_least
 
 
 @register_layer_class

@@ -13,12 +13,11 @@ from rnnframe.layers.registry import register_layer_class
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
-from rnnframe.tensor.data import Data
+from rnnframe.tensor.data import Data, at_least
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.gathering import Lookup, Within, gathered, reindexed, reversed_along, spliced
 from rnnframe.tensor.masking import span_mask, where_else
 from rnnframe.tensor.size import ceil_div
-from rnnframe.tensor.windows import at_least
 
 
 class AlongAxis(Layer):
