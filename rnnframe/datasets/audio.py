@@ -82,7 +82,6 @@ class AudioDataset(Dataset):
             self._transcripts.finish()
         self._epoch_seed: int | None = None
         self._remembered: dict[int, np.ndarray] = {}
-        self._room = FEATURE_BYTES_REMEMBERED
         if self.audio is not None and self._archives and not self._rate:
             self._rate = self._archives[0].measure(self._files[0])[1]
 
@@ -137,8 +136,7 @@ class AudioDataset(Dataset):
         if index in self._remembered:
             return self._remembered[index]
         frames = self._extract(self._archives[index], self._files[index])
-        if frames.nbytes <= self._room:
-            self._room -= frames.nbytes
+        if self._is_small:
             self._remembered[index] = frames
         return frames
 
@@ -163,6 +161,12 @@ class AudioDataset(Dataset):
             samples[index], rate = self._archives[index].measure(self._files[index])
             self._check_rate(self._archives[index], self._files[index], rate)
         return self.features.count_frames(samples.astype(np.int64), self._rate).astype(np.int32)
+
+    @functools.cached_property
+    def _is_small(self) -> bool:
+        """Whether the features of the whole corpus are kept, so that they are computed once."""
+        frames = FEATURE_BYTES_REMEMBERED // (4 * self.features.size)
+        return len(self) <= frames and self._frame_counts.sum() <= frames
 
     def _model_rate(self) -> int | None:
         """The sample rate of the training set, if that is known."""

@@ -18,8 +18,6 @@ from rnnframe.errors import DataError
 Padded = tuple[np.ndarray, np.ndarray | None]
 """Batch-major values padded with zeros, and their int32 lengths; None without a time axis."""
 
-BYTES_SPOOLED_IN_MEMORY = 1 << 19
-
 
 def pad(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     shape = np.max([array.shape for array in arrays], axis=0)
@@ -66,7 +64,8 @@ class ByteFile:
         weakref.finalize(self, _close, file)
 
     def pieces(self, starts: Iterable[int], sizes: Iterable[int]) -> bytes:
-        seek, read, pieces = self.file.seek, self.file.read, []
+        raw = getattr(self.file, "raw", self.file)  # a buffer would read far more than a short sequence
+        seek, read, pieces = raw.seek, raw.read, []
         with self._lock:
             for start, size in zip(starts, sizes, strict=True):
                 seek(start)
@@ -126,7 +125,7 @@ class ColumnBuilder:
 
     def __init__(self, typecode: str) -> None:
         self._typecode = typecode
-        self._file = tempfile.SpooledTemporaryFile(BYTES_SPOOLED_IN_MEMORY)  # noqa: SIM115 (the column closes it)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (the column closes it)
         self._stored = ByteFile(self._file)
         self._lengths = array.array("i")
 

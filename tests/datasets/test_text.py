@@ -97,7 +97,7 @@ def test_a_word_outside_the_vocabulary_names_its_line(write):
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 def test_a_full_temporary_folder_is_named(write, monkeypatch):
-    monkeypatch.setattr("tempfile.SpooledTemporaryFile", lambda _: open("/dev/full", "r+b"))  # noqa: SIM115
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: open("/dev/full", "r+b"))  # noqa: SIM115
     with pytest.raises(DataError, match="No space left on device; set TMPDIR"):
         parallel(write, "a\n", "x\n")
 
