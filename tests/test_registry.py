@@ -135,8 +135,9 @@ def test_a_traced_loop_gives_the_eager_results(group):
     assert_same(traced(TWO), runner(in_loop, group, Mode.EVAL, eager=True)(TWO))
 
 
-@in_groups([example for example in EXACT if compiles(example)])
+@in_groups(EXACT)
 def test_xla_gives_the_eager_results(group):
+    group = list(filter(compiles, group))
     compiled = runner(outside_loop, group, Mode.EVAL, jit_compile=True)
     assert compiled.program.compiled
     assert_same(compiled(FIVE), runner(outside_loop, group, Mode.EVAL, eager=True)(FIVE))

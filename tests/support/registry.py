@@ -39,7 +39,7 @@ class Example:
         return plan_of(self.network)
 
     def wrapped(self, inputs):
-        """As one layer. Float inputs pass a linear layer, which puts its bias in the padding and gets their gradient."""
+        """As one layer. Float inputs pass a linear layer, which fills their padding and gets their gradient."""
         fronts = {
             key: linear(f"base:{name}", WIDTHS[key]) if key in WIDTHS else {"class": "copy", "from": f"base:{name}"}
             for key, name in inputs.items()
