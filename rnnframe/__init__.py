@@ -29,10 +29,12 @@ _MODULES = {
     "RecLayer": "rec",
     "Dataset": "datasets",
 }
-__all__ = ["__version__", *_MODULES]
+__all__ = ["__version__", "blocks", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "blocks":
+        return importlib.import_module(f"{__name__}.blocks")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

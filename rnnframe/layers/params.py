@@ -27,6 +27,7 @@ class Param:
     """For each axis the sizes of its blocks, such as sources or gates, which grow separately in pretraining."""
     derived: Callable[[Mapping[str, Tensor]], Tensor] | None = None
     """For one that is not stored, but computed from the stored ones."""
+    device: str | None = None
 
     @property
     def size(self) -> int:

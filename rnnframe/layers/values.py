@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,6 +95,7 @@ class Variable(Value):
     add_batch_axis: bool = option(False, "Repeat the value for each sequence.")
     add_time_axis: bool = option(False, "Add a time axis of size 1.")
     param_name: str | None = option(None, "The parameter's name, in place of the layer's.")
+    device: str | None = option(None, 'Where it is kept, such as "cpu" or "gpu:1". Default: with the others.')
 
     def plan(self) -> Data:
         dims, dtype = self.dims_of(self.shape), dtype_name(self.dtype)
@@ -100,9 +103,18 @@ class Variable(Value):
             raise ConfigError("a parameter's 'shape' cannot hold the batch; set 'add_batch_axis'")
         self.key = self.param_name or self.name.rpartition("/")[2]
         self.declare_param(self.key, [dim.dimension or 0 for dim in dims], self.init, "float" in dtype, dtype)
+        if self.device is not None:
+            self.params[self.key] = dataclasses.replace(self.params[self.key], device=_device_name(self.device))
         time = [self.new_dim(1, "time")] if self.add_time_axis else []
         batch = [BATCH] if self.add_batch_axis else []
         return Data.of((*batch, *time, *dims), dtype, time_dim=time[0] if time else None)
 
     def call(self, run: Call) -> Tensor:
         return self.for_each_row(run, run.param(self.key))
+
+
+def _device_name(given: str) -> str:
+    match = re.fullmatch(r"/?(?:DEVICE:)?(CPU|GPU)(?::(\d+))?", given.upper())
+    if not match:
+        raise ConfigError(f"expected a 'device' such as 'cpu', 'gpu' or 'gpu:1', found {given!r}")
+    return f"{match[1]}:{match[2] or 0}"

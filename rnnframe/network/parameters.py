@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from rnnframe.errors import blame
+from rnnframe.errors import ConfigError, blame
 from rnnframe.layers.params import Param
 from rnnframe.lazy import tf
 
@@ -23,7 +24,8 @@ class Parameters:
             if name not in self.variables or self.variables[name].shape != param.shape:
                 with blame(f"parameter {name!r}"):
                     value = values[name] if values and name in values else param.initial_value(self.seed)
-                self.variables[name] = tf.Variable(np.asarray(value, param.dtype), trainable=False)
+                with _placed(param):
+                    self.variables[name] = tf.Variable(np.asarray(value, param.dtype), trainable=False)
 
     def assign(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
@@ -31,3 +33,12 @@ class Parameters:
 
     def numpy(self) -> dict[str, np.ndarray]:
         return {name: np.array(variable.numpy()) for name, variable in self.variables.items()}
+
+
+def _placed(param: Param) -> contextlib.AbstractContextManager[Any]:
+    if param.device is None:
+        return contextlib.nullcontext()
+    present = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
+    if param.device not in present:  # TensorFlow would silently take another
+        raise ConfigError(f"parameter {param.name!r}: there is no device {param.device}, only {', '.join(present)}")
+    return tf.device(param.device)

@@ -35,6 +35,7 @@ class Feed(Layer):
         raise NotImplementedError
 
     def one_step(self, index: Tensor, rows: Rows, values: Mapping[Layer, Data]) -> Data:
+        """`index` is a scalar, or has an entry for each row."""
         raise NotImplementedError
 
 
@@ -50,7 +51,7 @@ class StepIndex(Feed):
         return self.output.replace(placeholder=frames.step, rows=frames)
 
     def one_step(self, index: Tensor, rows: Rows, values: Mapping[Layer, Data]) -> Data:
-        return self.output.replace(placeholder=tf.fill([rows.count], index), rows=rows)
+        return self.output.replace(placeholder=tf.broadcast_to(index, [rows.count]), rows=rows)
 
 
 class StepOf(Feed):
@@ -83,10 +84,17 @@ class StepOf(Feed):
         if self.time is None:
             return per_row(sequence, rows)
         place = tf.minimum(index, sequence.size(self.time) - 1)
-        frame = sequence.without(
-            self.time, placeholder=tf.gather(sequence.placeholder, place, axis=sequence.axis(self.time))
-        )
-        valid = along(frame, frame.batch_dim, index < sequence.lengths_of(self.time))
+        if index.shape.rank:
+            sequence = per_row(sequence, sequence.rows or rows)
+            own = tf.range(rows.count) if sequence.rows is rows else rows.index_in(sequence.rows or rows)
+            tensor = tf.gather_nd(sequence.with_first(self.time).placeholder, tf.stack([own, place], 1))
+            others = {dim: tf.gather(value, own) for dim, value in sequence.lengths.items() if dim != self.time}
+            frame = sequence.without(self.time, placeholder=tensor, lengths=others, rows=rows)
+            lengths = tf.gather(sequence.lengths_of(self.time), own)
+        else:
+            tensor = tf.gather(sequence.placeholder, place, axis=sequence.axis(self.time))
+            frame, lengths = sequence.without(self.time, placeholder=tensor), sequence.lengths_of(self.time)
+        valid = along(frame, frame.batch_dim, index < lengths)
         return per_row(
             frame.with_placeholder(tf.where(valid, frame.placeholder, tf.zeros_like(frame.placeholder))), rows
         )
@@ -181,7 +189,7 @@ class Stacked(Part):
     def __init__(self, loop: RecLayer, inner: Layer) -> None:
         super().__init__(loop, inner.path)
         self.name, self.path = inner.path.removeprefix(loop.scope.path), f"{inner.path}:stacked"
-        self.loop, self.inner = loop, inner
+        self.loop, self.inner, self.param_path = loop, inner, inner.param_path
 
     @property
     def template_inputs(self) -> list[Layer]:

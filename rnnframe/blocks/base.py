@@ -1,0 +1,172 @@
+"""`Block`: something to apply to values. Functions, chains and clones of blocks are blocks too."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rnnframe.blocks.context import blamed, changed, current
+from rnnframe.errors import ConfigError
+from rnnframe.tensor.shape import Shape
+
+Count = tuple[int, int | None]
+"""The least and the most inputs. None is no limit."""
+
+
+class Block:
+    """Calling it applies it. Every application uses the same parameters, and `clone()` makes fresh ones."""
+
+    is_value = False
+    input_count: Count = (0, None)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.identity = current().new_identity(f"{type(self).__name__} {name}")
+        current().say(lambda: f"define {self!r}")
+
+    def apply(self, *inputs: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Gives a value or a tuple of them. Nested tuples of inputs are flattened if their number requires it."""
+        flat = tuple(leaves(inputs))
+        for given in flat:
+            if not getattr(given, "is_value", False):
+                hint = "; apply it first, or compose with >>" if isinstance(given, Block) else ""
+                raise TypeError(f"block {self.name!r} takes values, such as a Placeholder, not {given!r:.80}{hint}")
+        if not self._accepts(len(inputs)):
+            if not self._accepts(len(flat)):
+                raise TypeError(f"block {self.name!r} takes {_in_words(self.input_count)}, but was given {len(flat)}")
+            inputs = flat
+        with blamed(self.name), changed(depth=current().depth + 1):
+            results = self.apply(*inputs)
+        current().say(lambda: f"apply {self.name}: {_shapes(flat)} -> {_shapes(results)}")
+        return results
+
+    def __rshift__(self, other: Block | Callable[..., Any]) -> Block:
+        return Chain(self, other) if callable(other) else NotImplemented
+
+    def __rrshift__(self, other: Callable[..., Any]) -> Block:
+        return Chain(other, self) if callable(other) else NotImplemented
+
+    def clone(self, name: str | None = None) -> Block:
+        """The same block with parameters of its own. `name` goes before the names of its layers."""
+        return Clone(self, name)
+
+    def compute_output_shape(self, *shapes: Any) -> Shape | tuple[Any, ...]:
+        """The result's shape for inputs of these shapes, batch first. A size may be None or a name."""
+        from rnnframe.blocks.shapes import output_shape  # it needs placeholders, which are blocks
+
+        return output_shape(self, shapes)
+
+    @property
+    def state_count(self) -> int:
+        """As a recurrence's cell: how many values of state follow the frame."""
+        least, most = self.input_count
+        return max(least - 1, most is None)
+
+    def _accepts(self, count: int) -> bool:
+        least, most = self.input_count
+        return least <= count and (most is None or count <= most)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Function(Block):
+    """A Python function of values. The blocks that it makes keep their parameters from one application to the next."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        own_name = getattr(function, "__name__", type(function).__name__)
+        self.function, self.__doc__ = function, function.__doc__
+        self.prefix = checked_name(name) if name else own_name if re.fullmatch(r"[^\W_]\w*", own_name) else ""
+        parameters = inspect.signature(function).parameters.values()
+        positional = [x for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+        is_open = any(x.kind is x.VAR_POSITIONAL for x in parameters)
+        self.input_count = sum(x.default is x.empty for x in positional), None if is_open else len(positional)
+        super().__init__(name or own_name)
+
+    def apply(self, *inputs: Any) -> Any:
+        with changed(function=self.identity, made=Counter(), prefix=prefixed(self.prefix)):
+            results = self.function(*inputs)
+        if not all(getattr(result, "is_value", False) for result in leaves(results)) or results in ((), []):
+            raise TypeError(f"block {self.name!r} must return a value or a tuple of values, not {results!r:.80}")
+        return results
+
+
+class Chain(Block):
+    """What `first >> second` gives. A tuple of results becomes the next block's inputs."""
+
+    def __init__(self, *links: Block | Callable[..., Any]) -> None:
+        blocks = [as_block(link) for link in links]
+        self.links: list[Block] = [x for link in blocks for x in (link.links if isinstance(link, Chain) else [link])]
+        self.input_count = self.links[0].input_count
+        self.name = " >> ".join(link.name for link in self.links)
+
+    def apply(self, *inputs: Any) -> Any:
+        for link in self.links:
+            results = link(*inputs)
+            inputs = results if isinstance(results, tuple) else (results,)
+        return results
+
+    @property
+    def state_count(self) -> int:
+        return self.links[0].state_count
+
+
+class Clone(Block):
+    def __init__(self, original: Block, name: str | None) -> None:
+        self.original, self.input_count = original, original.input_count
+        self.prefix = checked_name(name) if name else ""
+        super().__init__(name or f"clone of {original.name}")
+
+    def apply(self, *inputs: Any) -> Any:
+        with changed(clones=(*current().clones, self.identity), prefix=prefixed(self.prefix)):
+            return self.original.apply(*inputs)
+
+    @property
+    def state_count(self) -> int:
+        return self.original.state_count
+
+
+def block(function: Callable[..., Any], name: str | None = None) -> Block:
+    """Make a function of values a block. Works as a decorator. Its name goes before the names of its layers."""
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"expected a block or a function of values, not {function!r:.80}")
+    return Function(function, name)
+
+
+def as_block(given: Block | Callable[..., Any]) -> Block:
+    return given if isinstance(given, Block) else block(given)
+
+
+def leaves(nested: Any) -> Iterator[Any]:
+    if isinstance(nested, tuple | list):
+        for item in nested:
+            yield from leaves(item)
+    else:
+        yield nested
+
+
+def prefixed(name: str) -> str:
+    return "_".join(filter(None, (current().prefix, name)))
+
+
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
+        with blamed(str(name)):
+            raise ConfigError("a name consists of letters, digits, '_', '.' and '-'")
+    return name
+
+
+def _in_words(count: Count) -> str:
+    least, most = count
+    amount = str(least) if least == most else f"at least {least}" if most is None else f"{least} to {most}"
+    return f"{amount} input{'' if (least if most is None else most) == 1 else 's'}"
+
+
+def _shapes(values: Any) -> str:
+    return ", ".join("unknown" if value.shape is None else str(value.shape) for value in leaves(values)) or "nothing"

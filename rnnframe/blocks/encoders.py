@@ -1,0 +1,136 @@
+"""Ready-made encoders: BLSTM, Transformer and Conformer."""
+
+from __future__ import annotations
+
+import math
+
+from rnnframe.blocks.base import Block
+from rnnframe.blocks.ready_made import Embedding, ReadyMade, check_multiple, holds_labels, linear, normalized, scoped
+from rnnframe.blocks.values import LayerBlock, Value
+from rnnframe.errors import ConfigError
+from rnnframe.options import option
+
+
+class BlstmEncoder(ReadyMade):
+    """Bidirectional LSTMs with max-pooling between them. Features or labels [B, T, ...] -> [B, T', 2 * width]."""
+
+    default_name = "encoder"
+
+    layers: int = option(3, "The number of bidirectional layers.", minimum=1)
+    width: int = option(256, "The size of each direction.", minimum=1)
+    downsampling: tuple[int, ...] = option((), "By how much time shrinks after each of the first layers.", minimum=1)
+
+    def check(self) -> None:
+        if len(self.downsampling) > self.layers:
+            raise ConfigError(f"expected at most {self.layers} factors of 'downsampling', found {self.downsampling}")
+
+    def network(self, frames: Value) -> Value:  # type: ignore[override]
+        for index in range(self.layers):
+            frames = scoped(str(index), self._both_directions, self.dropped(frames) if index else frames)
+            if (factor := (*self.downsampling, *[1] * self.layers)[index]) > 1:
+                frames = LayerBlock("pool", "max", [factor], padding="same", name=f"{index}_pool")(frames)
+        return frames
+
+    def _both_directions(self, frames: Value) -> Value:
+        directions = [
+            LayerBlock("rec", "nativelstm2", self.width, direction=direction, name=name)(frames)
+            for name, direction in (("forward", 1), ("backward", -1))
+        ]
+        return LayerBlock("copy", name="both")(directions)
+
+
+class SelfAttending(ReadyMade):
+    """The parts of a Transformer layer. Each normalises its input first, and its result is added to that input."""
+
+    layers: int = option(6, "The number of layers.", minimum=1)
+    width: int = option(512, "The size of a frame.", minimum=1)
+    heads: int = option(8, "The number of attention heads.", minimum=1)
+    hidden: int | None = option(None, "The size inside a feed-forward part. Default: 4 * width.", minimum=1)
+    attention_dropout: float | None = option(None, "For attention weights. Default: `dropout`.", minimum=0, maximum=1)
+    activation: str = option("relu", "Of the feed-forward parts.")
+
+    def check(self) -> None:
+        check_multiple("width", self.width, self.heads)
+        if self.attention_dropout is None:
+            self.attention_dropout = self.dropout
+
+    def with_positions(self, embedded: Value, is_scaled: bool = True) -> Value:
+        scaled = embedded * math.sqrt(self.width) if is_scaled else embedded
+        return self.dropped(LayerBlock("positional_encoding", add_to_input=True, name="positions")(scaled))
+
+    def self_attention(self, frames: Value) -> Value:
+        return frames + self.dropped(linear(self.width, "out")(self.attended(normalized(frames))))
+
+    def attended(self, frames: Value, **options: Value) -> Value:
+        sizes = {"num_heads": self.heads, "total_key_dim": self.width, "n_out": self.width}
+        rate = self.attention_dropout
+        return LayerBlock("self_attention", **sizes, attention_dropout=rate, name="heads", **options)(frames)
+
+    def feed_forward(self, frames: Value, *, scale: float = 1.0) -> Value:
+        wide = linear(self.hidden or 4 * self.width, "in", activation=self.activation)(normalized(frames))
+        change = self.dropped(linear(self.width, "out", **self.dropping())(wide))
+        return frames + (change if scale == 1 else change * scale)
+
+
+class TransformerEncoder(SelfAttending):
+    """Labels or features [B, T, ...] -> [B, T, width]. An input of unknown shape is taken to be labels."""
+
+    default_name = "encoder"
+
+    embedding: Block | None = option(None, "An `Embedding(width)` to share, as with the decoder.")
+
+    def network(self, source: Value) -> Value:  # type: ignore[override]
+        is_embedded = self.embedding is not None or holds_labels(source) is not False
+        first = self.embedding or (Embedding(self.width) if is_embedded else linear(self.width, "input"))
+        frames = self.with_positions(first(source), is_embedded)
+        for index in range(self.layers):
+            frames = scoped(f"{index}_attention", self.self_attention, frames)
+            frames = scoped(f"{index}_feed_forward", self.feed_forward, frames)
+        return normalized(frames)
+
+
+class ConformerEncoder(SelfAttending):
+    """Strided convolutions, then Conformer layers with relative positions. [B, T, F] -> [B, T', width]."""
+
+    default_name = "encoder"
+
+    layers: int = option(12, "The number of layers.", minimum=1)
+    width: int = option(256, "The size of a frame.", minimum=1)
+    heads: int = option(4, "The number of attention heads.", minimum=1)
+    activation: str = option("swish", "Of the feed-forward and convolution parts.")
+    downsampling: tuple[int, ...] = option((2, 2), "The stride of each convolution at the input.", minimum=1)
+    kernel_size: int = option(31, "The frames that a layer's convolution spans.", minimum=1)
+    max_distance: int = option(32, "Attention tells no greater distances apart.", minimum=1)
+    batch_norm: bool = option(False, "Normalise the convolution by batch, and not by frame.")
+
+    def network(self, frames: Value) -> Value:  # type: ignore[override]
+        for index, stride in enumerate(self.downsampling):
+            options = {"strides": stride, "activation": self.activation, "name": f"downsampling_{index}"}
+            frames = LayerBlock("conv", [max(2 * stride - 1, 3)], "same", self.width, **options)(frames)
+        frames = self.dropped(linear(self.width, "input")(frames))
+        for index in range(self.layers):
+            frames = scoped(str(index), self._layer, frames)
+        return frames
+
+    def attended(self, frames: Value, **options: Value) -> Value:
+        size = self.width // self.heads
+        distances = LayerBlock("relative_positional_encoding", size, clipping=self.max_distance, name="distances")
+        return super().attended(frames, key_shift=distances(frames), **options)
+
+    def _layer(self, frames: Value) -> Value:
+        frames = scoped("feed_forward_1", self._half_step, frames)
+        frames = scoped("attention", self.self_attention, frames)
+        frames = scoped("convolution", self._convolution, frames)
+        return normalized(scoped("feed_forward_2", self._half_step, frames))
+
+    def _half_step(self, frames: Value) -> Value:
+        return self.feed_forward(frames, scale=0.5)
+
+    def _convolution(self, frames: Value) -> Value:
+        gated = LayerBlock("gating", "identity", name="gate")(linear(2 * self.width, "in")(normalized(frames)))
+        # The default would count all channels as one channel's outputs.
+        init = "variance_scaling(distribution='uniform')"
+        options = {"groups": self.width, "forward_weights_init": init, "name": "depthwise"}
+        mixed = LayerBlock("conv", [self.kernel_size], "same", self.width, **options)(gated)
+        mixed = LayerBlock("batch_norm")(mixed) if self.batch_norm else normalized(mixed)
+        return frames + self.dropped(linear(self.width, "out")(LayerBlock("activation", self.activation)(mixed)))

@@ -1,0 +1,134 @@
+"""Variables, sums and losses, and `Merge`."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from rnnframe.blocks.base import Block, as_block, leaves
+from rnnframe.blocks.context import blamed
+from rnnframe.blocks.values import LayerBlock, Value
+from rnnframe.errors import ConfigError, unknown
+from rnnframe.tensor.axes import Axis
+from rnnframe.tensor.classic import dtype_name
+from rnnframe.tensor.shape import Shape
+
+Reduction = Literal["keep", "sum", "mean"]
+
+_REDUCING = {"sum": "sum", "mean": "mean", "prod": "prod", "max": "max", "min": "min", "and": "all", "or": "any"}
+_REDUCING |= {"logsumexp": "logsumexp"}
+_ELEMENTWISE = {"elemwise_sum": "add", "elemwise_mul": "mul"}
+MERGE_MODES = ("concat", *_REDUCING, *_ELEMENTWISE)
+
+
+def zeros(*dims: Any, dtype: Any = "float32", device: str | None = None, trainable: bool = False) -> Value:
+    """A variable of zeros. The dims are positive integers, or one list of them; none gives a scalar."""
+    return _variable("zeros", 0, dims, dtype, device, trainable)
+
+
+def ones(*dims: Any, dtype: Any = "float32", device: str | None = None, trainable: bool = False) -> Value:
+    """A variable of ones."""
+    return _variable("ones", 1, dims, dtype, device, trainable)
+
+
+def rand_uniform(*dims: Any, dtype: Any = "float32", device: str | None = None, trainable: bool = False) -> Value:
+    """A variable whose initial values are drawn from [0, 1)."""
+    return _variable("rand_uniform", "random_uniform", dims, dtype, device, trainable)
+
+
+def undefined(*dims: Any, dtype: Any = "float32", device: str | None = None, trainable: bool = False) -> Value:
+    """A variable whose initial values do not matter, as a checkpoint will give them."""
+    return _variable("undefined", 0, dims, dtype, device, trainable)
+
+
+def _variable(name: str, init: Any, dims: Any, dtype: Any, device: str | None, trainable: bool) -> Value:
+    with blamed(name):
+        sizes = list(dims[0].sizes if len(dims) == 1 and isinstance(dims[0], Shape) else leaves(dims))
+        if not all(isinstance(x, numbers.Integral) and not isinstance(x, bool) and x > 0 for x in sizes):
+            raise ConfigError(f"expected dims that are positive integers, found {sizes}")
+        if "float" not in dtype_name(dtype) and (trainable or isinstance(init, str)):
+            raise ConfigError(
+                f"expected a floating-point dtype for a trained or random value, found {dtype_name(dtype)}"
+            )
+    options = {"shape": [int(x) for x in sizes], "init": init, "dtype": dtype_name(dtype), "trainable": trainable}
+    return LayerBlock("variable", name=name, **options, **({"device": device} if device else {}))()
+
+
+def sum(value: Value, axes: Axis | Sequence[Axis] | None = None) -> Value:
+    """The sum over `axes`, by default over all. Padding is left out. An integer counts the axes of `value.shape`."""
+    with blamed("sum"):
+        spelt = "all" if axes is None else [spelling(value, axis) for axis in leaves(axes)]
+    return LayerBlock("reduce", "sum", spelt, name="sum")(value)
+
+
+def detach(value: Value) -> Value:
+    """The same value, through which no gradient passes."""
+    return LayerBlock("eval", "tf.stop_gradient(source(0))", name="detach")(value)
+
+
+def reduce_loss(losses: Value, time: Reduction = "sum", batch: Reduction = "mean") -> Value:
+    """Per-frame losses [B, T], first over each sequence's own frames and then over the batch.
+
+    With time kept, a mean over the batch is over the sequences that have that frame.
+    """
+    with blamed("reduce_loss"):
+        if stray := [mode for mode in (time, batch) if mode not in ("keep", "sum", "mean")]:
+            raise ConfigError(unknown("reduction", stray[0], ("keep", "sum", "mean")))
+        template = losses.node.template if isinstance(losses, Value) else None
+        if template and (len(template.dims) != 2 or not template.batch_dim or not template.time_dim):
+            raise ConfigError(f"expected one loss for each frame, as [B, T], found {template}")
+    for axis, word, mode in (("T", "time", time), ("B", "batch", batch)):
+        if mode != "keep":
+            losses = LayerBlock("reduce", mode, axis, name=f"{mode}_over_{word}")(losses)
+    return losses
+
+
+def minimize(value: Value, scale: float = 1.0) -> Value:
+    """The same value, whose sum training minimises once it is in the net dict."""
+    return LayerBlock("copy", loss="as_is", loss_scale=scale, name="loss")(value)
+
+
+class Merge(Block):
+    """Joins its inputs or, given `branches`, what each of those makes of the input.
+
+    "concat" joins along `axis`. "sum", "mean", "prod", "max", "min", "and", "or" and "logsumexp" do so too, and then
+    reduce that axis. "elemwise_sum" and "elemwise_mul" work value by value, and broadcast.
+    """
+
+    input_count = (1, None)
+
+    def __init__(
+        self, branches: Sequence[Block | Callable[..., Any]] | None = None, mode: str = "concat", axis: Axis = -1
+    ) -> None:
+        with blamed("merge"):
+            if mode not in MERGE_MODES:
+                raise ConfigError(unknown("mode", mode, MERGE_MODES))
+            if branches is not None and not (isinstance(branches, list | tuple) and branches):
+                raise ConfigError(f"expected a list of blocks as 'branches', found {branches!r:.80}")
+        self.branches = None if branches is None else [as_block(branch) for branch in branches]
+        self.mode, self.axis = mode, axis
+        super().__init__("merge")
+
+    def apply(self, *inputs: Any) -> Value:
+        values = list(leaves([branch(*inputs) for branch in self.branches] if self.branches else inputs))
+        if self.mode in _ELEMENTWISE:
+            return LayerBlock("combine", _ELEMENTWISE[self.mode], name=self.name)(values)
+        joined = LayerBlock("concat", [(value, spelling(value, self.axis)) for value in values], name=self.name)()
+        if self.mode == "concat":
+            return joined
+        return LayerBlock("reduce", _REDUCING[self.mode], spelling(joined, self.axis), name=self.mode)(joined)
+
+
+def spelling(value: Value, axis: Any) -> Axis:
+    """In a net dict an integer counts the axes as RETURNN would hold them, which may be time first."""
+    if not isinstance(axis, numbers.Integral) or not isinstance(value, Value):
+        return axis
+    template, index = value.node.template, int(axis)
+    if template is None:
+        return "B" if index == 0 else f"except_batch:{index - (index > 0)}"
+    dims = template.result_dims
+    if not -len(dims) <= index < len(dims):
+        raise ConfigError(f"there is no axis {index} in {template}")
+    roles = {template.feature_dim: "F", template.time_dim: "T", template.batch_dim: "B"}
+    return roles.get(dims[index]) or f"except_batch:{template.without(template.batch_dim).axis(dims[index])}"

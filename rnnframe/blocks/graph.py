@@ -1,0 +1,152 @@
+"""What applying blocks records: nodes that will become the entries of a net dict."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rnnframe.layers.base import Layer
+from rnnframe.tensor.data import Data
+
+_SERIALS = itertools.count()
+
+
+class Identity:
+    """Layers of one identity share their parameters."""
+
+    def __init__(self, clones: frozenset[Identity] = frozenset()) -> None:
+        self.shapes: dict[str, tuple[int, ...]] | None = None
+        """Of the parameters, from the first application that knew them."""
+        self._clones = clones
+        self._children: dict[Any, Identity] = {}
+
+    def child(self, key: Any) -> Identity:
+        """Of a block that a function makes, and makes again each time that it is applied."""
+        return self._children.setdefault(key, Identity())
+
+    def within(self, clone: Identity) -> Identity:
+        if clone in self._clones:
+            return self
+        return clone._children.setdefault(self, Identity(self._clones | {clone}))
+
+
+@dataclass(eq=False)
+class Loop:
+    """The scope of the nodes of one step."""
+
+    outer: Loop | None
+    losses: list[Node] = field(default_factory=list)
+    """They belong to the step even if nothing reads them."""
+
+
+def enclosing(loop: Loop | None) -> list[Loop]:
+    """`loop` and those around it, outermost first."""
+    return [*enclosing(loop.outer), loop] if loop else []
+
+
+@dataclass(eq=False, kw_only=True)
+class Node:
+    name: str
+    loop: Loop | None = None
+    line: str = ""
+    """Where the user's code made it."""
+    layer: Layer | None = None
+    """Its planned layer, unless the shape of an input is unknown."""
+    serial: int = field(default_factory=_SERIALS.__next__, init=False)
+    """Greater than those of its inputs."""
+
+    @property
+    def template(self) -> Data | None:
+        return self.layer.output if self.layer else None
+
+    @property
+    def inputs(self) -> list[Node]:
+        return []
+
+
+@dataclass(eq=False, kw_only=True)
+class Given(Node):
+    """Something that the net dict's reader supplies. `name` is the reference, such as "data:classes" or "prev:x"."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Applied(Node):
+    """A layer. Nodes stand in its options where a net dict has names."""
+
+    layer_class: str
+    options: dict[str, Any]
+    identity: Identity | None
+    """None for a loop, whose layers each have their own."""
+
+    @property
+    def inputs(self) -> list[Node]:
+        found: list[Node] = []
+        with_nodes(self.options, found.append)
+        return found
+
+    @property
+    def unit(self) -> Unit | None:
+        unit = self.options.get("unit")
+        return unit if isinstance(unit, Unit) else None
+
+
+@dataclass(eq=False, kw_only=True)
+class PartOf(Node):
+    """What a net dict reads as "OWNER/NAME"."""
+
+    owner: Node
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [self.owner]
+
+
+@dataclass(frozen=True)
+class Unit:
+    """The option `unit` of a loop: the nodes that must bear certain names, and further ones with a loss."""
+
+    loop: Loop
+    named: Mapping[str, Node]
+    losses: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """An option's text that holds a reference at `{}`."""
+
+    text: str
+    node: Node
+
+
+def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """A copy of nested dicts, lists and tuples, with `convert` applied to all else."""
+    if type(value) in (list, tuple):
+        return type(value)(mapped(item, convert) for item in value)
+    return {key: mapped(item, convert) for key, item in value.items()} if type(value) is dict else convert(value)
+
+
+def with_nodes(options: Any, convert: Callable[[Node], Any]) -> Any:
+    """A copy of `options` with each node converted."""
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, Unit):
+            return Unit(value.loop, mapped(dict(value.named), converted), mapped(value.losses, converted))
+        if isinstance(value, Phrase):
+            return dataclasses.replace(value, node=convert(value.node))
+        return convert(value) if isinstance(value, Node) else value
+
+    return mapped(options, converted)
+
+
+def ancestors(roots: Iterable[Node], is_wanted: Callable[[Node], bool] = lambda node: True) -> list[Node]:
+    """`roots` and what they need, each after its inputs."""
+    found, pending = set(), list(roots)
+    while pending:
+        node = pending.pop()
+        if node not in found and is_wanted(node):
+            found.add(node)
+            pending += node.inputs
+    return sorted(found, key=lambda node: node.serial)

@@ -1,0 +1,145 @@
+"""Blocks that become a `RecLayer`: a recurrence over frames, and a decoder that can search."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rnnframe.blocks.base import Block, as_block, checked_name, leaves, prefixed
+from rnnframe.blocks.context import blamed, changed, current
+from rnnframe.blocks.graph import Applied, Given, Loop, Phrase, Unit, mapped
+from rnnframe.blocks.planning import check_options
+from rnnframe.blocks.values import LayerBlock, Value, added
+from rnnframe.errors import ConfigError
+from rnnframe.layers.base import Known
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import BATCH
+
+Step = Block | Callable[..., Any]
+
+
+class Looping(Block):
+    """Applies `step` to a frame and the state. The state is nested as `initial_state` is."""
+
+    def __init__(self, step: Step, initial_state: Any, name: str) -> None:
+        self.step = as_block(step)
+        is_nested = isinstance(initial_state, tuple | list)
+        count = self.step.state_count
+        self.initial_state = initial_state if is_nested or count == 1 else (initial_state,) * count
+        with blamed(name):
+            for start in leaves(self.initial_state):
+                if not isinstance(start, Value | numbers.Real) and start != "var":
+                    raise ConfigError(f"an initial state is a number, a value or 'var', not {start!r:.80}")
+        super().__init__(checked_name(name))
+
+    def stepped(self, frame: Value) -> list[Value]:
+        """The results of one step."""
+        starts = enumerate(leaves(self.initial_state))
+        state = mapped(self.initial_state, lambda _: _previous_state(*next(starts)))
+        nested = [state] if self.step.input_count == (2, 2) and state != () else list(leaves(state))
+        return list(leaves(self.step(frame, *nested)))
+
+    def kept(self, state: Sequence[Value]) -> dict[str, Value]:
+        """The layers that `stepped` has read as the state, from their new values."""
+        starts = list(leaves(self.initial_state))
+        if len(state) != len(starts):
+            raise TypeError(f"block {self.step.name!r} takes {len(starts)} values of state, but returns {len(state)}")
+        kept = {}
+        for index, (value, start) in enumerate(zip(state, starts, strict=True)):
+            before, after = (x.node.template if isinstance(x, Value) else None for x in (start, value))
+            if before and after and before.batch_dim and before.shape != after.shape:
+                raise ConfigError(f"{self.step.name!r} turns the state {before} into {after}; its shape must stay")
+            kept[f"state{index}"] = LayerBlock("copy", initial_output=start, name=f"state{index}")(value)
+        return kept
+
+    def closed(self, loop: Loop, named: Mapping[str, Value], options: Mapping[str, Any]) -> Value:
+        unit = Unit(loop, {name: value.node for name, value in named.items()}, tuple(loop.losses))
+        node = Applied(
+            name=prefixed(self.name),
+            loop=loop.outer,
+            layer_class="rec",
+            options={**options, "unit": unit},
+            identity=None,
+        )
+        return Value(added(node))
+
+
+class Recurrence(Looping):
+    """Runs `cell(frame, *state)`, which returns the new state, along time. The result is the first state in all steps.
+
+    With `all_states` it is a tuple of them all. A cell that takes no state returns its output.
+    """
+
+    input_count = (1, None)
+
+    def __init__(self, cell: Step, initial_state: Any = 0, *, all_states: bool = False, name: str = "recurrence"):
+        self.all_states = all_states
+        super().__init__(cell, initial_state, name)
+
+    def apply(self, *inputs: Any) -> Any:
+        sources = list(leaves(inputs))
+        source = sources[0] if len(sources) == 1 else LayerBlock("copy", name="joined")(sources)
+        loop = Loop(current().loop)
+        with changed(loop=loop, prefix=""):
+            results = self.stepped(_loop_input("data:source", _frame(source)))
+            state = self.kept(results if list(leaves(self.initial_state)) else results[1:])
+        result = self.closed(loop, {**state, "output": state.get("state0", results[0])}, {"from": source.node})
+        return (result, *map(result.part, list(state)[1:])) if self.all_states else result
+
+
+class Decoder(Looping):
+    """Runs `step(previous_label, *state)`, which returns the next label's probabilities and then the new state.
+
+    It is applied to a source and a target. In training the labels are the target's. A search starts from label 0, and
+    ends at label 0 or after `length_ratio` times the source's length plus `length_extra` steps.
+    """
+
+    input_count = (2, 2)
+
+    def __init__(
+        self,
+        step: Step,
+        initial_state: Any = 0,
+        *,
+        beam_size: int = 8,
+        length_ratio: float = 2.0,
+        length_extra: int = 10,
+        name: str = "decoder",
+    ) -> None:
+        with blamed(name):
+            check_options("choice", {"beam_size": beam_size})
+            if not all(isinstance(x, numbers.Real) and 0 <= x < 1e9 for x in (length_ratio, length_extra)):
+                raise ConfigError("'length_ratio' and 'length_extra' must be numbers from 0 on")
+        self.beam_size = beam_size
+        self.limit = f"max_len_from('base:{{}}') * {float(length_ratio)} + {int(length_extra)}"
+        super().__init__(step, initial_state, name)
+
+    def apply(self, source: Value, target: Value) -> Value:  # type: ignore[override]
+        label, loop = _frame(target), Loop(current().loop)
+        if label and not (label.sparse and len(label.dims) == 1):
+            raise ConfigError(f"expected a target that is a sequence of labels, found {target.node.template}")
+        with changed(loop=loop, prefix=""):
+            probabilities, *new_state = self.stepped(_loop_input("prev:output", label))
+            state = self.kept(new_state)
+            choice = LayerBlock("choice", target=target, beam_size=self.beam_size, initial_output=0)(probabilities)
+            end = LayerBlock("compare", value=0, name="end")(choice)
+        options = {"from": [], "target": target.node, "max_seq_len": Phrase(self.limit, source.node)}
+        return self.closed(loop, {**state, "output": choice, "end": end}, options)
+
+
+def _frame(sequence: Value) -> Data | None:
+    template = sequence.node.template
+    return template and template.without(template.time).with_first()
+
+
+def _loop_input(reference: str, template: Data | None) -> Value:
+    return Value(Given(name=reference, loop=current().loop, layer=template and Known(reference, template)))
+
+
+def _previous_state(index: int, start: Any) -> Value:
+    """Its shape is known from a value that starts it. Otherwise the planner finds it when the step is complete."""
+    template = start.node.template if isinstance(start, Value) else None
+    if template and not template.batch_dim:
+        template = template.with_dims((BATCH, *template.dims)) if template.dims else None
+    return _loop_input(f"prev:state{index}", template)
