@@ -97,7 +97,7 @@ class BatchMedianPooling(AcrossRows):
     def plan(self) -> Data:
         source = self.arranged()
         expect_real(source)
-        batch, merged = source.dims[0], merged_parts(source)
+        batch, merged = source.dims[0], merged_parts(source.batch_dim)
         self.undoes_split = len(merged) == 2 and merged[1].size == self.pool_size
         if self.undoes_split:
             return source.with_replaced({batch: merged[0]})
@@ -109,7 +109,7 @@ class BatchMedianPooling(AcrossRows):
         first = tf.range(ceil_div(count, size)) * size
         groups = sizes(first)[0]
         if self.undoes_split:
-            rows = out_of_batch(value, merged_parts(self.input), run.rows).rows
+            rows = out_of_batch(value, merged_parts(self.input.batch_dim), run.rows).rows
         else:
             rows = Rows(groups, run.rows, first)
         tensor = reshaped(fit(value.placeholder, 0, groups * size), 0, 1, [groups, size])
