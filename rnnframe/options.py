@@ -164,6 +164,13 @@ class Registry(Generic[Registered]):
         if own is None or entry.__module__ in sys.modules:  # a module runs once, whichever configs import it
             self.entries[name] = _SHARED[self.what, name.lower()] = entry
 
+    def add_stand_in(self, name: str, entry: Registered) -> None:
+        """For a refused name: something that can be planned, and gives the `refusal` only when it is to run."""
+        _SHARED[self.what, name.lower()] = entry
+
+    def refusal(self, name: object) -> ConfigError:
+        return ConfigError(f"{self.what} {name!r} is not supported: {self.refused[str(name).lower()]}")
+
     def __contains__(self, name: object) -> bool:
         return (self.what, str(name).lower()) in self._visible
 
@@ -172,7 +179,7 @@ class Registry(Generic[Registered]):
         if name in self:
             return self._visible[self.what, key]
         if key in self.refused:
-            raise ConfigError(f"{self.what} {name!r} is not supported: {self.refused[key]}")
+            raise self.refusal(name)
         spelt = {known: known for what, known in self._visible if what == self.what}
         raise ConfigError(unknown(self.what, name, (spelt | {known.lower(): known for known in self.entries}).values()))
 

@@ -56,6 +56,7 @@ _OTHER_NAMES = {
     "get_concat_sources_data_template": old_layers.get_concat_sources_data_template,
     "register_layer_class": old_layers.register_layer_class,
     "Vocabulary": utilities.OldVocabulary,
+    "NumbersDict": utilities.NumbersDict,
     "Lexicon": utilities.Lexicon,
     "HyperParam": utilities.hyper_param,
     "cf": utilities.cf,

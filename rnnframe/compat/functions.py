@@ -92,3 +92,25 @@ def filter_ended_scores(x: Tensor, end_flags: Tensor, batch_dim: Any = None, dim
 
 def get_shared_vocab(vocab_strings: Sequence[str | bytes]) -> Tensor:
     return tf.constant(vocab_strings)
+
+
+def compute_sampled_logits(
+    weights: Tensor,
+    biases: Tensor,
+    labels: Tensor,
+    inputs: Tensor,
+    sampled_values: tuple[Tensor, Tensor, Tensor],
+    num_true: int = 1,
+    subtract_log_q: bool = True,
+    remove_accidental_hits: bool = False,
+    **implied: Any,
+) -> tuple[Tensor, Tensor]:
+    """Logits [frames, true + sampled classes], and the targets for them. The sizes follow from the tensors."""
+    sampled, true_counts, sampled_counts = map(tf.stop_gradient, sampled_values)
+    true = tf.reduce_sum(inputs[:, None] * tf.gather(weights, labels), -1) + tf.gather(biases, labels)
+    others = tf.matmul(inputs, tf.gather(weights, sampled), transpose_b=True) + tf.gather(biases, sampled)
+    if subtract_log_q:
+        true, others = true - tf.math.log(true_counts), others - tf.math.log(sampled_counts)
+    if remove_accidental_hits:
+        others = tf.where(tf.reduce_any(tf.equal(labels[..., None], sampled), 1), others.dtype.min, others)
+    return tf.concat([true, others], 1), tf.concat([tf.ones_like(true) / num_true, tf.zeros_like(others)], 1)

@@ -159,7 +159,7 @@ class DimensionTag:
         Unspecified = "unspecified"
         Batch = "batch"
         Spatial = "spatial"
-        Time = "spatial"
+        Time = "time"
         Feature = "feature"
 
     def __new__(  # type: ignore[misc]

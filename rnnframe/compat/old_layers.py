@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -15,7 +16,7 @@ from rnnframe.layers import registry
 from rnnframe.layers.base import Guess, Layer
 from rnnframe.layers.call import Call
 from rnnframe.layers.common import Common
-from rnnframe.layers.expression import config_code
+from rnnframe.layers.dialect import config_code
 from rnnframe.layers.linear import guess_frames
 from rnnframe.layers.out_type import with_stated_type
 from rnnframe.layers.scope import Scope
@@ -95,6 +96,7 @@ class OldLayer(Layer):
     old_class: ClassVar[type[LayerBase]]
     defines_type = True
     compiles = False
+    rehearsal: LayerBase | None = None
 
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
         super().__init__(name, {key: value for key, value in given.items() if key in Common.spellings()}, scope)
@@ -120,7 +122,7 @@ class OldLayer(Layer):
     def plan(self) -> Data:
         if "target" in self.template_links:
             self.arguments["n_out"] = self.out_features().dimension
-        views = {key: LayerView(x, None, self._over_time(x.output, self._steps)) for key, x in self.links.items()}
+        views = {key: _view(x, None, self._over_time(x.output, self._steps)) for key, x in self.links.items()}
         with self._blamed():
             stated = self.old_class.get_out_data_from_opts(**self._arguments(views, None))
         self._stated = OldData.like(stated).plain().copy_template()
@@ -175,7 +177,7 @@ class OldLayer(Layer):
         return run.frames.pack(output, output.time)
 
     def _computed(self, values: Mapping[str, Data], joined: Data | None, provider: Provider, run: Call | None) -> Data:
-        views = {key: LayerView(self.links[key], run, value) for key, value in values.items()}
+        views = {key: _view(self.links[key], run, value) for key, value in values.items()}
         known = {dim: lengths for value in values.values() for dim, lengths in value.lengths.items()}
         output = OldData.like(self._stated.replace(lengths={x: known[x] for x in self._stated.dims if x in known}))
         if joined and set(joined.dims) == set(self.input.dims):
@@ -186,9 +188,10 @@ class OldLayer(Layer):
             )
         if made.output.placeholder is None:
             raise ConfigError(f"the class {self.old_class.__name__} must set `self.output.placeholder`")
+        self.rehearsal = made if run is None else self.rehearsal
         return made.output.plain()
 
-    def _arguments(self, views: Mapping[str, LayerView], run: Call | None) -> dict[str, Any]:
+    def _arguments(self, views: Mapping[str, Any], run: Call | None) -> dict[str, Any]:
         def filled(value: Any) -> Any:
             if isinstance(value, list):
                 return [filled(item) for item in value]
@@ -207,6 +210,16 @@ class OldLayer(Layer):
     def _blamed(self) -> Iterator[None]:
         with config_code(f"the class {self.old_class.__name__}"):
             yield
+
+
+def _view(layer: Layer, run: Call | None, value: Data) -> Any:
+    """One such class may ask another for its type and its attributes."""
+    view = LayerView(layer, run, value)
+    if not isinstance(layer, OldLayer) or layer.rehearsal is None:
+        return view
+    made = copy.copy(layer.rehearsal)
+    made.output, made.network = view.output, view.network
+    return made
 
 
 def _reader(run: Call) -> Provider:

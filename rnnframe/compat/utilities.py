@@ -28,6 +28,20 @@ def hyper_param(dtype: Any = None, bounds: Any = None, classes: Any = None, log:
     return default
 
 
+class NumbersDict(dict[str, Any]):
+    """A number for each data key. Made from one number, it has that for every key."""
+
+    def __init__(self, numbers_dict: Any = None, broadcast_value: Any = None) -> None:
+        is_dict = isinstance(numbers_dict, Mapping)
+        super().__init__(numbers_dict if is_dict else {})
+        self.value = broadcast_value if is_dict or numbers_dict is None else numbers_dict
+
+    def __missing__(self, key: str) -> Any:
+        if self.value is None:
+            raise KeyError(key)
+        return self.value
+
+
 class OldVocabulary:
     """Calling it, or its `create_vocab`, gives a `Vocabulary`."""
 

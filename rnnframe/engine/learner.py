@@ -31,6 +31,7 @@ class Diverged(UserError):
 def training_plans(stage: Stage) -> tuple[Plan, Plan]:
     """The plans for training and for scoring."""
     plan = stage.network.plan(Mode.TRAIN)
+    plan.check_runnable()
     if not any(loss.value for loss in plan.losses.values()):
         raise ConfigError("there is nothing to train: no layer has a 'loss'")
     if not any(param.trainable for param in plan.params.values()):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.lazy import Tensor, tf
 
-Function = Callable[[Tensor], Tensor]
+Function = Callable[..., Tensor]
 SMALLEST_PROBABILITY = 1e-20
 
 
@@ -18,7 +20,7 @@ def safe_log(x: Tensor, eps: float = SMALLEST_PROBABILITY) -> Tensor:
 
 
 def _named(module: str, name: str) -> Function:
-    return lambda x: getattr(getattr(tf, module), name)(x)
+    return lambda x, **options: getattr(getattr(tf, module), name)(x, **options)
 
 
 _IN_NN = "relu relu6 elu selu gelu swish silu leaky_relu softplus softsign softmax log_softmax"
@@ -33,6 +35,7 @@ ACTIVATIONS: dict[str, Function] = {
     "l2_normalize": lambda x: tf.math.l2_normalize(x, -1),
     "stop_gradient": lambda x: tf.stop_gradient(x),
 }
+_OPTIONS = {"safe_log": ("eps",), "leaky_relu": ("alpha",), "gelu": ("approximate",), "swish": ("beta",)}
 OVER_FEATURES = {"softmax", "log_softmax", "l2_normalize"}
 UNBOUNDED = {"exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "/"}
 """These can turn a finite value, or its gradient, into an infinite one."""
@@ -44,10 +47,15 @@ _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": oper
 class Activation:
     """A name, or two names or numbers joined by one of + - * /, such as "2*sigmoid"."""
 
-    def __init__(self, spelling: str | None) -> None:
+    def __init__(self, spelling: str | None, options: Mapping[str, Any] | None = None) -> None:
         self.name = spelling or "identity"
         self.words = [word.strip() for word in re.split(_BINARY_OPERATOR, self.name, maxsplit=1)]
         self._terms = [_term(word) for word in self.words[::2]]
+        if options:
+            takes = _OPTIONS.get(self.name.lower(), ())
+            if stray := [key for key in options if key not in takes]:
+                raise ConfigError(unknown(f"option of the activation {self.name!r}", stray[0], takes))
+            self._terms = [functools.partial(self._terms[0], **options)]
         self.over_features = not OVER_FEATURES.isdisjoint(self.words)
         self.is_unbounded = not UNBOUNDED.isdisjoint(self.words)
 

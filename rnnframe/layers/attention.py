@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer
+from rnnframe.layers.base import Confidence, Guess, Layer
 from rnnframe.layers.call import Call
 from rnnframe.layers.common import Ref
 from rnnframe.layers.registry import register_layer_class
@@ -91,6 +91,11 @@ class SoftmaxOverSpatial(Layer):
     window_size: Ref | int | None = option(None, "The window's size.")
     use_time_mask: bool | None = option(None, "Padding never gets weight, so this may be False only for a fixed axis.")
     log_space: bool = option(False, "Give the weights' logarithms.")
+
+    def guess(self) -> Guess | None:
+        """The window may follow from the weights of the step before."""
+        is_known = all(layer.is_planned for layer in self.source_layers)
+        return (Confidence.SOME_INPUTS, self.input) if is_known else None
 
     def plan(self) -> Data:
         self.over = self.input.time if self.axis is None else self.dim(self.axis)

@@ -66,6 +66,8 @@ class Layer(Configurable):
     """Whether `call` may give other `rows` than it got, as a search does."""
     closes_cycle = False
     """Whether it reads its inputs one step late, as `prev:` does."""
+    refusal: ConfigError | None = None
+    """Why it cannot run, if it can only be planned."""
 
     output: Data
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
@@ -85,6 +86,9 @@ class Sliding(Spatial):
             paddings = [(amount, amount) for amount in self.per_axis("padding")]
         self.slides = dict(zip(self.spatial, map(Slide, window, self.steps, self.dilations, paddings), strict=True))
         counts = {dim: self.derive(dim, slide.count) for dim, slide in self.slides.items()}
+        for index, (old, new) in enumerate(counts.items()):
+            if new != old:  # "stag:" finds it by this name
+                counts[old] = dataclasses.replace(new, name=f"{self.path}:conv:s{index}:{old.name}")
         if any(dim.size == 0 for dim in counts.values()):
             raise ConfigError(f"the window {list(window)} does not fit into {source}")
         return self.source.with_replaced(counts)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from rnnframe.errors import ConfigError, UserError
 from rnnframe.layers.activations import safe_log
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
@@ -43,7 +46,7 @@ class Dialect:
 
     def layer(self, layer: Layer, run: Call | None = None, output: Data | None = None) -> Any:
         """A layer as such code knows it. `run` is that of the layer whose code asks, unless it is being planned."""
-        return SimpleNamespace(name=layer.name, output=output or getattr(layer, "output", None), network=None)
+        return SimpleNamespace(**{"network": None, **vars(layer), **({"output": output} if output else {})})
 
 
 _PLAIN = Dialect()
@@ -51,3 +54,17 @@ _PLAIN = Dialect()
 
 def dialect_of(layer: Layer) -> Dialect:
     return getattr(layer.scope.config, "dialect", _PLAIN)
+
+
+@contextlib.contextmanager
+def config_code(what: str) -> Iterator[None]:
+    """The config's own code can raise anything. That becomes one message, with the last line of the user's in it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        frames = traceback.walk_tb(error.__traceback__)
+        own = [(x.f_code.co_filename, line) for x, line in frames if x.f_builtins is not vars(builtins)]
+        place = next((f" in {file}, line {line}" for file, line in reversed(own) if file != "<string>"), "")
+        raise ConfigError(f"{what} raised {type(error).__name__}{place}: {str(error).strip():.300}") from error

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import ast
-import builtins
-import contextlib
-import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from rnnframe.errors import ConfigError, UserError
+from rnnframe.errors import ConfigError
 from rnnframe.layers.call import Call
-from rnnframe.layers.dialect import dialect_of
+from rnnframe.layers.dialect import config_code, dialect_of
 from rnnframe.layers.elementwise import Elementwise
 from rnnframe.layers.linear import Activated
 from rnnframe.layers.out_type import with_stated_type
@@ -156,17 +153,3 @@ class Eval(Elementwise, Activated):
                 }
                 result = eval(self.eval.strip(), {**self.dialect.names(), **names, **functions})
             return tf.convert_to_tensor(getattr(result, "placeholder", result))
-
-
-@contextlib.contextmanager
-def config_code(what: str) -> Iterator[None]:
-    """The config's own code can raise anything. That becomes one message, with the last line of the user's in it."""
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        frames = traceback.walk_tb(error.__traceback__)
-        own = [(x.f_code.co_filename, line) for x, line in frames if x.f_builtins is not vars(builtins)]
-        place = next((f" in {file}, line {line}" for file, line in reversed(own) if file != "<string>"), "")
-        raise ConfigError(f"{what} raised {type(error).__name__}{place}: {str(error).strip():.300}") from error

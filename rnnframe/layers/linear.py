@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rnnframe.errors import ConfigError
@@ -55,12 +55,14 @@ class Activated(Layer):
 
     activation: str | None = option(None, 'Such as "relu", "tanh" or "softmax".')
 
+    opts: Mapping[str, Any] | None = None
+
     def part_names(self) -> Iterable[str]:
         name = (self.activation or "").lower()
         return [f"before_{name}"] if name in ("softmax", "log_softmax") else []
 
     def activated_template(self, template: Data) -> Data:
-        self.function = Activation(self.activation)
+        self.function = Activation(self.activation, self.opts)
         if self.function.over_features and template.feature_dim is None:
             raise ConfigError(f"the activation {self.activation!r} needs features, found {template}")
         return (
@@ -89,6 +91,7 @@ class ActivationLayer(Activated):
     layer_class = "activation"
 
     activation: str | None = option(help='Such as "relu", "tanh" or "softmax".')
+    opts: Mapping[str, Any] | None = option(None, 'Arguments of the function, such as `{"eps": 1e-10}` for "safe_log".')
 
     def plan(self) -> Data:
         return self.activated_template(self.input)

@@ -133,6 +133,8 @@ class SliceNd(AlongAxis):
                 raise ConfigError(f"a length that varies needs one number for each sequence, found {given}")
         self.broadcasts, self.compiles = self.taken.is_static, not isinstance(size, Ref)
         result = data.with_dims(spliced(data.dims, self.over, (*self.lookup.own, self.taken))).with_first()
+        if self.over == data.time_dim and result.time_dim is None:
+            result = result.replace(time_dim=self.taken)
         return result.replace(feature_dim=data.feature_dim) if data.feature_dim != self.over else result
 
     def call(self, run: Call) -> Data:

@@ -87,7 +87,7 @@ class CrossEntropy(Framewise):
         return log_probs_of(scores, "logits" if self._has_logits else self.input_type)
 
     def _against_labels(self, scores: Tensor, labels: Tensor) -> Tensor:
-        smoothing, others = self.label_smoothing, max(self.input.width - 1, 1)
+        smoothing = self.label_smoothing
         if self._has_logits:
             own, *total = log_softmax_at(scores, labels, with_sum=smoothing > 0)
         else:
@@ -96,7 +96,7 @@ class CrossEntropy(Framewise):
         own = tf.squeeze(own, -1)
         loss = -own
         if smoothing:
-            kept, spread = 1 - smoothing, smoothing / others
+            kept, spread = 1 - smoothing, smoothing / max(self.input.width - 1, 1)
             entropy = -sum(share * math.log(p) for share, p in ((kept, kept), (smoothing, spread)) if p)
             loss = (spread - kept) * own - spread * total[0] - entropy
         if self.focal_loss_factor:

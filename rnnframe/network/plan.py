@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
+from rnnframe.errors import blame
 from rnnframe.layers.base import Layer
 from rnnframe.layers.params import Param
 from rnnframe.tensor.data import Data
@@ -56,6 +57,12 @@ class Plan:
     @property
     def outputs(self) -> dict[str, Data]:
         return {name: layer.output for name, layer in self.output_layers.items()}
+
+    def check_runnable(self) -> None:
+        for layer in self.running:
+            if layer.refusal:
+                with blame(f"layer {layer.path.removesuffix(':loss')!r}"):
+                    raise layer.refusal
 
     @property
     def searches(self) -> bool:

@@ -41,6 +41,7 @@ Totals = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
 
 class Program:
     def __init__(self, plan: Plan, parameters: Parameters, settings: NetworkSettings) -> None:
+        plan.check_runnable()
         self.plan = plan
         self.parameters = parameters
         self.settings = settings

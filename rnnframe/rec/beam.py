@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.data import axis_size
 from rnnframe.tensor.rows import Hypotheses, Rows
 
 DEAD = -1e30
@@ -43,7 +44,7 @@ class Beam:
         `gold` is for each sequence the index of a candidate that takes the last place whatever its score.
         """
         old = self.rows
-        each = candidates.scores.shape[1]
+        each = axis_size(candidates.scores, 1)
         labels, log_probs, scores = (tf.reshape(x, [old.sequences.count, old.width * each]) for x in candidates)
         ranking = tf.stop_gradient(scores)
         if gold is not None and exclusive:

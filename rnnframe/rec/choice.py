@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 from rnnframe.errors import ConfigError
@@ -11,14 +10,15 @@ from rnnframe.layers.activations import safe_log
 from rnnframe.layers.base import Confidence, Guess, Layer
 from rnnframe.layers.call import Call
 from rnnframe.layers.common import Ref
+from rnnframe.layers.dialect import config_code, dialect_of
 from rnnframe.layers.registry import register_layer_class
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_BEAM_SIZE
 from rnnframe.options import Configurable, option
 from rnnframe.rec.beam import DEAD, Beam, Candidates, is_alive
-from rnnframe.tensor.data import Data, labels
+from rnnframe.tensor.data import Data, axis_size, labels
 from rnnframe.tensor.dim import BATCH
-from rnnframe.tensor.masking import along
+from rnnframe.tensor.masking import along, masked
 from rnnframe.tensor.rows import Hypotheses, map_rows, take
 
 
@@ -79,9 +79,10 @@ class Choice(Layer):
         if key is not None:
             reads_target = self.peeks_at_targets or not searches
             (self.links if reads_target else self.template_links)["target"] = self.scope.target(key)
-        sources = [self.scope.resolve(name) for name in self.source_names()]
         if not (searches or self.samples):
-            return
+            return  # what only the search reads, such as a language model, is not built and owns no parameters
+        sources = [self.scope.resolve(name) for name in self.source_names()]
+        self.compiles = self.custom_score_combine is None
         if len(sources) != 1:
             raise ConfigError(f"expected one source, found {len(sources)}")
         exact = {"prob": "before_softmax", "log_prob": "before_log_softmax"}.get(self.input_type)
@@ -103,10 +104,11 @@ class Choice(Layer):
             return self.template("target")
         if self.input_type == "regression":
             return self.input
-        if self.input.sparse or len(self.input.dims) != 2 or (target and target.dim not in (None, self.input.dim)):
+        scores = self.input
+        if scores.feature_dim is None or len(scores.dims) != 2 or (target and target.dim not in (None, scores.dim)):
             size = target.dim if target else "labels"
             raise ConfigError(f"expected a score for each label, as [B, {size}], found {self.input}")
-        return Data.of([BATCH], **labels(self.input.width))
+        return Data.of([BATCH], **labels(self.input.dim))
 
     def hypotheses(self) -> int | None:
         return self.beam_size if self.prunes else super().hypotheses()
@@ -123,24 +125,27 @@ class Choice(Layer):
         if self.cheating:  # the target's hypothesis is the last one, or at first the only one
             place = tf.where(beam.step > 0, rows.width - 1, 0)
             label = tf.where(rows.finished, 0, tf.cast(rows.lift(run["target"]).placeholder, tf.int32))
-            gold = place * candidates.scores.shape[1] + tf.gather(rows.to_grid(label), place, axis=1)
+            gold = place * axis_size(candidates.scores, 1) + tf.gather(rows.to_grid(label), place, axis=1)
         chosen = beam.prune(candidates, self.beam_size, gold, self.cheating == "exclusive")
         return self.output.replace(placeholder=chosen, rows=beam.rows)
 
     def _candidates(self, run: Call, beam: Beam) -> Candidates:
-        rows, classes = beam.rows, self.input.width
-        given = rows.lift(run.input).placeholder
+        rows, source = beam.rows, beam.rows.lift(run.input)
+        given, classes = source.placeholder, axis_size(source.placeholder, 1)
+        varies = self.input.dim is None  # the labels are positions in a sequence, as in hard attention
         needs_all = self.custom_score_combine or self.random_sample_scale or self.cheating or self.prob_scale <= 0
-        if needs_all or classes <= self.beam_size:
+        if varies or needs_all or classes <= self.beam_size:
             best, label = given, tf.broadcast_to(tf.range(classes), tf.shape(given))
         else:  # no hypothesis can fill more places than the beam has
             best, label = tf.math.top_k(given, self.beam_size)
         log_probs = best - _log_sum(given, best) if self.reads_logits else self._logarithm(best)
-        if (missing := self.beam_size - log_probs.shape[1]) > 0:
+        if varies:
+            log_probs = masked(source.replace(placeholder=log_probs), DEAD).placeholder
+        if (missing := self.beam_size - (1 if varies else log_probs.shape[1])) > 0:
             log_probs = tf.pad(log_probs, [[0, 0], [0, missing]], constant_values=DEAD)
             label = tf.pad(label, [[0, 0], [0, missing]])
         # An ended hypothesis has one continuation, label 0, which costs nothing.
-        ended, width = rows.finished[:, None], log_probs.shape[1]
+        ended, width = rows.finished[:, None], axis_size(log_probs, 1)
         log_probs = tf.where(ended, tf.one_hot(0, width, 0.0, DEAD), tf.maximum(log_probs, DEAD))
         base = rows.scores[:, None]
         if self.length_normalization:
@@ -154,27 +159,35 @@ class Choice(Layer):
         if self.random_sample_scale:
             scores += tf.where(ended, 0.0, self.random_sample_scale * _gumbel(run, scores))
         scores = tf.where(is_alive(base) & is_alive(log_probs), scores, DEAD)
-        return Candidates(tf.where(ended, 0, label), log_probs, tf.ensure_shape(scores, [None, width]))
+        return Candidates(tf.where(ended, 0, label), log_probs, tf.ensure_shape(scores, [None, log_probs.shape[1]]))
+
+    def log_probs(self, scores: Tensor) -> Tensor:
+        """Those of all labels, from the input, for a search that the caller runs."""
+        return tf.nn.log_softmax(scores) if self.reads_logits else self._logarithm(scores)
 
     def _logarithm(self, scores: Tensor) -> Tensor:
         return safe_log(scores) if self.input_type == "prob" and not self.reads_logits else scores
 
     def _custom_scores(self, run: Call, beam: Beam, log_probs: Tensor, base: Tensor) -> Tensor:
         rows = beam.rows
-        others = [SimpleNamespace(output=rows.lift(run[name])) for name in self.explicit_search_sources or ()]
+        dialect = dialect_of(self)
+        layer = dialect.layer(self, run)
+        layer.cheating = self.cheating
+        layer.explicit_search_sources = [
+            dialect.layer(self.links[name], run, rows.lift(run[name])) for name in self.explicit_search_sources or ()
+        ]
         assert self.custom_score_combine is not None
-        scores = self.custom_score_combine(
-            layer=SimpleNamespace(
-                name=self.name, cheating=self.cheating, explicit_search_sources=others, output=self.output
-            ),
-            scores_in=rows.to_grid(log_probs),
-            scores_base=rows.to_grid(base),
-            end_flags=rows.to_grid(rows.finished),
-            t=beam.step,
-            batch_dim=rows.sequences.count,
-            scores_beam_in=rows.width,
-            base_beam_in=rows.width,
-        )
+        with config_code("its 'custom_score_combine'"):
+            scores = dialect.function(self.custom_score_combine)(
+                layer=layer,
+                scores_in=rows.to_grid(log_probs),
+                scores_base=rows.to_grid(base),
+                end_flags=rows.to_grid(rows.finished),
+                t=beam.step,
+                batch_dim=rows.sequences.count,
+                scores_beam_in=rows.width,
+                base_beam_in=rows.width,
+            )
         return tf.reshape(scores, tf.shape(log_probs))
 
     def _sampled(self, run: Call) -> Tensor:
@@ -199,7 +212,7 @@ def _gumbel(run: Call, like: Tensor) -> Tensor:
 class Decide(Layer):
     """Each sequence's best hypothesis. Outside search it passes its input on.
 
-    Output: like the input, without the beam.
+    Output: like the input, without the beam. The part "score" holds the hypothesis's score.
     """
 
     layer_class = "decide"
@@ -210,11 +223,20 @@ class Decide(Layer):
     def hypotheses(self) -> int | None:
         return None
 
+    def part_names(self) -> Iterable[str]:
+        return ["score"]
+
+    def plan(self) -> Data:
+        self.declare_part("score", Data.of([BATCH]))
+        return self.input
+
     def call(self, run: Call) -> Data:
         source, rows = run.input, run.rows
         if not isinstance(rows, Hypotheses):
+            run.emit("score", tf.zeros([rows.count]))
             return source
         best = tf.range(rows.sequences.count) * rows.width + self.best_places(source, rows)
+        run.emit("score", Data.of([BATCH], placeholder=take(rows.scores, best), rows=rows.sequences))
         return map_rows(source, lambda tensor: take(tensor, best), rows.sequences)
 
     def best_places(self, source: Data, rows: Hypotheses) -> Tensor:

@@ -1,0 +1,42 @@
+"""Layers that cannot run here, yet can be planned, so that their network's shapes and parameters can be seen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rnnframe.errors import ConfigError
+from rnnframe.layers.base import Layer
+from rnnframe.layers.common import Common
+from rnnframe.layers.registry import LAYERS
+from rnnframe.layers.scope import Scope
+from rnnframe.tensor.data import Data
+
+
+class StandIn(Layer):
+    """Its own options are not looked at."""
+
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
+        super().__init__(name, {key: value for key, value in given.items() if key in Common.spellings()}, scope)
+        self.refusal = LAYERS.refusal(self.layer_class)
+
+
+class FastBaumWelch(StandIn):
+    layer_class = "fast_bw"
+
+
+class TwoDimensionalLstm(StandIn):
+    layer_class = "twod_lstm"
+
+    def plan(self) -> Data:
+        if len(self.sources) != 2:
+            raise ConfigError(f"expected two sources, found {len(self.sources)}")
+        output = self.sources[1].with_features(self.out_features())
+        inputs = {"W_re": sum(source.width for source in self.sources), "Vh_re": output.width, "Vv_re": output.width}
+        for name, size in inputs.items():
+            self.declare_param(f"rec-twod/{name}", [size, 5 * output.width])
+        return output
+
+
+for _stand_in in (FastBaumWelch, TwoDimensionalLstm):
+    LAYERS.add_stand_in(_stand_in.layer_class, _stand_in)
