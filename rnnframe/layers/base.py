@@ -52,6 +52,8 @@ class Layer(Configurable):
     """`plan` itself obeys `n_out` and `out_type`, which otherwise are only checked."""
     broadcasts = False
     """Whether `call` handles `INNER_BATCH`, through `Broadcast` or `Contraction`, which spares tiling an encoder."""
+    is_product = False
+    """Whether it has two inputs and no parameters, and is linear in each input."""
     compiles = True
     """Whether XLA can compile `call`."""
     reads_across_batch = False
@@ -313,6 +315,11 @@ class Layer(Configurable):
         if not self.in_loop:
             raise ConfigError("this layer keeps state from step to step, so it belongs in the unit of a 'rec' layer")
         self.states[name] = template if template.batch_dim else template.with_dims((BATCH, *template.dims))
+
+    def declared_state(self, name: str) -> Data:
+        if name not in self.states:
+            raise ConfigError(f"the state {name!r} must first be declared in plan(), with self.declare_state")
+        return self.states[name]
 
     def declare_part(self, name: str, template: Data) -> None:
         self.part_templates[name] = template

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rnnframe.cells.state import StateStore, StateVar
@@ -44,11 +44,18 @@ class Environment:
     store: StateStore | None = None
     search: Any = None
     """The step of a beam search, which `choice` prunes."""
+    detours: Mapping[Layer, Callable] = dataclasses.field(default_factory=dict)
+    """Functions of the environment and the values that compute a layer in place of the runner."""
     watch: Any = None
     """A function that is shown each layer with its value."""
 
     def replace(self, **changes: Any) -> Environment:
         return dataclasses.replace(self, **changes)
+
+    @property
+    def takes_fast_paths(self) -> bool:
+        """Whether loops may use hand-written gradients. XLA and eager runs take the plain loop."""
+        return self.optimize_loops and not self.fixed_shapes and not tf.executing_eagerly()
 
     def is_real(self, rows: Rows) -> Tensor:
         """For each row, whether its sequence is no filler."""
@@ -154,10 +161,8 @@ class Call:
 
     def create_state_var(self, name: str, initial_value: Any = None, data_shape: Data | None = None) -> Tensor:
         """Bind the initial value of a declared state, in `first_state`."""
-        if name not in self.layer.states:
-            raise ConfigError(f"the state {name!r} must first be declared in plan(), with self.declare_state")
-        template = data_shape or self.layer.states[name]
-        return self.store.create_state_var(f"{self.layer.path}/{name}", initial_value, template)
+        declared = self.layer.declared_state(name)
+        return self.store.create_state_var(f"{self.layer.path}/{name}", initial_value, data_shape or declared)
 
     @property
     def state_vars(self) -> dict[str, StateVar]:

@@ -14,7 +14,7 @@ from rnnframe.network.plan import Mode, Plan, PlannedLoss
 from rnnframe.network.scopes import ExtraScope, Input, NetScope, RootScope
 from rnnframe.network.settings import NetworkSettings
 from rnnframe.network.sharing import link_lenders, share_params
-from rnnframe.network.templates import blame_layer, plan_templates
+from rnnframe.network.templates import blame_layer, plan_beams, plan_templates
 from rnnframe.options import own_classes, visible_classes
 from rnnframe.tensor.data import Data
 
@@ -68,6 +68,7 @@ class Network:
         for layer in sorted(running, key=lambda layer: -getattr(layer.scope, "depth", 0)):
             with blame_layer(layer):
                 layer.schedule(needed)
+        plan_beams(layers)  # only its schedule tells which choice of a loop is the last
         inputs: dict[str, Layer] = {layer.key: layer for layer in running if isinstance(layer, Input)}
         if mode is Mode.SEARCH and not any(layer.peeks_at_targets for layer in running):
             _refuse_targets(inputs.values(), running)

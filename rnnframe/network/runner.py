@@ -24,7 +24,8 @@ def run_layers(layers: Iterable[Layer], environment: Environment, values: Values
     for layer in layers:
         if layer not in values and not isinstance(layer, Part):
             with blame_layer(layer):
-                values.update(evaluate(layer, environment, values))
+                detour = environment.detours.get(layer)
+                values.update(detour(environment, values) if detour else evaluate(layer, environment, values))
         if environment.watch:
             environment.watch(layer, values[layer])
     return values
@@ -54,7 +55,11 @@ def _called(layer: Layer, run: Call, inputs: Values) -> Any:
         state.begin_step(run.rows.lift(state.current))
     result = layer.call(run)
     for state in run.state_vars.values():
-        state.final = state.end_step() if layer.selects_rows else state.end_step().replace(rows=run.rows)
+        state.final = (
+            state.end_step()
+            if layer.selects_rows
+            else state.end_step().replace(rows=run.rows if state.template.batch_dim else None)
+        )
         if layer.scope.gate:
             state.final = select(inputs[layer.scope.gate].placeholder, state.final, state.current)
     return result

@@ -41,9 +41,13 @@ def plan_templates(layers: Iterable[Layer]) -> list[Layer]:
         else:
             _plan(group[0])
         result += group
-    for layer in result:
-        layer.output = layer.output.replace(beam=layer.hypotheses())
+    plan_beams(result)
     return result
+
+
+def plan_beams(layers: Iterable[Layer]) -> None:
+    for layer in layers:
+        layer.output = layer.output.replace(beam=layer.hypotheses())
 
 
 def _inputs(layer: Layer) -> list[Layer]:

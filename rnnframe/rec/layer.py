@@ -89,6 +89,8 @@ class RecLayer(Layer):
         self._own_time = Dim.dynamic(f"time:{self.path}", f"T_{self.name}")
         self._previous: dict[Layer, Layer] = {}
         self._store: StateStore | None = None
+        self._starting: Layer | None = None
+        self._given_names: dict[str, str] = {}
         if self.direction == -1:
             warnings.warn(f"layer {self.path!r}: 'direction' is ignored for a unit that is a net dict", stacklevel=1)
 
@@ -181,9 +183,10 @@ class RecLayer(Layer):
         return self.over_time(self.template("output"))
 
     def hypotheses(self) -> int | None:
-        choices = [x for x in self.inner.layers.values() if isinstance(x, Choice) and x.prunes]
-        own = self.inner.layers["output"] if self.inner.layers["output"] in choices else next(reversed(choices), None)
-        return own.hypotheses() if own else self.lengths_from and self.lengths_from.output.beam
+        layers = self.order.body if hasattr(self, "order") else self.inner.layers.values()
+        choices = [x for x in layers if isinstance(x, Choice) and x.prunes]
+        outer = [*self.links.values(), *self.time_links().values()]
+        return choices[-1].hypotheses() if choices else max((x.output.beam or 0 for x in outer), default=0) or None
 
     def schedule(self, running: Collection[Layer]) -> None:
         self.emitted = [part for part in self.parts.values() if part in running and isinstance(part, Stacked)]
@@ -194,6 +197,9 @@ class RecLayer(Layer):
         self.links = {f"outer {index}": layer for index, layer in enumerate(dict.fromkeys(outer))}
         if self.end and (self.end.output.dynamic_dims or set(self.end.output.shape) - {1}):
             raise ConfigError(f"expected its layer 'end' to give one flag for each sequence, found {self.end.output}")
+        for name, layer in self.limit_layers.items():
+            if layer.output.time_dim is None:
+                raise ConfigError(f"in 'max_seq_len', expected a time axis in {name!r}, found {layer.output}")
         for layer in results:
             if self.order.grows(layer.output):
                 raise ConfigError(f"{layer.path!r} grows with each step, so it can only be read inside the loop")
@@ -202,14 +208,21 @@ class RecLayer(Layer):
 
     @property
     def state_vars(self) -> dict[str, StateVar]:
-        """Those of the latest trace, by name."""
-        return self._store.state_vars if self._store else {}
+        """Those of the latest trace, as "LAYER/NAME", and also under any name that `create_state_var` got."""
+        own = self._store.state_vars if self._store else {}
+        return own | {name: own[key] for name, key in self._given_names.items()}
 
     def create_state_var(self, name: str, initial_value: Any = None, data_shape: Data | None = None) -> Tensor:
         """Register a `StateVar` in `state_vars` and return its `read()`. It runs once per trace, before the loop."""
-        if self._store is None:
+        layer = self._starting
+        if layer is None or self._store is None:
             raise ConfigError(f"the state {name!r} can only be created while the network runs, in `first_state`")
-        return self._store.create_state_var(name, initial_value, data_shape)
+        if name in self._given_names:
+            raise ConfigError(f"the state {name!r} is created twice")
+        declared = layer.declared_state(name)
+        self._given_names[name] = f"{layer.path}/{name}"
+        data_shape = data_shape or (declared if layer.scope.gate else None)  # each row skips steps of its own
+        return self._store.create_state_var(self._given_names[name], initial_value, data_shape)
 
     def call(self, run: Call) -> Data:
         values = {layer: run[key] for key, layer in self.links.items()}
@@ -217,7 +230,7 @@ class RecLayer(Layer):
         if self.optimize_move_layers_out is not None:
             environment = environment.replace(optimize_loops=self.optimize_move_layers_out)
         if self.searches:
-            limits, capacity = self._limits(values, environment)
+            limits, capacity = self.step_limits(values, environment)
             environment = self.prepare(environment, values, capacity)
             results = Search(self.order, environment, values, self.end, self.include_eos, limits, capacity).run(
                 self.time
@@ -241,21 +254,23 @@ class RecLayer(Layer):
     def prepare(self, environment: Environment, values: Values, capacity: Tensor | None) -> Environment:
         """Compute what all steps share, into `values`, and the first state. Gives the environment of the steps."""
         run_layers(self.order.before, environment, values)
-        self._store = StateStore(environment.rows, values.values(), capacity)
+        self._store, self._given_names = StateStore(environment.rows, values.values(), capacity), {}
         matrices = {layer: Call(layer, environment, environment.rows, [], {}).matrices for layer in self.order.body}
         environment = environment.replace(store=self._store, matrices={**environment.matrices, **matrices})
         for layer in sorted((x for x in self.order.body if x.states), key=lambda layer: layer.closes_cycle):
             known = {key: values[other] for key, other in layer.links.items() if other in values}
             run = Call(layer, environment, environment.rows, [], known)
+            self._starting = layer
             with blame_layer(layer):
                 layer.first_state(run)
+            self._starting = None
             for name in layer.states:
                 if f"{layer.path}/{name}" not in self.state_vars:
                     run.create_state_var(name)
                 self.state_vars[f"{layer.path}/{name}"].gated = layer.scope.gate is not None
         return environment
 
-    def _limits(self, values: Values, environment: Environment) -> tuple[Tensor, Tensor | None]:
+    def step_limits(self, values: Values, environment: Environment) -> tuple[Tensor, Tensor | None]:
         """The most steps for each sequence and, if shapes must be fixed, for any that is padded as these are."""
         each, most = [], []
         if self.runs_to_end:

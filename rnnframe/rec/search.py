@@ -95,7 +95,7 @@ class Search:
         width = self.width if self.fixed else 1
         rows = Beam.first(Rows(axis_size(running, 0), self.sequences, running), width).rows
         tally = _first_tally(rows)
-        state = flatten([per_row(value, rows) for value in self.step.first_state])
+        state = flatten([rows.lift(value) for value in self.step.first_state])
         kinds = [[(x.dtype, x.shape), *(("int32", ()) for _ in x.lengths)] for x in self.like]
         kinds.append([(tensor.dtype, ()) for tensor in tally])
         records = [[self._array(dtype, shape) for dtype, shape in kind] for kind in kinds]

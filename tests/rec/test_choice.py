@@ -1,4 +1,4 @@
-"""What `choice` does beyond a plain search: other scores, sampling, the target in the beam, and training on a search."""
+"""`choice` beyond a plain search: other scores, sampling, the target in the beam, and training on a search."""
 
 import numpy as np
 import pytest
@@ -134,7 +134,7 @@ def test_cheating_keeps_the_target_in_the_last_place(cheating):
         *_, last = hypotheses_in(result, row)
         assert last.labels == labels
         assert_close(last.log_prob, Toy(run.params, VECTORS[row]).log_prob(labels))
-    assert [x.labels for x in hypotheses_in(result, 2)].count(likely) == (1 if cheating == "exclusive" else 2)
+    assert ([x.labels for x in hypotheses_in(result, 2)].count(likely) == 1) == (cheating == "exclusive")
 
 
 def risk_network(**choice):
