@@ -98,7 +98,7 @@ class Model:
     def decode(self, inputs: Any, layer: str | None = None) -> Any:
         """The best hypothesis, as plain text, for a string or an audio file. A list of them gives a list.
 
-        The vocabularies and features are those of the config's datasets. `layer` defaults to `search_output_layer`.
+        Vocabularies and features are the config's. `layer` defaults to `search_output_layer`.
         """
         if isinstance(inputs, str | os.PathLike):
             return self.decode([inputs], layer)[0]

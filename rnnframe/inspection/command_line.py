@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import itertools
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,6 +26,17 @@ def parse_with_overrides(parser: argparse.ArgumentParser, words: Sequence[str]) 
         else:
             own.append(word)
     return parser.parse_args(own), overrides
+
+
+def parse_bindings(words: Sequence[str]) -> dict[str, int]:
+    bindings: dict[str, int] = {}
+    for word in filter(None, map(str.strip, ",".join(words).split(","))):
+        match = re.fullmatch(r"(.+?)\s*=\s*(\d{1,18})", word)
+        if not match:
+            raise ConfigError(f"--bind takes a name and a whole number, such as T=500, not {word!r}")
+        if bindings.setdefault(match[1], int(match[2])) != int(match[2]):
+            raise ConfigError(f"--bind gives {match[1]} two values")
+    return bindings
 
 
 @contextlib.contextmanager

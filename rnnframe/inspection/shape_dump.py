@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import argparse
 import json
-import re
 from collections.abc import Sequence
 
-from rnnframe.errors import ConfigError
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.network_graph import GRAPH_FORMATS, write_graph
 from rnnframe.inspection.summary import Summary
@@ -26,7 +24,7 @@ def dump_layer_shapes(words: Sequence[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     parser.add_argument("--graph", metavar="FILE", help="draw the network: .dot, or with Graphviz .svg, .pdf or .png")
     arguments, overrides = parse_with_overrides(parser, words)
-    bindings = _bindings(arguments.bind)
+    bindings = parse_bindings(arguments.bind)
     graph_format = arguments.graph and picture_format(arguments.graph, GRAPH_FORMATS)
     with opened_config(arguments.config, overrides) as experiment:
         plan, settings = experiment.final_plan(), experiment.final_stage().settings
@@ -34,14 +32,3 @@ def dump_layer_shapes(words: Sequence[str]) -> None:
     if graph_format:
         write_graph(summary, arguments.graph, graph_format)
     print(json.dumps(summary_object(summary)) if arguments.json else "\n".join(summary_lines(summary)))
-
-
-def _bindings(words: Sequence[str]) -> dict[str, int]:
-    bindings: dict[str, int] = {}
-    for word in filter(None, map(str.strip, ",".join(words).split(","))):
-        match = re.fullmatch(r"(.+?)\s*=\s*(\d{1,18})", word)
-        if not match:
-            raise ConfigError(f"--bind takes a name and a whole number, such as T=500, not {word!r}")
-        if bindings.setdefault(match[1], int(match[2])) != int(match[2]):
-            raise ConfigError(f"--bind gives {match[1]} two values")
-    return bindings

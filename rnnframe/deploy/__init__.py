@@ -1,0 +1,1 @@
+"""A trained network outside the training script: step by step, in pieces, or exported."""

@@ -1,0 +1,101 @@
+"""`Decoder`: a network's decoder, for a search that the caller runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rnnframe.deploy.flat import Layout, State
+from rnnframe.deploy.halves import LABELS, LOG_PROBS, MAX_STEPS, SEQUENCE, Halves
+from rnnframe.deploy.runtime import Runtime
+from rnnframe.errors import DataError
+
+_WAITING = "waiting"
+
+
+class SearchOptions(NamedTuple):
+    """What the network says about its own search. A caller's search is free to ignore it."""
+
+    beam_size: int
+    length_normalization: bool
+    length_normalization_exponent: float
+    prob_scale: float
+    base_beam_score_scale: float
+    include_eos: bool
+
+
+def search_options(halves: Halves) -> SearchOptions:
+    return SearchOptions(*(getattr(halves.choice, x) for x in SearchOptions._fields[:-1]), halves.loop.include_eos)
+
+
+class Decoder:
+    """It keeps nothing between calls, and changes none of their arguments.
+
+    A state is a dict of NumPy arrays with one row for each hypothesis: the `StateVar`s by name, and "sequence" (its
+    place in the batch), "step" (the labels fed so far) and "ended" (whether the layer "end" has been true).
+    """
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._halves = runtime, Halves(runtime)
+        self.options = search_options(self._halves)
+
+    def start(self, batch: Mapping[str, Any]) -> tuple[dict[str, Any], State]:
+        """Run the encoder. Gives what all hypotheses share, and a state with one hypothesis for each sequence.
+
+        Of the shared values, "max_steps" is for the caller: for each sequence, the network's limit on the steps.
+        """
+        tensors = self._halves.functions["start"](self._runtime.fed(batch))
+        encoded = {name: tensors[name] for name in self._halves.encoded.specs}
+        return encoded | {MAX_STEPS: tensors[MAX_STEPS].numpy()}, _arrays(tensors, self._halves.state)
+
+    def step(self, encoded: Mapping[str, Any], state: Mapping[str, Any]) -> tuple[np.ndarray, State]:
+        """The log-probabilities [hypotheses, labels] of the next label, and the state that waits for it."""
+        halves = self._halves
+        if _WAITING in state:
+            raise DataError("this state has taken its step and waits for labels; call `feed` first")
+        self._check(encoded, state, halves.state)
+        tensors = halves.functions["step"]({**encoded, **state})
+        log_probs = tensors[LOG_PROBS].numpy()
+        return log_probs, _arrays(tensors, halves.pending) | {_WAITING: np.ones(len(log_probs), bool)}
+
+    def feed(self, encoded: Mapping[str, Any], state: Mapping[str, Any], labels: ArrayLike) -> State:
+        """The state after a label for each hypothesis. `state` comes from `step`, perhaps through `select`."""
+        halves = self._halves
+        if _WAITING not in state:
+            raise DataError("this state waits for no labels; call `step` first")
+        count = self._check(encoded, state, halves.pending)
+        labels = _indices(labels, halves.choice.output.width, "labels")
+        if len(labels) != count:
+            raise DataError(f"expected a label for each of {count} hypotheses, found {len(labels)}")
+        return _arrays(halves.functions["feed"]({**encoded, **state, LABELS: labels}), halves.state)
+
+    @staticmethod
+    def select(state: Mapping[str, Any], rows: ArrayLike) -> State:
+        """The hypotheses at `rows`, which may repeat, reorder and leave out. Flags for all hypotheses work too."""
+        rows = np.asarray(rows)
+        if rows.dtype != bool or rows.shape != np.shape(state[SEQUENCE]):
+            rows = _indices(rows, len(state[SEQUENCE]), "rows")
+        return {name: np.asarray(value)[rows] for name, value in state.items()}
+
+    @staticmethod
+    def _check(encoded: Mapping[str, Any], state: Mapping[str, Any], layout: Layout) -> int:
+        if not (count := layout.count_rows(state)):
+            raise DataError("the state holds no hypothesis")
+        _indices(state[SEQUENCE], len(encoded[MAX_STEPS]), f"the state's entries {SEQUENCE!r}")
+        return count
+
+
+def _arrays(tensors: Mapping[str, Any], layout: Layout) -> State:
+    return {name: tensors[name].numpy() for name in layout.specs}
+
+
+def _indices(given: ArrayLike, size: int, what: str) -> np.ndarray:
+    values = np.asarray(given)
+    if values.ndim != 1 or (values.size and values.dtype.kind not in "iu"):
+        raise DataError(f"expected {what} as a vector of integers, found {values.dtype} {list(values.shape)}")
+    if (outside := values[(values < 0) | (values >= size)]).size:
+        raise DataError(f"expected {what} from 0 to {size - 1}, found {outside[0]}")
+    return values.astype(np.int32)

@@ -1,0 +1,147 @@
+"""The command that exports a trained model."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rnnframe.datasets import Vocabulary
+from rnnframe.datasets.files import opened
+from rnnframe.deploy.runtime import Runtime
+from rnnframe.deploy.saved_model import Keys, Signatures
+from rnnframe.deploy.stablehlo import StableHlo
+from rnnframe.engine.experiment import Experiment, output_layers
+from rnnframe.engine.files import StorageError
+from rnnframe.engine.inference import Trained
+from rnnframe.engine.learner import training_plans
+from rnnframe.errors import ConfigError
+from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_bindings, parse_with_overrides
+from rnnframe.network import Mode, Parameters
+from rnnframe.version import __version__
+
+DESCRIPTION_FILE = "rnnframe.json"
+FORMAT_VERSION = 1
+_VOCABULARY_FILES = {"bpe_file": "codes", "model_file": "model"}
+
+
+def export_model(words: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        description="Write a config's trained model as a SavedModel that needs only TensorFlow.", epilog=OVERRIDES_HELP
+    )
+    parser.add_argument("config", help="the config file; `++load_epoch` chooses the checkpoint")
+    parser.add_argument("out_dir", type=Path, help="a new or empty folder, or an earlier export, which is replaced")
+    parser.add_argument("--stablehlo", choices=["train", "search"], help="write this as StableHLO instead")
+    parser.add_argument(
+        "--bind",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=SIZE",
+        help="the sizes for StableHLO: B=32 T=500",
+    )
+    arguments, overrides = parse_with_overrides(parser, words)
+    sizes = parse_bindings(arguments.bind)
+    if sizes and not arguments.stablehlo:
+        raise ConfigError("--bind goes with --stablehlo; a SavedModel takes any sizes")
+    with (
+        _replacing_folder(arguments.out_dir) as folder,
+        opened_config(arguments.config, overrides, trains=False) as experiment,
+    ):
+        if arguments.stablehlo:
+            description = _write_stablehlo(experiment, Mode(arguments.stablehlo), sizes, folder)
+        else:
+            description = _write_saved_model(experiment, folder)
+        header = {"format_version": FORMAT_VERSION, "rnnframe": __version__}
+        text = json.dumps(header | description, ensure_ascii=False, indent=1)
+        (folder / DESCRIPTION_FILE).write_text(text + "\n", encoding="utf-8")
+    print(f"wrote {arguments.out_dir}: {description.get('program') or ', '.join(description['signatures'])}")
+    for name, reason in description.get("left_out", {}).items():
+        print(f"without {name!r}: {reason}")
+
+
+def _write_saved_model(experiment: Experiment, folder: Path) -> dict[str, Any]:
+    trained = Trained(experiment, Mode.FORWARD)
+    network, settings = trained.stage.network, trained.stage.settings
+    parameters = Parameters(settings.random_seed)
+
+    def runtime_for(mode: Mode) -> Runtime:
+        plan = network.plan(mode, output_layers(settings, mode))
+        parameters.ensure(plan.params, trained.weights(plan))
+        return Runtime(plan, parameters, settings.changed({"eager": False}), trained.global_step)
+
+    signatures = Signatures(runtime_for)
+    signatures.save(folder)
+    keys = [key for key, template in network.extern_data.items() if template.sparse]
+    return {"kind": "saved_model", **signatures.description(), "vocabularies": _vocabularies(experiment, keys, folder)}
+
+
+def _write_stablehlo(experiment: Experiment, mode: Mode, sizes: Mapping[str, int], folder: Path) -> dict[str, Any]:
+    trained = Trained(experiment, mode)
+    stage = trained.stage
+    plan = (
+        training_plans(stage)[0]
+        if mode is Mode.TRAIN
+        else stage.network.plan(mode, output_layers(stage.settings, mode))
+    )
+    program = StableHlo(plan, stage.settings, sizes)
+    description = program.save(folder, trained.parameters(plan).numpy())
+    return {"kind": "stablehlo", "sizes": dict(sizes), "global_step": trained.global_step, **description}
+
+
+def _vocabularies(experiment: Experiment, keys: Iterable[str], folder: Path) -> dict[str, Any]:
+    found, file_names = {key: experiment.vocabulary(key) for key in keys}, Keys()
+    return {key: _vocabulary(x, folder, f"assets.extra/{file_names[key]}") for key, x in found.items() if x is not None}
+
+
+def _vocabulary(vocabulary: Vocabulary, folder: Path, stem: str) -> dict[str, Any]:
+    """Its description. The file that cuts text into subwords, if it has one, is copied."""
+    entry = {
+        "class": type(vocabulary).__name__,
+        "labels": list(vocabulary.labels),
+        "joint": vocabulary.joint,
+        "unknown_id": vocabulary.unknown_id,
+        "postfix": vocabulary.postfix,
+        "end_ids": sorted(label for label in vocabulary.end_ids if label is not None and label >= 0),
+    }
+    for option, suffix in _VOCABULARY_FILES.items():
+        if (content := getattr(vocabulary, option, None)) is None:
+            continue
+        if not isinstance(content, bytes):
+            with opened(content) as file:
+                content = file.read()
+        (folder / stem).parent.mkdir(exist_ok=True)
+        (folder / f"{stem}.{suffix}").write_bytes(content)
+        entry[option] = f"{stem}.{suffix}"
+    return entry
+
+
+_OWN_FILES = {
+    DESCRIPTION_FILE,
+    *("saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"),
+    *("train.mlir", "search.mlir", "weights.npz"),
+}
+
+
+@contextlib.contextmanager
+def _replacing_folder(path: Path) -> Iterator[Path]:
+    """A folder to write to, which becomes `path` if the block ends well. Only an earlier export is ever removed."""
+    target = path.resolve()
+    try:
+        present = {entry.name for entry in target.iterdir()} if target.exists() else set()
+        if strange := present - _OWN_FILES if DESCRIPTION_FILE in present else present:
+            raise StorageError(f"{path} holds {min(strange)!r}; choose a new or empty folder, or an earlier export")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
+            fresh = Path(scratch, "new")
+            fresh.mkdir()
+            yield fresh
+            if target.exists():
+                target.rename(Path(scratch, "old"))
+            fresh.rename(target)
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror or error}") from error

@@ -1,0 +1,49 @@
+"""`Runtime`: a plan with its weights, for inputs of any size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from rnnframe.deploy.flat import COUNTER, Function, Layout, Tensors, flat_results
+from rnnframe.engine.settings import Settings
+from rnnframe.layers.base import Layer
+from rnnframe.layers.call import Environment
+from rnnframe.lazy import tf
+from rnnframe.network import Parameters, Plan, Program
+from rnnframe.network.feeding import ROWS
+from rnnframe.network.runner import Values, run_layers
+
+
+class Runtime:
+    def __init__(self, plan: Plan, parameters: Parameters, settings: Settings, global_step: int) -> None:
+        self.plan, self.global_step = plan, global_step
+        # A caller's state changes its shape with each call, and XLA would compile for each.
+        self.program = Program(plan, parameters, settings.changed({"jit_compile": False}))
+        self.inputs = Layout(plan.inputs | ({ROWS: COUNTER} if self.program.feed.counts_rows else {}))
+
+    def fed(self, batch: Mapping[str, Any]) -> Tensors:
+        """A caller's batch, checked, under the names of `inputs`."""
+        return self.inputs.ungrouped(self.program.feed(batch))
+
+    def environment(self, tensors: Tensors | None = None) -> Environment:
+        """Without the inputs, its rows are the caller's to set."""
+        arrays = self.inputs.grouped(tensors or dict.fromkeys(self.inputs.specs, tf.zeros([1])))
+        return self.program.environment(arrays, self.program.read_params(), self.global_step)
+
+    def run(self, layers: Iterable[Layer], tensors: Tensors) -> tuple[Environment, Values]:
+        environment = self.environment(tensors)
+        values = self.program.input_values(self.inputs.grouped(tensors), environment.rows)
+        return environment, run_layers(layers, environment, values)
+
+    def function(self, compute: Callable[[Tensors], Tensors], *inputs: Layout) -> Function:
+        specs = {name: spec for layout in inputs for name, spec in layout.specs.items()}
+        return Function(compute, specs, self.program.settings.eager)
+
+    def whole(self) -> Function:
+        """The plan's outputs for a whole batch."""
+
+        def outputs(tensors: Tensors) -> Tensors:
+            return flat_results(self.program.run(self.inputs.grouped(tensors), self.global_step).outputs)
+
+        return self.function(outputs, self.inputs)

@@ -1,0 +1,137 @@
+"""A SavedModel that needs only TensorFlow, with a JSON file that describes it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rnnframe.deploy.decoder import search_options
+from rnnframe.deploy.flat import Function, Layout, Tensors
+from rnnframe.deploy.halves import Halves
+from rnnframe.deploy.runtime import Runtime
+from rnnframe.deploy.stream import Pieces
+from rnnframe.errors import ConfigError
+from rnnframe.lazy import tf
+from rnnframe.network import Mode
+
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+class Keys(dict[str, str]):
+    """Our names as those of a signature, which must be identifiers. A name has the same key in all signatures."""
+
+    def __missing__(self, name: str) -> str:
+        key = re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")
+        key = key if key[:1].isalpha() else f"x{key}"
+        taken, numbered = set(self.values()), (f"{key}_{number}" for number in range(2, len(self) + 3))
+        return self.setdefault(name, next(each for each in (key, *numbered) if each not in taken))
+
+
+class Signatures:
+    """All that fit a network. `runtime_for` plans it for a mode."""
+
+    def __init__(self, runtime_for: Callable[[Mode], Runtime]) -> None:
+        self._keys = Keys()
+        self._variables: dict[str, Any] = {}
+        self.functions: dict[str, Any] = {}
+        self._details: dict[str, Any] = {}
+        self._errors: dict[str, ConfigError] = {}
+        for name, add in (("forward", self._add_forward), ("search", self._add_search)):
+            self._attempt(name, lambda add=add, name=name: add(runtime_for(Mode(name))))  # type: ignore[misc]
+        if not self.functions:
+            raise self._errors["forward"]
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The reason for each signature that does not fit."""
+        return {name: str(error).splitlines()[0] for name, error in self._errors.items()}
+
+    def save(self, folder: Path) -> None:
+        root = tf.Module()
+        root.weights = self._variables
+        tf.saved_model.save(
+            root, str(folder), self.functions, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        )
+
+    def description(self) -> dict[str, Any]:
+        signatures = {
+            name: {
+                "inputs": _tensors(function.structured_input_signature[1]),
+                "outputs": _tensors(function.structured_outputs),
+            }
+            for name, function in self.functions.items()
+        }
+        return {"signatures": signatures, "left_out": self.left_out, "keys": dict(self._keys), **self._details}
+
+    def _attempt(self, name: str, add: Callable[[], None]) -> None:
+        try:
+            add()
+        except ConfigError as error:
+            self._errors[name] = error
+
+    def _add_forward(self, runtime: Runtime) -> None:
+        self._add(runtime, {"forward": runtime.whole()})
+        if not any(layer.layer_class == "choice" for layer in runtime.plan.running):
+            self._attempt("stream", lambda: self._add_stream(runtime))
+
+    def _add_stream(self, runtime: Runtime) -> None:
+        pieces = Pieces(runtime)
+        self._add(runtime, pieces.functions if pieces.state.specs else {"stream": pieces.functions["stream"]})
+        self._details["stream"] = {"state": self._entries(pieces.state, pieces.state.templates)}
+
+    def _add_search(self, runtime: Runtime) -> None:
+        if runtime.plan.searches:
+            self._add(runtime, {"search": runtime.whole()})
+            self._attempt("step", lambda: self._add_steps(runtime))
+
+    def _add_steps(self, runtime: Runtime) -> None:
+        halves = Halves(runtime)
+        self._add(runtime, halves.functions)
+        self._details["decoder"] = {
+            "loop": halves.loop.path,
+            "labels": halves.choice.output.width,
+            "options": search_options(halves)._asdict(),
+            "encoded": self._entries(halves.encoded, halves.encoded.templates),
+            "state": self._entries(halves.state, halves.state.templates),
+            "waiting": self._entries(
+                halves.pending, [x for x in halves.pending.templates if x not in halves.state.specs]
+            ),
+        }
+
+    def _add(self, runtime: Runtime, functions: Mapping[str, Function]) -> None:
+        self.functions |= {name: self._concrete(function) for name, function in functions.items()}
+        self._variables |= {name: runtime.program.parameters.variables[name] for name in runtime.plan.params}
+
+    def _concrete(self, function: Function) -> Any:
+        keys = self._keys
+
+        def signature(**given: Any) -> Tensors:
+            outputs = function.compute({name: given[keys[name]] for name in function.specs})
+            return {keys[name]: tensor for name, tensor in outputs.items()}
+
+        specs = {keys[name]: tf.TensorSpec(x.shape, x.dtype, keys[name]) for name, x in function.specs.items()}
+        concrete = tf.function(signature, autograph=False).get_concrete_function(**specs)
+        graph = concrete.graph.as_graph_def()
+        nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+        if any(node.op in _PYTHON_OPS for node in nodes):
+            raise ConfigError("the network calls Python while it runs, as `tf.py_function` does, which no export can")
+        return concrete
+
+    def _entries(self, layout: Layout, names: Iterable[str]) -> list[dict[str, Any]]:
+        def entry(name: str) -> dict[str, Any]:
+            template, lengths = layout.templates[name], layout.lengths_names(name)
+            return {
+                "name": name,
+                "key": self._keys[name],
+                "dtype": template.dtype,
+                "shape": [str(dim.size) if dim.dimension is None else dim.dimension for dim in template.dims],
+                "lengths": [{"axis": template.axis(dim), "key": self._keys[key]} for dim, key in lengths.items()],
+            }
+
+        return [entry(name) for name in names]
+
+
+def _tensors(specs: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: {"dtype": x.dtype.name, "shape": x.shape.as_list()} for key, x in specs.items()}
