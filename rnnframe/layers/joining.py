@@ -91,7 +91,7 @@ class Concat(Layer):
         ]
         if any(lookup.own or len(lookup.renaming) != len(first.dims) - 1 for lookup in self.lookups):
             raise ConfigError(f"expected sources that differ in one axis only, found {', '.join(map(str, sources))}")
-        total: Any = sum((other.size for other in self.along[1:]), dim.size)  # type: ignore[misc]
+        total: Any = sum((other.size for other in self.along[1:]), dim.size)
         self.joined = next(other for other in self.along if other.is_dynamic).resized(total, self.path)
         result = first.with_replaced({dim: self.joined})
         return result.with_dims(result.dims)

@@ -24,7 +24,7 @@ def reduced(data: Data, dims: tuple[Dim, ...], mode: Mode) -> Tensor:
     axes, dtype = [data.axis(dim) for dim in dims], data.placeholder.dtype
     across_batch = data.batch_dim in dims
     if mode in ("sum", "mean", "avg", "any", "all", "prod"):
-        fill = 1 if mode in ("all", "prod") else 0
+        fill: float = 1 if mode in ("all", "prod") else 0
     else:
         fill = lowest(dtype) if mode in ("max", "argmax", "logsumexp") else -lowest(dtype) - 1
     tensor = masked(data, fill, None if across_batch else dims).placeholder

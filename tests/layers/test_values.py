@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from rnnframe.errors import ConfigError
 from rnnframe.layers.refused import REFUSED_LAYERS
 from rnnframe.layers.registry import LAYERS
 from tests.support.examples.shapes import (
@@ -31,7 +32,7 @@ MISTAKES = [
     (net("cast", dtype="flaot32"), "float32"),
     (net("reinterpret_data", set_sparse=True), "only integers"),
     (net("reinterpret_data", size_base=VECTOR), "expects a time axis"),
-    (net("fast_bw"), "RASR"),
+    (net("kenlm"), "KenLM"),
 ]
 
 
@@ -52,4 +53,10 @@ def test_range_counts_like_python():
 
 
 def test_no_class_is_both_offered_and_refused():
-    assert not [name for name in REFUSED_LAYERS if name in LAYERS]
+    assert not [name for name in REFUSED_LAYERS if name in LAYERS.entries]
+
+
+@pytest.mark.parametrize(("kind", "words"), [("fast_bw", "RASR"), ("hdf_dump", "the task 'forward'")])
+def test_a_class_that_cannot_run_is_refused_by_name(kind, words):
+    with pytest.raises(ConfigError, match=words):
+        forward(net(kind))
