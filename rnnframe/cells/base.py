@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor
 from rnnframe.options import Configurable, Registry
+from rnnframe.tensor.frames import Frames
 from rnnframe.tensor.matrix import Matrix
 
 State = dict[str, Tensor]
@@ -63,8 +64,9 @@ class Cell(Configurable):
         """The output and the next state, from the input times its matrix."""
         raise NotImplementedError
 
-    whole_sequence: Any = None
-    """Optional and faster: (frames, projected, first state, run) -> each state on all frames. The output is "h"."""
+    def whole_sequence(self, frames: Frames, projected: Tensor, first: State, run: Run) -> Tensor | None:
+        """The output in all frames, if there is a faster way to it than `step`."""
+        return None
 
 
 def recurrent(matrix: Matrix) -> Matrix:

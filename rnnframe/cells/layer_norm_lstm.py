@@ -17,7 +17,6 @@ class LayerNormLstm(Lstm):
     """An LSTM that by default normalises the products of input and state, and the cell."""
 
     unit_names = ("layernormvariantslstm",)
-    whole_sequence = None
 
     global_norm: bool = option(True, "Normalise the input's product and the state's, each over all gates.")
     global_norm_joined: bool = option(False, "Normalise their sum instead.")

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import ClassVar
 
 from rnnframe.cells.base import Cell, Run, State, Weights, recurrent, register_cell_class
+from rnnframe.cells.lstm_sequence import lstm_sequence
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
+from rnnframe.tensor.frames import Frames
 from rnnframe.tensor.matrix import Matrix
-from rnnframe.tensor.scan import add_alike
 
 
 class Lstm(Cell):
@@ -24,10 +25,20 @@ class Lstm(Cell):
         return bias + tf.repeat([0.0, 0.0, forget_bias, 0.0], self.width) if forget_bias else bias
 
     def step(self, projected: Tensor, state: State, run: Run) -> tuple[Tensor, State]:
-        i, j, f, o = tf.split(add_alike(projected, run.matrices["state"](state["h"])), 4, 1)
-        c = add_alike(tf.sigmoid(f) * state["c"], tf.sigmoid(i) * tf.tanh(j))
+        # The gradient of `add_n`, unlike that of +, need not work out what was broadcast.
+        i, j, f, o = tf.split(tf.add_n([projected, run.matrices["state"](state["h"])]), 4, 1)
+        c = tf.add_n([tf.sigmoid(f) * state["c"], tf.sigmoid(i) * tf.tanh(j)])
         h = tf.sigmoid(o) * tf.tanh(c)
         return h, {"c": c, "h": h}
+
+    @property
+    def is_plain(self) -> bool:
+        return type(self).step is Lstm.step
+
+    def whole_sequence(self, frames: Frames, projected: Tensor, first: State, run: Run) -> Tensor | None:
+        return (
+            lstm_sequence(frames, projected, first["c"], first["h"], run.matrices["state"]) if self.is_plain else None
+        )
 
 
 @register_cell_class
@@ -81,6 +92,10 @@ class StandardLstm(Lstm):
         bias = self.with_forget_bias(run.param(f"{self.prefix}/bias"), self.forget_bias)
         return {"input": Matrix(weights, bias), "state": recurrent(Matrix(state))}
 
+    @property
+    def is_plain(self) -> bool:
+        return type(self).step is StandardLstm.step and not (self.use_peepholes or self.cell_clip)
+
     def step(self, projected: Tensor, state: State, run: Run) -> tuple[Tensor, State]:
         if not (self.use_peepholes or self.cell_clip):
             return super().step(projected, state, run)
@@ -108,7 +123,6 @@ class ZoneoutLstm(StandardLstm):
     """Like `standardlstm`, but each state value may stay as it was: at random in training, else by its expectation."""
 
     unit_names = ("zoneoutlstm",)
-    whole_sequence = None
 
     zoneout_factor_cell: float = option(0.0, "The chance that a value of c stays.", minimum=0, maximum=1)
     zoneout_factor_output: float = option(0.0, "The chance that a value of h stays.", minimum=0, maximum=1)

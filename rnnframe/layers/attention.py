@@ -40,6 +40,7 @@ class Dot(Contracting):
     """
 
     layer_class = "dot"
+    is_product = True
     ignored_options = {"debug": "the shape dump shows the shapes"}
 
     reduce: Axes | None = option(None, "The axes of both sources to sum over, in place of `red1` and `red2`.")
@@ -131,6 +132,7 @@ class GenericAttention(Contracting):
     """
 
     layer_class = "generic_attention"
+    is_product = True
     takes_sources = False
 
     weights: Ref = option(help="The attention weights.")

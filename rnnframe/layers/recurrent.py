@@ -164,13 +164,14 @@ class RnnCell(Layer):
     def _on_frames(self, run: Call, frames: Frames, source: Data, first: State) -> tuple[Tensor, State]:
         """The output and the states that others read, in every step."""
         projected = run.matrices["input"].apply(source)
-        if self.cell.whole_sequence and run.environment.optimize_loops and not frames.fixed_shapes:
-            states = self.cell.whole_sequence(frames, projected, first, _CellRun(run))
-            return states["h"], states
+        if run.environment.takes_fast_paths and set(self.parts) <= {"h"}:
+            output = self.cell.whole_sequence(frames, projected, first, _CellRun(run))
+            if output is not None:
+                return output, {"h": output}
 
         def step(given: StepInputs) -> tuple[list[Data], list[Data]]:
             state = {name: value.placeholder for name, value in zip(first, given.state, strict=True)}
-            environment = run.environment.in_step(given.index, given.rows).replace(matrices={self: given.matrices})
+            environment = run.environment.in_step(given.step, given.rows).replace(matrices={self: given.matrices})
             step_run = Call(self, environment, given.rows, [], {})
             with drawing_from(step_run.seed):
                 output, after = self.cell.step(given.inputs[0].placeholder, state, _CellRun(step_run))
@@ -181,7 +182,7 @@ class RnnCell(Layer):
 
         inner = {key: dataclasses.replace(x, once_per_step=True) for key, x in run.matrices.items() if key != "input"}
         outputs = [self.vector] * (1 + len(self.parts))
-        hoists = run.training and run.environment.optimize_loops
+        hoists = run.training and run.environment.takes_fast_paths
         output, *states = scan(frames, step, vectors(first.values()), vectors([projected]), outputs, (), inner, hoists)
         return output.placeholder, {name: state.placeholder for name, state in zip(self.parts, states, strict=True)}
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Environment
 from rnnframe.network.runner import Values, run_layers
+from rnnframe.rec.deferred import DeferredGradient
 from rnnframe.rec.nodes import with_batch
 from rnnframe.rec.schedule import Schedule, Stage
 from rnnframe.rec.step import Step
@@ -43,10 +45,18 @@ def _step_by_step(
     shared = [layer for layer in needed if values[layer].rows is not frames]
     outputs = [layer for layer in layers if layer in wanted]
     matrices = {(x, key): matrix for x in layers for key, matrix in environment.matrices.get(x, {}).items()}
+    hoists = environment.training and environment.takes_fast_paths
+    constants = {layer: values[layer] for layer in shared}
+    deferred = [
+        DeferredGradient(layer, other, values[other], environment, frames)
+        for layer in layers
+        if hoists and (other := DeferredGradient.shared_input(layer, constants))
+    ]
 
     def body(given: StepInputs) -> tuple[list[Data], list[Data]]:
         own = {layer: {key: given.matrices[layer, key] for key in environment.matrices[layer]} for layer, _ in matrices}
-        in_step = environment.in_step(given.index, given.rows).replace(matrices={**environment.matrices, **own})
+        in_step = environment.in_step(given.step, given.rows).replace(matrices={**environment.matrices, **own})
+        in_step = in_step.replace(detours={x.layer: functools.partial(x.evaluate, given.step) for x in deferred})
         known = dict(zip([*inputs, *shared], [*given.inputs, *given.shared], strict=True))
         return step(in_step, known, given.state), [per_row(known[layer], given.rows) for layer in outputs]
 
@@ -58,6 +68,7 @@ def _step_by_step(
         [with_batch(layer.output) for layer in outputs],
         [values[layer] for layer in shared],
         matrices,
-        training=environment.training and environment.optimize_loops,
+        hoists,
+        [channel for each in deferred for channel in each.channels],
     )
     return dict(zip(outputs, results, strict=True))

@@ -42,6 +42,8 @@ class Frames(GridRows):
         if fixed_shapes:  # padding repeats a real frame, so that no layer meets values that it cannot take
             time = tf.maximum(tf.minimum(time, self.step + remaining), 0)
         self._flat_index = sequence * size + time
+        self.starts = tf.cumsum(self.counts, exclusive=True)
+        """The first row of each step."""
 
     def from_grid(self, tensor: Tensor) -> Tensor:
         """[batch, time, ...] -> [frames, ...]"""
@@ -84,12 +86,17 @@ class Frames(GridRows):
     def last(self, tensor: Tensor, initial: Tensor) -> Tensor:
         """Each sequence's last frame, or its `initial` entry if it has none."""
         slot = tf.math.invert_permutation(self.order)
-        row = tf.gather(tf.cumsum(self.counts, exclusive=True), tf.maximum(self.lengths - 1, 0)) + slot
+        row = tf.gather(self.starts, tf.maximum(self.lengths - 1, 0)) + slot
         return self._pick(tensor, initial, self.lengths > 0, row, tf.range(axis_size(self.lengths, 0)))
 
     @staticmethod
     def _pick(tensor: Tensor, initial: Tensor, exists: Tensor, row: Tensor, sequence: Tensor) -> Tensor:
         return take(tf.concat([initial, tensor], 0), tf.where(exists, row + axis_size(initial, 0), sequence))
+
+    def of_step(self, tensor: Tensor, index: Tensor) -> Tensor:
+        """One step's rows."""
+        start = self.starts[index]
+        return tensor[start : start + self.counts[index]]
 
     def split(self, tensor: Tensor) -> Tensor:
         """A `tf.TensorArray` with each step's rows."""
