@@ -54,11 +54,13 @@ class SamplingLoss(CrossEntropy):
         if not isinstance(self.owner, Linear):
             raise ConfigError(f"expected 'sampling_loss' on a 'softmax' or 'linear' layer, found {self.owner}")
         super().link()
-        self.link_logits()
         if self.samples:
-            self.links.pop("logits", None)
             self.source_layers: list[Layer] = list(self.owner.source_layers)
             self.template_links["owner"] = self.owner
+
+    def link_logits(self, input_type: str = "prob") -> None:
+        if not self.samples:
+            super().link_logits()
 
     def check(self) -> None:
         super().check()
