@@ -75,7 +75,7 @@ class NativeLstm(Lstm):
 class StandardLstm(Lstm):
     """An LSTM with one kernel for input and state, whose gates are stored as input, candidate, forget, output."""
 
-    unit_names = ("standardlstm", "lstmblock")
+    unit_names: ClassVar[tuple[str, ...]] = ("standardlstm", "lstmblock")
     prefix: ClassVar[str] = "lstm_cell"
 
     forget_bias: float = option(1.0, "Added to the forget gate.")

@@ -13,6 +13,7 @@ from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.masking import along, fit, positions
 from rnnframe.tensor.matching import match_dims
 from rnnframe.tensor.rows import Rows
+from rnnframe.tensor.size import Size
 
 
 class StateVar:
@@ -124,7 +125,7 @@ class StateStore:
         if size in self._extents:
             data, known = self._extents[size]
             return data.size(known), tf.broadcast_to(data.lengths_of(known), [self.rows.count])
-        bases = {base.base: base for base in self._extents if base == type(base)(base.base)}  # type: ignore[union-attr,call-overload]
+        bases = {base.base: base for base in self._extents if isinstance(base, Size) and base == Size(base.base)}
         if size.symbols <= bases.keys():
             extents = {symbol: self._extent(self._extents[bases[symbol]][1]) for symbol in size.symbols}
             padded, lengths = (size.evaluate(lambda symbol, i=i: extents[symbol][i]) for i in (0, 1))

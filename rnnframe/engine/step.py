@@ -66,13 +66,15 @@ class Step:
     def _on_all_replicas(self, inputs: Any, step: Tensor, stop: Tensor, scale: Tensor) -> tuple[Tensor, list[Changes]]:
         first = self.devices.own_replicas.start
         results = self.devices.run(
-            lambda replica: self._on_replica(replica, *inputs[replica - first], step, stop, scale)
+            lambda replica: self._on_replica(replica, inputs[replica - first], step, stop, scale)
         )
         return results[0][0], [changes for _, changes in results if self.training]
 
     def _on_replica(
-        self, replica: int, tensors: Any, weight: Tensor, step: Tensor, stop: Tensor, scale: Tensor
+        self, replica: int, share: Any, step: Tensor, stop: Tensor, scale: Tensor
     ) -> tuple[Tensor, Changes | None]:
+        tensors, weight = share
+
         def summed(nest: Any) -> Any:
             if self.devices.replicas == 1:
                 return nest

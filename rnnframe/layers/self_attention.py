@@ -92,7 +92,8 @@ class SelfAttention(Layer):
         query_place = place[None, :, None]
         # Looking left, a valid frame never reaches the padding.
         visible = place <= query_place if left_only or lengths is None else place < lengths[:, None, None]
-        return self._attend(run, *self._heads(projected), visible, query_place)
+        query, keys, values = self._heads(projected)
+        return self._attend(run, query, keys, values, visible, query_place)
 
     def _heads(self, projected: Tensor) -> list[Tensor]:
         """[B, T, all] -> queries, keys and values, each [B, heads, T, size]"""

@@ -42,7 +42,8 @@ def evaluate(layer: Layer, environment: Environment, values: Mapping[Layer, Data
     run = Call(layer, environment, rows, sources, {key: inputs[other] for key, other in layer.links.items()})
     with drawing_from(run.seed):
         result = _called(layer, run, inputs)
-    found = {layer: result, **{part: run.emitted[key] for key, part in layer.parts.items() if key in run.emitted}}
+    found: dict[Layer, Any] = {layer: result}
+    found.update((part, run.emitted[key]) for key, part in layer.parts.items() if key in run.emitted)
     return {owner: _checked(owner, run, value) for owner, value in found.items()}
 
 

@@ -1,7 +1,7 @@
 """Taking the gradient of an encoder's values out of the backward loop.
 
-Attention reads all of them in every step, so its gradient would fill a tensor of their size in every step. But a product
-is linear, and so that gradient can be had after the loop, for all steps at once, from the other factor.
+Attention reads all of them in every step, so its gradient would fill a tensor of their size in every step. But a
+product is linear, so that gradient can be had after the loop, for all steps at once, from the other factor.
 """
 
 from __future__ import annotations

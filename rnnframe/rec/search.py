@@ -152,12 +152,13 @@ class Search:
             last_record,
             steps,
         )
+        going_on: Rows = rows
         if not self.fixed:
             kept = tf.cast(tf.where(self._goes_on(after))[:, 0], tf.int32)
             index = tf.reshape(kept[:, None] * self.width + tf.range(self.width), [-1])
-            rows = Rows(tf.size(index), rows, index)
+            going_on = Rows(tf.size(index), rows, index)
             after = after._replace(running=tf.gather(now.running, kept), tally=Tally(*(take(x, index) for x in tally)))
-        return after._replace(state=flatten([rows.lift(value) for value in state]))
+        return after._replace(state=flatten([going_on.lift(value) for value in state]))
 
     def _results(self, done: Progress, time: Dim) -> list[Data]:
         *recorded, fields = done.records

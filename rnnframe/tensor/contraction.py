@@ -33,8 +33,8 @@ class Contraction:
         rest = [[d for d in x.dims if d not in (*reduced[i], *(own[i] or ()))] for i, x in enumerate((left, right))]
         shared = match_dims(right, left, rest[1], rest[0], pair_lengths=None not in own)
         unmatched = [d for d in rest[0] if d not in shared.values()], [d for d in rest[1] if d not in shared]
-        for listed, dims in zip(own, unmatched, strict=True):
-            if listed is not None and any(not dim.is_batch and dim.size != 1 for dim in dims):
+        for listed, loose in zip(own, unmatched, strict=True):
+            if listed is not None and any(not dim.is_batch and dim.size != 1 for dim in loose):
                 raise ConfigError(f"the axes of {left} and {right} that are neither reduced nor kept do not match")
         kept = [[*(dim for dim in unmatched[i] if own[i] is None or dim.is_batch), *(own[i] or ())] for i in (0, 1)]
         common = [dim for dim in left.dims if dim in shared.values()]

@@ -189,23 +189,23 @@ class Data:
 
     @property
     def dim(self) -> int | None:
-        return self.sparse_dim if self.sparse else self.feature_dim and self.feature_dim.dimension
+        return self.sparse_dim if self.sparse or not self.feature_dim else self.feature_dim.dimension
 
     @property
     def batch_dim_axis(self) -> int | None:
-        return self.batch_dim and self.axis(self.batch_dim)
+        return self.axis(self.batch_dim) if self.batch_dim else None
 
     @property
     def time_dim_axis(self) -> int | None:
-        return self.time_dim and self.axis(self.time_dim)
+        return self.axis(self.time_dim) if self.time_dim else None
 
     @property
     def feature_dim_axis(self) -> int | None:
-        return self.feature_dim and self.axis(self.feature_dim)
+        return self.axis(self.feature_dim) if self.feature_dim else None
 
     @property
     def time_dim_axis_excluding_batch(self) -> int | None:
-        return self.time_dim and self.without(self.batch_dim).axis(self.time_dim)
+        return self.without(self.batch_dim).axis(self.time_dim) if self.time_dim else None
 
     @property
     def size_placeholder(self) -> dict[int, Tensor]:

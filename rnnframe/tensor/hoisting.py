@@ -12,7 +12,7 @@ from rnnframe.tensor.matrix import Matrix, product
 
 
 class HoistedMatrix:
-    """In the loop the weights are constants. It collects the products' inputs, and the backward loop their gradients."""
+    """In the loop the weights are constants. It collects the products' inputs; the backward loop, their gradients."""
 
     def __init__(self, matrix: Matrix, frames: Frames) -> None:
         self.matrix = matrix
