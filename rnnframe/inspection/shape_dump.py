@@ -6,7 +6,13 @@ import argparse
 import json
 from collections.abc import Sequence
 
-from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
+from rnnframe.inspection.command_line import (
+    OVERRIDES_HELP,
+    opened_config,
+    parse_bindings,
+    parse_with_overrides,
+    picture_format,
+)
 from rnnframe.inspection.network_graph import GRAPH_FORMATS, write_graph
 from rnnframe.inspection.summary import Summary
 from rnnframe.inspection.summary_text import summary_lines, summary_object
