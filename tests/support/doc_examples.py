@@ -1,0 +1,71 @@
+"""Runs the examples of a page of the manual.
+
+The page's `python` blocks run in order, in one namespace. Three forms are understood:
+
+- a plain block is executed;
+- a block that starts with `>>>` is a doctest, in which `...` stands for any text;
+- a block fenced as `python title="NAME"` is written to the file NAME, for later examples to use.
+
+A `console` block holds lines `$ python SCRIPT ARGUMENTS`, each followed by its output. It runs only if the test
+gives a function for that script.
+"""
+
+import contextlib
+import doctest
+import io
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+_FENCE = re.compile(r"^( *)```(\w*)([^\n]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+_FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+def run_page(page, folder, namespace=None, scripts=None):
+    """Runs `page`, such as "docs/shapes.md", with `folder` as the working directory, and returns the namespace.
+
+    `scripts` maps a script, such as "tools/dump_layer_shapes.py", to a function of its arguments.
+    """
+    text = (ROOT / page).read_text(encoding="utf-8")
+    namespace, examples = {"__name__": "example", **(namespace or {})}, 0
+    with contextlib.chdir(folder):
+        for match in _FENCE.finditer(text):
+            language, code = match[2], textwrap.dedent(match[4])
+            line = text.count("\n", 0, match.start(4))
+            if language == "console":
+                examples += _run_commands(code, scripts or {})
+            elif language == "python":
+                _run_python(code, match[3], namespace, str(ROOT / page), line)
+                examples += 1
+    assert examples, f"{page} has no example to run"
+    return namespace
+
+
+def _run_python(code, attributes, namespace, path, line):
+    if title := re.search(r'title="(.+?)"', attributes):
+        Path(title[1]).write_text(code, encoding="utf-8")
+    elif code.startswith(">>>"):
+        test, report = doctest.DocTestParser().get_doctest(code, namespace, path, path, line), []
+        result = doctest.DocTestRunner(optionflags=_FLAGS, verbose=False).run(
+            test, out=report.append, clear_globs=False
+        )
+        namespace.update(test.globs)
+        assert not result.failed, "".join(report)
+    else:
+        exec(compile("\n" * line + code, path, "exec"), namespace)
+
+
+def _run_commands(session, scripts):
+    commands = 0
+    for entry in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
+        command, _, expected = entry.partition("\n")
+        words = shlex.split(command)
+        if words[0] == "python" and words[1] in scripts:
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                scripts[words[1]](words[2:])
+            found = printed.getvalue()
+            assert doctest.OutputChecker().check_output(expected, found, _FLAGS), f"$ {command}\n{found}"
+            commands += 1
+    return commands
