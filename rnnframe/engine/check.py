@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -77,17 +77,18 @@ def _infer(stage: Stage, mode: Mode, parameters: Parameters) -> None:
     )
 
 
-def made_up_batch(plan: Plan) -> Batch:
-    """Random inputs of the declared kinds, as short as the network allows."""
-    random, lengths = np.random.default_rng(0), _lengths(plan)
-    inputs = {key: _made_up(template.with_first(), lengths, random) for key, template in plan.inputs.items()}
-    return loose_batch(inputs, [f"made-up-{row}" for row in range(SEQUENCES)])
+def made_up_batch(plan: Plan, sizes: Mapping[str, int] | None = None) -> Batch:
+    """Random inputs of the declared kinds, as short as the network allows, or of all `sizes` by name, "B" included."""
+    random, count = np.random.default_rng(0), SEQUENCES if sizes is None else sizes["B"]
+    length = _lengths(plan).__getitem__ if sizes is None else lambda symbol: sizes[symbol.name]
+    inputs = {key: _made_up(template.with_first(), count, length, random) for key, template in plan.inputs.items()}
+    return loose_batch(inputs, [f"made-up-{row}" for row in range(count)])
 
 
-def _made_up(template: Data, lengths: Mapping[Symbol, int], random: np.random.Generator) -> Padded:
+def _made_up(template: Data, count: int, length: Callable[[Symbol], int], random: np.random.Generator) -> Padded:
     sizes = [dim.size for dim in template.dims]
     shape = [
-        SEQUENCES if dim.is_batch else size.evaluate(lengths.__getitem__) if isinstance(size, Size) else size
+        count if dim.is_batch else size.evaluate(length) if isinstance(size, Size) else size
         for dim, size in zip(template.dims, sizes, strict=True)
     ]
     if template.dtype == "string":

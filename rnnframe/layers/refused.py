@@ -7,7 +7,6 @@ _BEAMFORMING = "beamforming and Wiener filters are not implemented"
 
 REFUSED_LAYERS: dict[str, str] = {
     "fast_bw": f"{NEEDS_RASR}; the loss 'ctc' gives a full sum without it",
-    "hdf_dump": "a layer cannot write files; use the task 'forward' with 'forward_output_layer' and 'output_file'",
     "kenlm": "it needs the external KenLM library; use a neural language model in a 'subnetwork'",
     "identity": "use 'copy'",
     "forward": "use 'linear'",

@@ -38,12 +38,5 @@ class TwoDimensionalLstm(StandIn):
         return output
 
 
-class HdfDump(FastBaumWelch):
-    """Nothing reads it, so it counts as running whenever it is built: its file must not be silently missing."""
-
-    layer_class = "hdf_dump"
-    has_effect = True
-
-
-for _stand_in in (HdfDump, FastBaumWelch, TwoDimensionalLstm):
+for _stand_in in (FastBaumWelch, TwoDimensionalLstm):
     LAYERS.add_stand_in(_stand_in.layer_class, _stand_in)
