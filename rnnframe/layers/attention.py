@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rnnframe.errors import ConfigError
@@ -165,7 +165,7 @@ def weighted_sum(weights: Data, base: Data, squeeze: bool = True) -> Contraction
 
 
 class WholeAttention(Contracting):
-    """Energies, softmax and weighted sum in one layer. The input is the query."""
+    """Energies, softmax and weighted sum in one layer. The input is the query; the part "weights" is the softmax."""
 
     base: Ref = option(help="The values.")
     base_ctx: Ref = option(help="The keys.")
@@ -176,18 +176,27 @@ class WholeAttention(Contracting):
     def energies(self, run: Call, keys: Data) -> Data:
         raise NotImplementedError
 
+    def part_names(self) -> Iterable[str]:
+        return ["weights"]
+
+    def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
+        return super().multiply_adds(size) + math.prod(map(size, self.energy.dims), start=self.input.width)
+
     def plan(self) -> Data:
         keys = self.template(self.base_ctx)
         if self.input.sparse or self.input.width != keys.width:
             raise ConfigError(f"expected a query with the {keys.width} features of the keys {keys}, found {self.input}")
         self.time = keys.time
-        self.contraction = self.paired(weighted_sum(self.plan_energies(self.input, keys), self.template(self.base)))
+        self.energy = self.plan_energies(self.input, keys)
+        self.declare_part("weights", self.energy.with_last(self.time))
+        self.contraction = self.paired(weighted_sum(self.energy, self.template(self.base)))
         return self.contraction.template
 
     def call(self, run: Call) -> Data:
         energy = self.energies(run, run[self.base_ctx]).with_last(self.time)
-        weights = masked_softmax(energy.placeholder, sequence_mask(energy, [self.time]))
-        return self.contraction(energy.with_placeholder(weights), run[self.base])
+        weights = energy.with_placeholder(masked_softmax(energy.placeholder, sequence_mask(energy, [self.time])))
+        run.emit("weights", weights)
+        return self.contraction(weights, run[self.base])
 
 
 @register_layer_class
