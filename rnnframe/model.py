@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from rnnframe.compat import Config, load_config
+from rnnframe.datasets import Vocabulary
 from rnnframe.deploy.decoder import Decoder
-from rnnframe.deploy.runtime import Runtime
+from rnnframe.deploy.runtime import Runtime, device_of
 from rnnframe.deploy.stream import Stream
-from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, read_checkpoint
+from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights
 from rnnframe.engine.experiment import Experiment, Stage, output_layers
 from rnnframe.engine.feeding import MOST_INPUTS_AT_ONCE, Encoder, encoded
 from rnnframe.engine.functions import scalar, to_numpy, traced
@@ -23,6 +24,8 @@ from rnnframe.engine.hypotheses import Transcriber
 from rnnframe.engine.inference import Trained
 from rnnframe.engine.settings import Settings
 from rnnframe.engine.weights import completed, preloaded
+from rnnframe.errors import ConfigError, DataError
+from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program, Result
 
 Inputs = Mapping[str, tuple[Any, Any]]
@@ -67,40 +70,41 @@ class Model:
             experiment = Experiment(config, trains=False)
             trained = Trained(experiment)
         model = cls.__new__(cls)
-        stored = read_checkpoint(trained.checkpoint) if trained.checkpoint else {}
-        model._start(experiment, trained.stage, stored, trained.checkpoint or "'preload_from_files'")
+        model._start(experiment, trained.stage, trained.stored(), trained.origin)
         return model
 
     def _start(self, experiment: Experiment, stage: Stage, given: Mapping[str, Any] | None, origin: str) -> None:
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow takes all of a GPU's memory
         self._experiment, self._stage, self._origin = experiment, stage, origin
         self._network, self._settings = stage.network, stage.settings
         self._given = None if given is None else {name: np.array(value) for name, value in given.items()}
         self._global_step = int((self._given or {}).pop(GLOBAL_STEP, 0))
         self._parameters = Parameters(self._settings.random_seed)
-        self._steps: dict[tuple[Mode, tuple[str, ...]], Callable[[Inputs], Any]] = {}
+        self._steps: dict[tuple[Mode, tuple[str, ...]], tuple[Program, Callable[..., Any]]] = {}
         self._transcribers: dict[str, Transcriber] = {}
 
     @property
     def params(self) -> Weights:
         """A copy of the weights, by checkpoint name."""
         if self._given is None:
-            self._create_parameters(self._network.plan(Mode.TRAIN))
+            self._plan_with_weights(Mode.TRAIN)
         return {name: value.copy() for name, value in (self._given or {}).items()} | self._parameters.numpy()
 
     def forward(self, batch: Inputs, layers: Sequence[str] = ("output",)) -> dict[str, Result]:
         """The outputs of `layers`, with the train flag off and no search."""
-        return self._step(Mode.FORWARD, layers)(batch).outputs
+        return self._run(Mode.FORWARD, layers, batch).outputs
 
     def search(self, batch: Inputs, layers: Sequence[str] = ("output",)) -> dict[str, Result]:
         """The outputs of `layers` under beam search."""
-        return self._step(Mode.SEARCH, layers)(batch).outputs
+        return self._run(Mode.SEARCH, layers, batch).outputs
 
     def decode(self, inputs: Any, layer: str | None = None) -> Any:
-        """The best hypothesis, as plain text, for a string or an audio file. A list of them gives a list.
+        """The best hypothesis, as plain text, for a string, an audio file or samples. A list of them gives a list.
 
         Vocabularies and features are the config's. `layer` defaults to `search_output_layer`.
         """
-        if isinstance(inputs, str | os.PathLike):
+        are_samples = isinstance(inputs, np.ndarray) and inputs.ndim == 1 and inputs.dtype.kind in "fi"
+        if are_samples or isinstance(inputs, str | os.PathLike):
             return self.decode([inputs], layer)[0]
         layer = layer or output_layers(self._settings, Mode.SEARCH)[0]
         if layer not in self._transcribers:
@@ -112,8 +116,20 @@ class Model:
             texts += [transcriber.plain(beam[0].labels) for beam in transcriber.beams(result)]
         return texts
 
+    def batch_of(self, inputs: Sequence[Any]) -> Inputs:
+        """The batch that `decode` makes of a list of strings, audio files or arrays of samples."""
+        if isinstance(inputs, str | os.PathLike) or not len(inputs):
+            raise DataError(f"expected a list of one or more inputs, found {inputs!r}")
+        return encoded(self._encoder, {f"input {n}": given for n, given in enumerate(inputs)}).inputs
+
+    def vocabulary(self, key: str = "classes") -> Vocabulary:
+        """What turns the labels of a data key into text, and back."""
+        if (found := self._experiment.vocabulary(key)) is None:
+            raise ConfigError(f"neither 'extern_data' nor a dataset that can be opened has a vocabulary for {key!r}")
+        return found
+
     def decoder(self, layer: str | None = None) -> Decoder:
-        """The searching loop that `layer` is or reads, for a search of your own. The default is `search_output_layer`."""
+        """The searching loop that `layer` is or reads, for a search of your own. Default: `search_output_layer`."""
         return Decoder(self._runtime(Mode.SEARCH, layer or output_layers(self._settings, Mode.SEARCH)[:1]))
 
     def stream(self, layers: Sequence[str] = ("output",)) -> Stream:
@@ -122,33 +138,37 @@ class Model:
 
     def gradients(self, batch: Inputs, layers: Sequence[str] = ()) -> Gradients:
         """Losses and gradients with the train flag on. Running statistics move; no other weight does."""
-        outcome, grads = self._step(Mode.TRAIN, layers)(batch)
+        outcome, grads = self._run(Mode.TRAIN, layers, batch)
         self._parameters.assign(outcome.updates)
         return Gradients(outcome.objective, outcome.losses, outcome.errors, grads, outcome.outputs)
 
-    def _step(self, mode: Mode, layers: Sequence[str]) -> Callable[[Inputs], Any]:
-        key = (mode, (layers,) if isinstance(layers, str) else tuple(layers))
+    def _run(self, mode: Mode, layers: Sequence[str], batch: Inputs) -> Any:
+        key = (mode, _names(layers))
         if key not in self._steps:
-            program = self._program(self._network.plan(*key))
+            program = Program(self._plan_with_weights(*key), self._parameters, self._settings)
             function = program.gradients if mode is Mode.TRAIN else program.run
-            run = traced(function, [program.signature, scalar("int64")], self._settings.eager)
-            self._steps[key] = lambda batch: to_numpy(run(program.feed(batch), self._global_step))
-        return self._steps[key]
+            self._steps[key] = program, traced(function, [program.signature, scalar("int64")], self._settings.eager)
+        program, step = self._steps[key]
+        with tf.device(device_of(self._settings)):
+            return to_numpy(step(program.feed(batch), self._global_step))
 
     def _runtime(self, mode: Mode, layers: Sequence[str]) -> Runtime:
-        plan = self._network.plan(mode, (layers,) if isinstance(layers, str) else layers)
-        self._create_parameters(plan)
+        plan = self._plan_with_weights(mode, _names(layers))
         return Runtime(plan, self._parameters, self._settings, self._global_step)
 
-    def _program(self, plan: Plan) -> Program:
-        self._create_parameters(plan)
-        return Program(plan, self._parameters, self._settings)
-
-    def _create_parameters(self, plan: Plan) -> None:
+    def _plan_with_weights(self, mode: Mode, layers: tuple[str, ...] = ()) -> Plan:
+        """A variable is created when the first plan needs it."""
+        plan = self._network.plan(mode, layers)
         if plan.params.keys() - self._parameters.variables.keys():
             first = preloaded(self._settings, plan.params, training=False)
-            self._parameters.ensure(plan.params, completed(plan, first, self._given, self._origin))
+            with tf.device(device_of(self._settings)):
+                self._parameters.ensure(plan.params, completed(plan, first, self._given, self._origin))
+        return plan
 
     @functools.cached_property
     def _encoder(self) -> Encoder:
         return self._experiment.encoder()
+
+
+def _names(layers: Sequence[str]) -> tuple[str, ...]:
+    return (layers,) if isinstance(layers, str) else tuple(layers)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import soundfile
 
 from rnnframe import ConfigError, DataError, Model
 
@@ -39,8 +40,32 @@ def test_decoding_with_the_vocabularies_of_extern_data():
     extern_data = {key: {"vocab": {"labels": labels, "unknown_label": None}} for key, labels in vocabularies.items()}
     model = Model(NETWORK, extern_data, {"output/W": np.eye(2, 3), "output/b": np.zeros(3)})
     assert model.decode(["one two one", "one"]) == ["eins zweins", "eins"]
+    values, lengths = model.batch_of(["two", "one two"])["data"]
+    assert (values.tolist(), lengths.tolist()) == ([[1, 0], [0, 1]], [1, 2])
+    assert model.vocabulary().decode([1, 2]) == "zwei"
     with pytest.raises(DataError, match="input 1: 'three' is not in"):
         model.decode(["one", "three"])
+
+
+def test_decoding_audio_files_and_samples_with_the_features_of_a_dataset(tmp_path):
+    tones = {"low": 300, "high": 3000}
+    samples = {word: 0.5 * np.sin(2 * np.pi * hertz * np.arange(800) / 8000) for word, hertz in tones.items()}
+    for word in tones:
+        soundfile.write(tmp_path / f"{word}.wav", samples[word], 8000)
+    (tmp_path / "tones.csv").write_text("low.wav,low\nhigh.wav,high\n")
+    dataset = {
+        "class": "AudioTableDataset",
+        "file": str(tmp_path / "tones.csv"),
+        "audio": {"features": "log_mel_filterbank", "num_feature_filters": 2, "sample_rate": 8000},
+        "targets": {"labels": [*tones], "unknown_label": None},
+    }
+    network = {"output": {"class": "reduce", "from": "data", "mode": "mean", "axes": "T"}}
+    model = Model(network, {"data": {"dim": 2}, "classes": {"dim": 2, "sparse": True}}, train=dataset)
+    assert model.decode([tmp_path / "high.wav", str(tmp_path / "low.wav")]) == ["high", "low"]
+    assert model.decode(tmp_path / "low.wav") == "low"
+    assert model.decode(samples["high"]) == "high"
+    with pytest.raises(DataError, match=r"input 1: .*missing\.wav"):
+        model.decode([tmp_path / "low.wav", tmp_path / "missing.wav"])
 
 
 def test_mistakes_are_named():
@@ -50,3 +75,7 @@ def test_mistakes_are_named():
         Model(NETWORK, EXTERN_DATA, {"output/W": PARAMS["output/W"]}).forward(BATCH)
     with pytest.raises(ConfigError, match="plain input needs"):
         Model(NETWORK, EXTERN_DATA).decode("text")
+    with pytest.raises(DataError, match="expected a list"):
+        Model(NETWORK, EXTERN_DATA).batch_of("text")
+    with pytest.raises(ConfigError, match="vocabulary for 'classes'"):
+        Model(NETWORK, EXTERN_DATA).vocabulary()

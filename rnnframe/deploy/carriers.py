@@ -127,7 +127,7 @@ class Stepping(Carrier):
                 for feed in self.loop.order.feeds
             }
             before = unflatten(first, carried, rows)
-            after = step(environment.in_step(index, rows), known, before)
+            after = step(environment.in_step(tf.reduce_max(seen) + index, rows), known, before)
             after = [select(index < lengths, new, old) for new, old in zip(after, before, strict=True)]
             frames = (per_row(known[inner], rows).placeholder for inner in self.results.values())
             return index + 1, flatten(after), [x.write(index, frame) for x, frame in zip(arrays, frames, strict=True)]

@@ -11,6 +11,7 @@ from rnnframe.deploy.carriers import Carrier, Prefixing, Sliding, Stepping, stre
 from rnnframe.errors import ConfigError
 from rnnframe.layers.base import Layer, Part
 from rnnframe.layers.call import Environment
+from rnnframe.layers.sampling import Sampling
 from rnnframe.lazy import tf
 from rnnframe.network import Plan
 from rnnframe.network.runner import evaluate
@@ -160,9 +161,11 @@ def _carrier_of_loop(loop: RecLayer) -> Carrier:
         raise _refusal("it decides its number of steps itself")
     for layer in (*loop.order.before, *loop.order.feeds, *loop.order.body):
         whole = [other for other in streamed_inputs(layer) if other in loop.order.outer]
-        if whole and not isinstance(layer, StepOf):
-            with blame_layer(layer):
+        with blame_layer(layer):
+            if whole and not isinstance(layer, StepOf):
                 raise _refusal(f"it looks ahead, as each step reads all of {whole[0].path!r}")
+            if isinstance(layer, Sampling):
+                raise _refusal("its samples would depend on where the pieces are cut")
     return Stepping.of_loop(loop)
 
 

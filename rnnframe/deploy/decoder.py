@@ -28,7 +28,8 @@ class SearchOptions(NamedTuple):
 
 
 def search_options(halves: Halves) -> SearchOptions:
-    return SearchOptions(*(getattr(halves.choice, x) for x in SearchOptions._fields[:-1]), halves.loop.include_eos)
+    owners = {name: halves.loop if name == "include_eos" else halves.choice for name in SearchOptions._fields}
+    return SearchOptions(**{name: getattr(owner, name) for name, owner in owners.items()})
 
 
 class Decoder:

@@ -14,14 +14,15 @@ from rnnframe.datasets import Vocabulary
 from rnnframe.datasets.files import opened
 from rnnframe.deploy.runtime import Runtime
 from rnnframe.deploy.saved_model import Keys, Signatures
-from rnnframe.deploy.stablehlo import StableHlo
+from rnnframe.deploy.stablehlo import EXAMPLE_FILE, SCRIPT_FILE, WEIGHTS_FILE, StableHlo
+from rnnframe.engine.checkpoints import existing_checkpoints
 from rnnframe.engine.experiment import Experiment, output_layers
-from rnnframe.engine.files import StorageError
 from rnnframe.engine.inference import Trained
 from rnnframe.engine.learner import training_plans
 from rnnframe.errors import ConfigError
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_bindings, parse_with_overrides
 from rnnframe.network import Mode, Parameters
+from rnnframe.storage import StorageError, failed_write
 from rnnframe.version import __version__
 
 DESCRIPTION_FILE = "rnnframe.json"
@@ -74,23 +75,26 @@ def _write_saved_model(experiment: Experiment, folder: Path) -> dict[str, Any]:
         parameters.ensure(plan.params, trained.weights(plan))
         return Runtime(plan, parameters, settings.changed({"eager": False}), trained.global_step)
 
-    signatures = Signatures(runtime_for)
+    named = [mode for mode in (Mode.FORWARD, Mode.SEARCH) if f"{mode.value}_output_layer" in settings.given_options]
+    signatures = Signatures(runtime_for, required=named)
     signatures.save(folder)
     keys = [key for key, template in network.extern_data.items() if template.sparse]
     return {"kind": "saved_model", **signatures.description(), "vocabularies": _vocabularies(experiment, keys, folder)}
 
 
 def _write_stablehlo(experiment: Experiment, mode: Mode, sizes: Mapping[str, int], folder: Path) -> dict[str, Any]:
-    trained = Trained(experiment, mode)
-    stage = trained.stage
-    plan = (
-        training_plans(stage)[0]
-        if mode is Mode.TRAIN
-        else stage.network.plan(mode, output_layers(stage.settings, mode))
-    )
-    program = StableHlo(plan, stage.settings, sizes)
-    description = program.save(folder, trained.parameters(plan).numpy())
-    return {"kind": "stablehlo", "sizes": dict(sizes), "global_step": trained.global_step, **description}
+    settings = experiment.settings
+    has_weights = settings.load or settings.load_epoch or existing_checkpoints(settings.model)
+    trained = Trained(experiment, mode) if has_weights or mode is Mode.SEARCH else None
+    stage = trained.stage if trained else experiment.final_stage()
+    if mode is Mode.TRAIN:
+        plan, _ = training_plans(stage)
+    else:
+        plan = stage.network.plan(mode, output_layers(stage.settings, mode))
+    program, parameters = StableHlo(plan, stage.settings, sizes), Parameters(stage.settings.random_seed)
+    parameters.ensure(plan.params, trained.weights(plan) if trained else None)
+    description = program.save(folder, parameters.numpy(), trained.global_step if trained else 0)
+    return {"kind": "stablehlo", "sizes": dict(sizes), **description}
 
 
 def _vocabularies(experiment: Experiment, keys: Iterable[str], folder: Path) -> dict[str, Any]:
@@ -123,7 +127,7 @@ def _vocabulary(vocabulary: Vocabulary, folder: Path, stem: str) -> dict[str, An
 _OWN_FILES = {
     DESCRIPTION_FILE,
     *("saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"),
-    *("train.mlir", "search.mlir", "weights.npz"),
+    *("train.mlir", "search.mlir", WEIGHTS_FILE, EXAMPLE_FILE, SCRIPT_FILE),
 }
 
 
@@ -144,4 +148,4 @@ def _replacing_folder(path: Path) -> Iterator[Path]:
                 target.rename(Path(scratch, "old"))
             fresh.rename(target)
     except OSError as error:
-        raise StorageError(f"cannot write {path}: {error.strerror or error}") from error
+        raise failed_write(path, error) from error

@@ -13,7 +13,8 @@ from rnnframe.engine.functions import traced
 from rnnframe.errors import DataError
 from rnnframe.layers.base import Layer
 from rnnframe.lazy import Tensor, tf
-from rnnframe.network import Result
+from rnnframe.network import Plan, Result
+from rnnframe.network.feeding import ROWS
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.rows import Rows
@@ -87,14 +88,21 @@ class Function:
 
     compute: Callable[[Tensors], Tensors]
     specs: dict[str, Any]
-    eager: bool = False
+    eager: bool
+    device: str
 
     def __call__(self, given: Mapping[str, Any]) -> Tensors:
-        return self._run({name: given[name] for name in self.specs})
+        with tf.device(self.device):
+            return self._run({name: given[name] for name in self.specs})
 
     @functools.cached_property
     def _run(self) -> Callable[..., Any]:
         return traced(self.compute, [self.specs], self.eager)
+
+
+def inputs_of(plan: Plan) -> Layout:
+    counts_rows = not any(template.batch_dim for template in plan.inputs.values())
+    return Layout(plan.inputs | ({ROWS: COUNTER} if counts_rows else {}))
 
 
 def states_of(layers: Iterable[Layer]) -> dict[str, Data]:

@@ -154,8 +154,11 @@ def _searching_loop(plan: Plan) -> tuple[RecLayer, Choice]:
     with blame_layer(loop):
         if len(choices) > 1:
             raise ConfigError(f"decoding step by step takes one label in each step, but there are {names([*choices])}")
-        needs_beam = [x for x in loop.order.body if isinstance(x, ChoiceGetBeamScores | Decide)]
-        needs_beam += [x for x in choices if type(x) is not Choice]
-        if needs_beam := [*needs_beam, *(x for x in loop.links.values() if x.output.beam)]:
+        needs_beam: list[Layer] = [
+            *(x for x in loop.order.body if isinstance(x, ChoiceGetBeamScores | Decide)),
+            *(x for x in choices if type(x) is not Choice),
+            *(x for x in loop.links.values() if x.output.beam),
+        ]
+        if needs_beam:
             raise ConfigError(f"cannot decode step by step: {names(needs_beam)} needs the built-in search's beam")
     return loop, choices[0]

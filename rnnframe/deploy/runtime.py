@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from rnnframe.deploy.flat import COUNTER, Function, Layout, Tensors, flat_results
+from rnnframe.deploy.flat import Function, Layout, Tensors, flat_results, inputs_of
 from rnnframe.engine.settings import Settings
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Environment
 from rnnframe.lazy import tf
 from rnnframe.network import Parameters, Plan, Program
-from rnnframe.network.feeding import ROWS
 from rnnframe.network.runner import Values, run_layers
+
+
+def device_of(settings: Settings) -> str:
+    """For `tf.device`. The empty name leaves it to the caller's scope, or else to TensorFlow, which prefers a GPU."""
+    return "/CPU:0" if settings.device == "cpu" else ""
 
 
 class Runtime:
@@ -20,7 +24,8 @@ class Runtime:
         self.plan, self.global_step = plan, global_step
         # A caller's state changes its shape with each call, and XLA would compile for each.
         self.program = Program(plan, parameters, settings.changed({"jit_compile": False}))
-        self.inputs = Layout(plan.inputs | ({ROWS: COUNTER} if self.program.feed.counts_rows else {}))
+        self.inputs = inputs_of(plan)
+        self._device = device_of(settings)
 
     def fed(self, batch: Mapping[str, Any]) -> Tensors:
         """A caller's batch, checked, under the names of `inputs`."""
@@ -38,7 +43,7 @@ class Runtime:
 
     def function(self, compute: Callable[[Tensors], Tensors], *inputs: Layout) -> Function:
         specs = {name: spec for layout in inputs for name, spec in layout.specs.items()}
-        return Function(compute, specs, self.program.settings.eager)
+        return Function(compute, specs, self.program.settings.eager, self._device)
 
     def whole(self) -> Function:
         """The plan's outputs for a whole batch."""

@@ -30,18 +30,19 @@ class Keys(dict[str, str]):
 
 
 class Signatures:
-    """All that fit a network. `runtime_for` plans it for a mode."""
+    """All that fit a network. `runtime_for` plans it for a mode. It is an error if a `required` mode does not fit."""
 
-    def __init__(self, runtime_for: Callable[[Mode], Runtime]) -> None:
+    def __init__(self, runtime_for: Callable[[Mode], Runtime], required: Iterable[Mode]) -> None:
         self._keys = Keys()
         self._variables: dict[str, Any] = {}
         self.functions: dict[str, Any] = {}
         self._details: dict[str, Any] = {}
         self._errors: dict[str, ConfigError] = {}
-        for name, add in (("forward", self._add_forward), ("search", self._add_search)):
-            self._attempt(name, lambda add=add, name=name: add(runtime_for(Mode(name))))  # type: ignore[misc]
-        if not self.functions:
-            raise self._errors["forward"]
+        self._attempt("forward", lambda: self._add_forward(runtime_for(Mode.FORWARD)))
+        self._attempt("search", lambda: self._add_search(runtime_for(Mode.SEARCH)))
+        for mode in (*required, *([] if self.functions else [Mode.FORWARD])):
+            if mode.value in self._errors:
+                raise self._errors[mode.value]
 
     @property
     def left_out(self) -> dict[str, str]:
@@ -51,9 +52,9 @@ class Signatures:
     def save(self, folder: Path) -> None:
         root = tf.Module()
         root.weights = self._variables
-        tf.saved_model.save(
-            root, str(folder), self.functions, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        )
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(root, str(folder), self.functions, options)
+        _forget_custom_gradients(folder)
 
     def description(self) -> dict[str, Any]:
         signatures = {
@@ -109,13 +110,11 @@ class Signatures:
 
         def signature(**given: Any) -> Tensors:
             outputs = function.compute({name: given[keys[name]] for name in function.specs})
-            return {keys[name]: tensor for name, tensor in outputs.items()}
+            return {keys[name]: tf.stop_gradient(tensor) for name, tensor in outputs.items()}
 
         specs = {keys[name]: tf.TensorSpec(x.shape, x.dtype, keys[name]) for name, x in function.specs.items()}
         concrete = tf.function(signature, autograph=False).get_concrete_function(**specs)
-        graph = concrete.graph.as_graph_def()
-        nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
-        if any(node.op in _PYTHON_OPS for node in nodes):
+        if any(node.op in _PYTHON_OPS for node in all_nodes(concrete.graph.as_graph_def())):
             raise ConfigError("the network calls Python while it runs, as `tf.py_function` does, which no export can")
         return concrete
 
@@ -131,6 +130,23 @@ class Signatures:
             }
 
         return [entry(name) for name in names]
+
+
+def all_nodes(graph: Any) -> list[Any]:
+    """Those of a `GraphDef` and of its functions, such as the bodies of loops."""
+    return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+
+
+def _forget_custom_gradients(folder: Path) -> None:
+    """An export gives no gradients, yet each load would warn that ours are missing."""
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    path = folder / "saved_model.pb"
+    saved = SavedModel.FromString(path.read_bytes())
+    for node in all_nodes(saved.meta_graphs[0].graph_def):
+        node.attr.pop("_gradient_op_type", None)
+    path.write_bytes(saved.SerializeToString(deterministic=True))
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # it is optional, and its checksum no longer holds
 
 
 def _tensors(specs: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,83 +3,109 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rnnframe.deploy.flat import COUNTER, Layout, Tensors, flat_results
+from rnnframe.deploy import run_with_jax
+from rnnframe.deploy.flat import Tensors, flat_results, inputs_of
+from rnnframe.engine.check import made_up_batch
 from rnnframe.engine.checkpoints import GLOBAL_STEP
+from rnnframe.engine.feeding import fed
 from rnnframe.engine.settings import Settings
-from rnnframe.errors import ConfigError, unknown
+from rnnframe.errors import ConfigError, blame, unknown
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program
 from rnnframe.network.feeding import ROWS
 from rnnframe.network.graph import reachable
+from rnnframe.network.results import result_of
+from rnnframe.network.runner import run_layers
 from rnnframe.tensor.size import Size
 
-WEIGHTS_FILE = "weights.npz"
+WEIGHTS_FILE, EXAMPLE_FILE, SCRIPT_FILE = "weights.npz", "example.npz", "run_with_jax.py"
 
 
 class StableHlo:
     """The weights are arguments, so the program holds no state. `sizes` are by the names that the shape dump shows."""
 
     def __init__(self, plan: Plan, settings: Settings, sizes: Mapping[str, int]) -> None:
-        self.plan = plan = _without_error_counts(plan)
-        self.settings = settings.changed({"jit_compile": True, "eager": False})
-        if late := next((layer for layer in plan.running if not layer.compiles), None):
-            raise ConfigError(f"XLA cannot compile the layer {late.path!r}")
-        counts_rows = not any(template.batch_dim for template in plan.inputs.values())
-        self._inputs = Layout(plan.inputs | ({ROWS: COUNTER} if counts_rows else {}))
-        self.arguments = {f"input:{name}": spec for name, spec in self._sized(sizes).items()}
-        self.arguments |= {f"param:{name}": tf.TensorSpec(x.shape, x.dtype) for name, x in plan.params.items()}
-        self.arguments[GLOBAL_STEP] = tf.TensorSpec((), "int64")
+        self.plan = plan = without_error_counts(plan)
+        self._settings = settings.changed({"eager": False})
+        if culprit := next((layer for layer in plan.running if not layer.compiles), None):
+            raise ConfigError(f"XLA cannot compile the layer {culprit.path!r}")
+        self._inputs = inputs_of(plan)
+        self._check(sizes)
+        with blame(f"--bind {' '.join(f'{name}={size}' for name, size in sizes.items())}"):
+            example = self._inputs.ungrouped(fed(self._program({}, False), made_up_batch(plan, sizes)))
+        if ROWS in example:
+            example[ROWS] = np.zeros(sizes["B"], np.int32)
+        self._example = {f"input:{name}": array for name, array in example.items()}
+        self._arguments = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in self._example.items()}
+        self._arguments |= {f"param:{name}": tf.TensorSpec(x.shape, x.dtype) for name, x in plan.params.items()}
+        self._arguments[GLOBAL_STEP] = tf.TensorSpec((), "int64")
         self._results: Tensors = {}
-        self.function = tf.function(self._compute, jit_compile=True, autograph=False)
 
-    def save(self, folder: Path, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """Write the program and the weights, and give their description."""
+    def text(self) -> str:
+        def compiled(*tensors: Any) -> list[Any]:
+            self._results = self._compute(dict(zip(self._arguments, tensors, strict=True)), jit_compile=True)
+            return list(self._results.values())
+
+        function = tf.function(compiled, jit_compile=True, autograph=False)
+        return function.experimental_get_compiler_ir(*self._arguments.values())(stage="stablehlo")
+
+    def save(self, folder: Path, weights: Mapping[str, np.ndarray], global_step: int) -> dict[str, Any]:
+        """Write the program, its weights, an example with its results and a script, and give their description."""
         file_name = f"{self.plan.mode.value}.mlir"
-        text = self.function.experimental_get_compiler_ir(*self.arguments.values())(stage="stablehlo")
-        (folder / file_name).write_text(text, encoding="utf-8")
-        arrays: dict[str, Any] = {f"param:{name}": weights[name] for name in self.plan.params}
-        np.savez(folder / WEIGHTS_FILE, **arrays)
-        lists = {"arguments": _listed(self.arguments), "results": _listed(self._results)}
-        return {"program": file_name, "weights": WEIGHTS_FILE, **lists}
+        (folder / file_name).write_text(self.text(), encoding="utf-8")
+        params: dict[str, Any] = {f"param:{name}": weights[name] for name in self.plan.params}
+        example: dict[str, Any] = self._example | {GLOBAL_STEP: np.int64(global_step)}
+        np.savez(folder / WEIGHTS_FILE, **params)
+        np.savez(folder / EXAMPLE_FILE, **example, **self._expected(example | params))
+        (folder / SCRIPT_FILE).write_text(inspect.getsource(run_with_jax), encoding="utf-8")
+        lists = {"arguments": _listed(self._arguments), "results": _listed(self._results)}
+        return {"program": file_name, "weights": WEIGHTS_FILE, "example": EXAMPLE_FILE, **lists}
 
-    def _sized(self, sizes: Mapping[str, int]) -> dict[str, Any]:
+    def _check(self, sizes: Mapping[str, int]) -> None:
         dims = (dim.size for template in self._inputs.templates.values() for dim in template.dims)
         names = sorted({symbol.name for size in dims if isinstance(size, Size) for symbol in size.symbols})
         if stray := sizes.keys() - set(names):
             raise ConfigError(unknown("size", min(stray), names))
         if any(sizes.get(name, 0) < 1 for name in names):
             raise ConfigError(f"StableHLO needs each size, from 1 on: --bind {' '.join(f'{x}=...' for x in names)}")
-        specs = {}
-        for name, template in self._inputs.templates.items():
-            own = (dim.size for dim in template.dims)
-            shape = [x.evaluate(lambda symbol: sizes[symbol.name]) if isinstance(x, Size) else x for x in own]
-            specs[name] = tf.TensorSpec(shape, template.dtype)
-            specs |= dict.fromkeys(self._inputs.lengths_names(name).values(), tf.TensorSpec([sizes["B"]], tf.int32))
-        return specs
 
-    def _compute(self, *tensors: Any) -> list[Any]:
-        given = dict(zip(self.arguments, tensors, strict=True))
-        parameters = Parameters(0)
-        parameters.variables = {name: given[f"param:{name}"] for name in self.plan.params}
-        program = Program(self.plan, parameters, self.settings)
+    def _expected(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The results on the CPU and without XLA, padded as the program pads them."""
+        with tf.device("CPU"):
+            plain = tf.function(lambda tensors: self._compute(tensors, jit_compile=False), autograph=False)
+            results = plain({name: tf.constant(array) for name, array in given.items()})
+        expected = {}
+        for name, result in results.items():
+            padded = expected[f"result:{name}"] = np.zeros(self._results[name].shape, result.dtype.as_numpy_dtype)
+            padded[tuple(map(slice, result.shape))] = result
+        return expected
+
+    def _program(self, params: Tensors, jit_compile: bool) -> Program:
+        parameters = Parameters(self._settings.random_seed)
+        parameters.variables = params
+        return Program(self.plan, parameters, self._settings.changed({"jit_compile": jit_compile}))
+
+    def _compute(self, given: Tensors, jit_compile: bool) -> Tensors:
+        program = self._program({name: given[f"param:{name}"] for name in self.plan.params}, jit_compile)
         arrays = self._inputs.grouped({name: given[f"input:{name}"] for name in self._inputs.specs})
-        if self.plan.mode is Mode.TRAIN:
-            outcome, grads = program.gradients(arrays, given[GLOBAL_STEP])
-            groups = {"loss": outcome.losses, "count": outcome.counts, "gradient": grads, "update": outcome.updates}
-            self._results = {"objective": outcome.objective}
-            self._results |= {f"{kind}:{name}": x for kind, group in groups.items() for name, x in group.items()}
-        else:
-            self._results = flat_results(program.run(arrays, given[GLOBAL_STEP]).outputs)
-        return list(self._results.values())
+        if self.plan.mode is not Mode.TRAIN:  # `program.run` would cut the results to lengths that only a run knows
+            environment = program.environment(arrays, program.read_params(), given[GLOBAL_STEP])
+            values = run_layers(self.plan.order, environment, program.input_values(arrays, environment.rows))
+            return flat_results({name: result_of(values[layer]) for name, layer in self.plan.output_layers.items()})
+        outcome, grads = program.gradients(arrays, given[GLOBAL_STEP])
+        groups = {"loss": outcome.losses, "count": outcome.counts, "gradient": grads, "update": outcome.updates}
+        named = {f"{kind}:{name}": tensor for kind, group in groups.items() for name, tensor in group.items()}
+        return {"objective": outcome.objective, **named}
 
 
-def _without_error_counts(plan: Plan) -> Plan:
+def without_error_counts(plan: Plan) -> Plan:
     """They do not enter the gradient, and some, such as edit distances, do not compile."""
     losses = {name: dataclasses.replace(loss, error=None) for name, loss in plan.losses.items() if loss.value}
     wanted = [*(loss.value for loss in losses.values() if loss.value), *plan.output_layers.values()]

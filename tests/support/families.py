@@ -122,3 +122,15 @@ def transducer(beam_size=3, **masking):
         },
     }
     return {"encoder": linear("data", 4, "tanh"), "output": loop(steps, "encoder", include_eos=True)}
+
+
+def full_sum_transducer():
+    """For training only: its loss sums over all alignments."""
+    return {
+        "encoder": linear("data", 3, "tanh"),
+        "started": {"class": "prefix_in_time", "from": "data:classes", "prefix": 0},
+        "embedding": linear("started", 3),
+        "prediction": lstm("embedding"),
+        "joint": add("encoder", "prediction", activation="tanh", allow_broadcast_all_sources=True),
+        "output": {"class": "softmax", "from": "joint", "loss": "transducer", "target": "classes"},
+    }
