@@ -18,6 +18,8 @@ from rnnframe.errors import ConfigError, UserError
 from rnnframe.lazy import tf
 
 MOST_BATCHES_AT_ONCE = 4
+FEW_CORES = 2
+"""Up to here, whole operations side by side fill the cores, and sharing one between threads costs more than it gains."""
 FIRST_SLURM_PORT, SLURM_PORTS = 20_000, 10_000
 
 log = logging.getLogger(__name__)
@@ -136,6 +138,9 @@ def _prepare(settings: Settings) -> str:
     """Choose the kind of device, and set it up if TensorFlow has not yet started."""
     gpus = tf.config.get_visible_devices("GPU")
     with contextlib.suppress(RuntimeError):
+        if cores() <= FEW_CORES and not _threads_are_chosen():
+            tf.config.threading.set_intra_op_parallelism_threads(1)
+    with contextlib.suppress(RuntimeError):
         if settings.device == "cpu":
             tf.config.set_visible_devices([], "GPU")
         for gpu in tf.config.get_visible_devices("GPU"):
@@ -144,6 +149,10 @@ def _prepare(settings: Settings) -> str:
     if not gpus and settings.device in ("gpu", "cuda"):
         log.warning("the config asks for a GPU, but TensorFlow sees none; using the CPU")
     return "GPU" if gpus and settings.device != "cpu" else "CPU"
+
+
+def _threads_are_chosen() -> bool:
+    return "TF_NUM_INTRAOP_THREADS" in os.environ or tf.config.threading.get_intra_op_parallelism_threads() > 0
 
 
 def _join_workers() -> Any:

@@ -20,8 +20,9 @@ class HoistedMatrix:
         stored, flipped = matrix.factor, tf.transpose(matrix.factor)
         self.forward, self.backward = (flipped, stored) if matrix.transposed else (stored, flipped)
         self.inputs = Witness(matrix.shape[:1])
-        watched = [matrix.weights] if matrix.bias is None else [matrix.weights, matrix.bias]
-        self.products = Tap(frames, matrix.shape[1:], watched, self._gradients)
+        self.products = Tap(
+            frames, matrix.shape[1:], matrix.trained, lambda gradient: matrix.gradients(self.inputs.joined(), gradient)
+        )
         self.channels = [self.inputs, self.products]
 
     def in_step(self, index: Tensor) -> Matrix:
@@ -36,14 +37,6 @@ class HoistedMatrix:
             return self.products.through(index, multiply(rows))
 
         return _StandIn(self.matrix.weights, transposed=self.matrix.transposed, function=apply)
-
-    def _gradients(self, of_products: Tensor) -> list[Tensor]:
-        inputs = self.inputs.joined()
-        left, right = (of_products, inputs) if self.matrix.transposed else (inputs, of_products)
-        of_weights = product(left, tf.cast(right, self.matrix.factor.dtype), transpose_a=True)
-        return (
-            [of_weights] if self.matrix.bias is None else [of_weights, tf.raw_ops.BiasAddGrad(out_backprop=of_products)]
-        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 from rnnframe.lazy import Tensor, tf
-from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.rows import take
+
+WORTH_HALVING = 1 << 16
+"""The number of weights from which a product for all frames of a batch outweighs joining two halves of it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Matrix:
     """A promise that each call of the layer multiplies one [rows, inputs] tensor. A loop then trains it faster."""
     rounded: Tensor | None = None
     """The weights in the lower precision that products use, if any."""
+    in_halves: bool = False
+    """Whether to multiply two halves of the rows side by side, where each operation has one thread."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -35,10 +41,13 @@ class Matrix:
     def cast(self, dtype: str) -> Matrix:
         return self if dtype == "float32" else dataclasses.replace(self, rounded=tf.cast(self.weights, dtype))
 
+    def halved(self) -> Matrix:
+        return dataclasses.replace(self, in_halves=self.shape[0] * self.shape[1] >= WORTH_HALVING)
+
     def __call__(self, tensor: Tensor) -> Tensor:
         """On the last axis, as one large product whatever the rank."""
         if len(tensor.shape) == 2:
-            return self._biased(product(tensor, self.factor, transpose_b=self.transposed))
+            return self._times_halves(tensor) if self.in_halves else self._times(tensor)
         *leading, width = sizes(tensor)
         return tf.reshape(self(tf.reshape(tensor, [-1, width])), [*leading, self.shape[1]])
 
@@ -48,6 +57,34 @@ class Matrix:
             return self(data.with_last(data.features).placeholder)
         table = tf.transpose(self.weights) if self.transposed else self.weights
         return self._biased(take(table, tf.cast(data.placeholder, tf.int32)))
+
+    def _times(self, rows: Tensor) -> Tensor:
+        return self._biased(product(rows, self.factor, transpose_b=self.transposed))
+
+    def _times_halves(self, rows: Tensor) -> Tensor:
+        """The gradient stays whole, as its two products already run side by side."""
+
+        @tf.custom_gradient
+        def multiply(rows: Tensor, weights: Tensor, *bias: Tensor) -> tuple[Tensor, Callable]:
+            def backward(gradient: Tensor) -> list[Tensor]:
+                gradient = tf.convert_to_tensor(gradient)
+                of_rows = product(gradient, self.factor, transpose_b=not self.transposed)
+                return [of_rows, *self.gradients(rows, gradient)]
+
+            half = axis_size(rows, 0) // 2
+            return tf.concat([self._times(rows[:half]), self._times(rows[half:])], 0), backward
+
+        return multiply(rows, *self.trained)
+
+    @property
+    def trained(self) -> list[Tensor]:
+        return [self.weights] if self.bias is None else [self.weights, self.bias]
+
+    def gradients(self, rows: Tensor, of_products: Tensor) -> list[Tensor]:
+        """Those of `trained`."""
+        left, right = (of_products, rows) if self.transposed else (rows, of_products)
+        of_weights = product(left, tf.cast(right, self.factor.dtype), transpose_a=True)
+        return [of_weights] if self.bias is None else [of_weights, tf.raw_ops.BiasAddGrad(out_backprop=of_products)]
 
     def _biased(self, tensor: Tensor) -> Tensor:
         if self.bias is None:
