@@ -146,9 +146,7 @@ class Dataset(Configurable):
         """The key `data` for something that is not in the corpus: a string or, for speech, an audio file."""
         if "data" not in self.vocabularies:
             raise ConfigError(f"{self} has no vocabulary or features that turn plain input into 'data'")
-        if not isinstance(given, str):
-            raise DataError(f"expected a string to encode, not {type(given).__name__}")
-        return np.array(self.vocabularies["data"].encode(given.strip()), np.int32)
+        return self.vocabularies["data"].encode_input(given)
 
     def encode_inputs(self, inputs: Sequence[Any]) -> dict[str, Padded]:
         """A batch for `Model.search` or `Model.forward`."""

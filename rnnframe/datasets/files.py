@@ -8,7 +8,6 @@ import gzip
 import json
 import os
 import pickle
-import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -137,25 +136,3 @@ def names_in(names: Any, path: Path) -> list[str]:
     if not isinstance(names, list | tuple | set) or not all(isinstance(name, str) for name in names):
         raise DataError(f"{path} must hold a list of sequence tags")
     return list(names)
-
-
-def partial_name(path: Path) -> Path:
-    """Where a file is written before it takes the name `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Write a file that appears complete or not at all."""
-    try:
-        partial = partial_name(path)
-        try:
-            with open(partial, "wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise DataError(f"cannot write {path}: {error.strerror}") from None

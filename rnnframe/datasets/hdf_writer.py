@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.files import partial_name
 from rnnframe.datasets.ragged import Padded, joined
 from rnnframe.errors import DataError
+from rnnframe.storage import check_writable, failed_write, replacing
 from rnnframe.tensor import Data
 
 _BYTES_AT_ONCE = 1 << 22
@@ -59,9 +59,9 @@ class HDFWriter:
         self.path, self.templates, self.labels = Path(path), dict(templates), labels or {}
         self._frames: dict[str, _Frames] = {}
         self._tags: list[np.ndarray] = []
+        check_writable(self.path)
         with self._writing():
-            self._partial = partial_name(self.path)
-            tempfile.TemporaryFile(dir=self.path.parent).close()  # fail now, not after hours of work
+            self.path.parent.mkdir(parents=True, exist_ok=True)
 
     def add_batch(self, inputs: Mapping[str, Padded], tags: Sequence[str]) -> None:
         """Append batch-major, padded values. A value without a time axis is stored as one frame."""
@@ -92,10 +92,8 @@ class HDFWriter:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
             if error_type is None:
-                with self._writing():
-                    self._finish()
+                self._finish()
         finally:
-            self._partial.unlink(missing_ok=True)
             for frames in self._frames.values():
                 with contextlib.suppress(OSError):  # a full disk has been reported already
                     frames.file.close()
@@ -108,17 +106,14 @@ class HDFWriter:
         tags = np.concatenate(self._tags)
         targets = sorted(self.templates.keys() - {"data"})
         lengths = np.zeros((len(tags), 1 + max(len(targets), 1)), np.int32)
-        with open(self._partial, "w+b") as raw:
-            with h5py.File(raw, "w") as file:
-                for column, key in enumerate(["data", *targets]):
-                    if key in self._frames:
-                        lengths[:, column] = np.concatenate(self._frames[key].lengths)
-                        self._write_key(file, key)
-                file["seqLengths"], file["seqTags"] = lengths, tags
-                file.attrs.update(numSeqs=len(tags), numTimesteps=lengths[:, 0].sum(dtype=np.int64), numDims=1)
-            raw.flush()
-            os.fsync(raw.fileno())
-        self._partial.replace(self.path)
+        # Through a Python file, the HDF library reports a full disk as an OSError.
+        with replacing(self.path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
+            for column, key in enumerate(["data", *targets]):
+                if key in self._frames:
+                    lengths[:, column] = np.concatenate(self._frames[key].lengths)
+                    self._write_key(file, key)
+            file["seqLengths"], file["seqTags"] = lengths, tags
+            file.attrs.update(numSeqs=len(tags), numTimesteps=lengths[:, 0].sum(dtype=np.int64), numDims=1)
 
     def _write_key(self, file: Any, key: str) -> None:
         frames, template = self._frames[key], self.templates[key]
@@ -141,7 +136,7 @@ class HDFWriter:
         try:
             yield
         except OSError as error:
-            raise DataError(f"cannot write {self.path}: {error.strerror or error}") from None
+            raise failed_write(self.path, error) from error
 
 
 def _strings(texts: Sequence[str]) -> np.ndarray:

@@ -7,7 +7,8 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from rnnframe.datasets.files import opened, write_whole
+from rnnframe.datasets.files import opened
+from rnnframe.storage import write_whole
 
 
 class ModelFiles:
@@ -54,4 +55,4 @@ class ModelFiles:
     def store(self, model: str) -> None:
         """Write every file that has been asked for, as `<model>.<name>`."""
         for key, content in self._contents.items():
-            write_whole(Path(f"{model}.{key}"), content)
+            write_whole(f"{model}.{key}", content)

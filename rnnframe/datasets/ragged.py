@@ -103,21 +103,20 @@ class Column:
 
     def __init__(self, frames: Frames, lengths: np.ndarray) -> None:
         self.frames, self.lengths = frames, np.ascontiguousarray(lengths, np.int32)
-        self._ends = np.cumsum(lengths, dtype=np.int64)
+        self._ends = np.cumsum(self.lengths, dtype=np.min_scalar_type(self.lengths.sum(dtype=np.int64)))
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        lengths = self.lengths[index, None]
-        return self.frames.gather(self._ends[index] - lengths, lengths)
+        return self._gather(np.array([index]))
 
     def read(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return split(self._gather(indices), self.lengths[indices])
 
     def _gather(self, indices: np.ndarray) -> np.ndarray:
         lengths = self.lengths[indices]
-        return self.frames.gather(self._ends[indices] - lengths, lengths)
+        return self.frames.gather(self._ends[indices].astype(np.int64) - lengths, lengths)
 
 
 class ColumnBuilder:

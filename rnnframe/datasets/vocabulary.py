@@ -7,6 +7,8 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from rnnframe.datasets.files import FileName, path_of
 from rnnframe.datasets.vocabulary_files import read_entries
 from rnnframe.errors import ConfigError, DataError, blame
@@ -72,6 +74,12 @@ class Vocabulary(Configurable):
     def encode(self, text: str) -> list[int]:
         """The ids of a text, followed by `seq_postfix`."""
         return self.ids_of(self.tokens(text)) + self.postfix
+
+    def encode_input(self, given: object) -> np.ndarray:
+        """A network's input for a string that a user has typed."""
+        if not isinstance(given, str):
+            raise DataError(f"expected a string to encode, not {type(given).__name__}")
+        return np.array(self.encode(given.strip()), np.int32)
 
     def tokens(self, text: str) -> list[str]:
         """The text in pieces, each of which should be a label."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
@@ -11,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.engine.files import StorageError, publish
-from rnnframe.errors import DataError, unknown
+from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.lazy import tf
+from rnnframe.storage import failed_write, publish, scratch_beside
 
 Weights = dict[str, np.ndarray]
 GLOBAL_STEP = "global_step"
@@ -80,25 +81,21 @@ def is_sound(path: str, weights: Mapping[str, Any] | None = None) -> bool:
 def write_checkpoint(prefix: str, weights: Mapping[str, Any], global_step: int) -> None:
     """The index appears last, so a checkpoint that can be found is complete."""
     tensors = {**weights, GLOBAL_STEP: np.int64(global_step)}
-    folder = Path(prefix).with_name(f".{Path(prefix).name}.part")
-    scratch = str(folder / "weights")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tf.device("CPU"):
-            values = [tf.convert_to_tensor(value) for value in tensors.values()]
+        with contextlib.ExitStack() as stack, tf.device("CPU"):
+            (folder := scratch_beside(Path(prefix))).mkdir()
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            scratch, values = str(folder / "weights"), [tf.convert_to_tensor(value) for value in tensors.values()]
             tf.raw_ops.SaveV2(
                 prefix=scratch, tensor_names=list(tensors), shape_and_slices=[""] * len(tensors), tensors=values
             )
-        Path(prefix + INDEX_SUFFIX).unlink(missing_ok=True)
-        for suffix in (DATA_SUFFIX, INDEX_SUFFIX):
-            publish(Path(scratch + suffix), Path(prefix + suffix))
-    except (OSError, tf.errors.OpError) as error:
-        reason = (
-            error.strerror if isinstance(error, OSError) else error.message.rpartition("; ")[2].partition(" [Op")[0]
-        )
-        raise StorageError(f"cannot write {prefix}: {reason}. Earlier files are intact") from error
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+            Path(prefix + INDEX_SUFFIX).unlink(missing_ok=True)
+            for suffix in (DATA_SUFFIX, INDEX_SUFFIX):
+                publish(Path(scratch + suffix), Path(prefix + suffix))
+    except OSError as error:
+        raise failed_write(prefix, error) from error
+    except tf.errors.OpError as error:
+        raise failed_write(prefix, error.message.rpartition("; ")[2].partition(" [Op")[0]) from error
 
 
 def remove_checkpoint(prefix: str) -> None:
@@ -108,7 +105,16 @@ def remove_checkpoint(prefix: str) -> None:
 
 
 def average_checkpoints(paths: Sequence[str], output: str) -> None:
-    """Write the mean of several checkpoints of one network. What is not a float comes from the last."""
+    if Path(prefix_of(output)).resolve() in {Path(prefix_of(path)).resolve() for path in paths}:
+        raise ConfigError(f"{output} is also the input; choose another name for the output")
+    means = mean_of_checkpoints(paths)
+    write_checkpoint(prefix_of(output), means, int(means.pop(GLOBAL_STEP, 0)))
+
+
+def mean_of_checkpoints(paths: Sequence[str]) -> Weights:
+    """The mean of several checkpoints of one network. What is not a float comes from the last."""
+    if len(paths) == 1:
+        return read_checkpoint(paths[0])
     totals: Weights = {}
     for number, path in enumerate(paths):
         weights = read_checkpoint(path)
@@ -116,11 +122,10 @@ def average_checkpoints(paths: Sequence[str], output: str) -> None:
             raise DataError(f"{paths[0]} and {path} are of different networks: they differ in {odd!r}")
         for name, value in weights.items():
             totals[name] = totals.get(name, 0) + value.astype(np.float64) if value.dtype.kind == "f" else value
-    means = {
+    return {
         name: (totals[name] / len(paths)).astype(value.dtype) if value.dtype.kind == "f" else value
         for name, value in weights.items()
     }
-    write_checkpoint(output, means, int(means.pop(GLOBAL_STEP, 0)))
 
 
 def _first_difference(first: Weights, second: Weights) -> str | None:

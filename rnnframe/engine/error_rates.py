@@ -57,5 +57,5 @@ def _closest(found: Sequence[Hashable], references: Sequence[Sequence[Hashable]]
     return min((Levenshtein.distance(found, reference), len(reference)) for reference in references)
 
 
-def _without_end(labels: Sequence[int], ends: set[int | None]) -> Sequence[int]:
+def _without_end(labels: Sequence[int], ends: set[int]) -> Sequence[int]:
     return labels[:-1] if labels and labels[-1] in ends else labels

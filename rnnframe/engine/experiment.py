@@ -21,10 +21,12 @@ from rnnframe.engine.state import state_path
 from rnnframe.errors import ConfigError, UserError, unknown
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.options import Configurable
+from rnnframe.storage import check_writable
 
 importlib.import_module("rnnframe.rec")  # registers the loop layers
 
 MODES = {"train": Mode.TRAIN, "eval": Mode.EVAL, "forward": Mode.FORWARD, "search": Mode.SEARCH, "check": Mode.TRAIN}
+DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
 STANDARD_INPUT = "-"
 ABSENT = object()
 
@@ -155,10 +157,19 @@ class Experiment:
     def encoder(self) -> Callable[[Any], np.ndarray]:
         """What turns a string, or the name of an audio file, into the key `data`."""
         if (vocabulary := declared_vocabulary(self.settings, "data")) is not None:
-            return lambda text: np.array(vocabulary.encode(text.strip()), np.int32)
+            return vocabulary.encode_input
         for dataset in self._descriptions():
             return dataset.encode_input
         raise ConfigError("plain input needs a dataset with a vocabulary or features, or a 'vocab' in 'extern_data'")
+
+    def check_outputs(self, *names: str) -> None:
+        """Refuse now the files of these settings that cannot be written, or whose place a dataset has."""
+        specs = [*self.settings.values(DATASET_SETTINGS).values(), self.settings.eval_datasets]
+        for name, path in self.settings.values(names).items():
+            if path:
+                check_writable(path)
+            if path and os.path.isfile(path) and _names_file(specs, path):
+                raise ConfigError(f"{name!r} is {path}, which a dataset reads; choose another name for the output")
 
     def _inputs(self, settings: Settings) -> dict[str, Any]:
         declared = declared_inputs(settings)
@@ -166,12 +177,14 @@ class Experiment:
             return declared
         for dataset in self._descriptions():
             return inputs_of(dataset)
+        if settings.extern_data is not None:  # a network without inputs
+            return {}
         raise ConfigError("the config needs 'extern_data', or a dataset to take it from")
 
     def _descriptions(self) -> Iterator[Dataset]:
         """The config's datasets, without their corpora. Those whose files are missing count only if all are."""
         problems = []
-        for name, spec in self.settings.values(("train", "dev", "eval", "search_data", "forward_data")).items():
+        for name, spec in self.settings.values(DATASET_SETTINGS).items():
             if spec is None or same(spec, STANDARD_INPUT) or _is_alias(name, spec):
                 continue
             try:
@@ -217,6 +230,13 @@ class Experiment:
 
 def _is_alias(name: str, spec: Any) -> bool:
     return isinstance(spec, str) and spec in ("train", "dev", "eval") and spec != name
+
+
+def _names_file(spec: Any, path: str) -> bool:
+    if isinstance(spec, str | os.PathLike):
+        return os.path.isfile(spec) and os.path.samefile(spec, path)
+    parts = spec.values() if isinstance(spec, Mapping) else spec if isinstance(spec, list | tuple) else ()
+    return any(_names_file(part, path) for part in parts)
 
 
 def _at_epoch(spec: Any, epoch: int) -> Any:

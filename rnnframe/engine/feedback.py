@@ -13,10 +13,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rnnframe.engine.files import StorageError
 from rnnframe.engine.settings import Settings
 from rnnframe.errors import UserError
 from rnnframe.lazy import tf
+from rnnframe.storage import StorageError
 
 LEVELS = (logging.ERROR, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
 SECONDS_BETWEEN_LINES = 60.0
@@ -40,12 +40,14 @@ class _Console(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stderr if self.output_is_taken or record.levelno >= logging.WARNING else sys.stdout
+        encoding = stream.encoding or "utf-8"
         with contextlib.suppress(OSError):  # a closed pipe or a full disk must not end weeks of training
-            print(
-                self.format(record).encode(stream.encoding or "utf-8", "replace").decode(stream.encoding or "utf-8"),
-                file=stream,
-                flush=True,
-            )
+            print(self.format(record).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A line that cannot be written is on the console too."""
 
 
 @contextlib.contextmanager
@@ -86,11 +88,10 @@ def _log_files(settings: Settings) -> list[str]:
 def _file_handler(name: str) -> logging.Handler:
     try:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
-        handler = logging.FileHandler(name, encoding="utf-8")
+        handler = _LogFile(name, encoding="utf-8")
     except OSError as error:
         raise StorageError(f"cannot write the log {name}: {error.strerror}") from error
     handler.setFormatter(_Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    handler.handleError = lambda record: None  # type: ignore[method-assign]  # the console has the line too
     return handler
 
 

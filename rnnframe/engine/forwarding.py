@@ -8,10 +8,10 @@ import os
 
 from rnnframe.datasets import HDFWriter, plan_batches
 from rnnframe.engine.devices import Cluster, Devices
+from rnnframe.engine.dumps import write_dumps
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.feedback import Meter
 from rnnframe.engine.feeding import counted, report_dropped
-from rnnframe.engine.files import check_writable
 from rnnframe.engine.inference import Outputs, Trained
 from rnnframe.errors import ConfigError
 from rnnframe.network import Mode
@@ -25,9 +25,9 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     path = experiment.settings.output_file
     if not path:
         raise ConfigError("the task 'forward' needs 'output_file', the HDF file to write")
+    experiment.check_outputs("output_file")
     if os.path.exists(path) and not experiment.settings.forward_override_hdf_output:
         raise ConfigError(f"{path} exists already. To replace it, pass ++forward_override_hdf_output true")
-    check_writable(path)
     trained = Trained(experiment, Mode.FORWARD)
     settings, layer = trained.stage.settings, trained.stage.settings.forward_output_layer
     plan = trained.stage.network.plan(Mode.FORWARD, (layer,))
@@ -36,6 +36,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         raise ConfigError(f"cannot write layer {layer!r} by sequence: its output {template} has no batch axis")
     name = "eval" if settings.forward_data is None and settings.eval is not None else "forward_data"
     dataset = experiment.dataset(name, getattr(settings, name), trained.stage.epoch)
+    write_dumps(trained, Mode.FORWARD, dataset, name)
     size_setting = "batch_size" if settings.forward_batch_size is None else "forward_batch_size"
     batching = settings.changed({"batch_size": getattr(settings, size_setting)})
     batches = plan_batches(dataset, batching, purpose="search", extern_data=plan.inputs)

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rnnframe.engine.files import write_text
 from rnnframe.engine.settings import Settings
 from rnnframe.errors import ConfigError, DataError, unknown
+from rnnframe.storage import write_whole
 
 NUMBER_TYPES = {"float", "float16", "float32", "float64", "int", "int32", "int64", "array"}
 META = ":meta:"
@@ -63,7 +63,7 @@ def parse_history(source: str | bytes, path: str) -> History:
 
 
 def write_history(path: str, history: History) -> None:
-    write_text(path, format_history(history))
+    write_whole(path, format_history(history).encode())
 
 
 def format_history(history: History) -> str:

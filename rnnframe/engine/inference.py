@@ -9,12 +9,13 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
 from rnnframe.datasets import Batch
-from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, read_checkpoint
+from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, epoch_of, mean_of_checkpoints
+from rnnframe.engine.choosing import chosen_checkpoints
 from rnnframe.engine.devices import Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.feeding import fed, within_memory
 from rnnframe.engine.functions import in_threads, to_numpy, traced
-from rnnframe.engine.weights import chosen_checkpoint, completed, preloaded
+from rnnframe.engine.weights import completed, preloaded
 from rnnframe.errors import DataError
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program, Result
@@ -23,24 +24,31 @@ log = logging.getLogger(__name__)
 
 
 class Trained:
-    """The checkpoint that the settings choose, with the stage that it belongs to."""
+    """The weights that the settings choose, with the stage that they belong to."""
 
     def __init__(self, experiment: Experiment, mode: Mode | None = None) -> None:
         try:
-            self.checkpoint, epoch = chosen_checkpoint(experiment.settings)
+            paths = chosen_checkpoints(experiment.settings, experiment.pretraining_epochs)
         except DataError:
             if mode:
                 experiment.final_plan(mode)  # a mistake in the network matters more than a missing checkpoint
             raise
+        self._paths = paths
+        epoch = epoch_of(paths[-1]) if paths else None
         self.stage = experiment.final_stage() if epoch is None else experiment.stage(epoch)
+        self.origin = f"{'the mean of ' * (len(paths) > 1)}{', '.join(paths)}" or "'preload_from_files'"
         self.global_step = 0
-        log.info("using %s", self.checkpoint or "the weights of 'preload_from_files'")
+        log.info("using %s", self.origin)
+
+    def stored(self) -> Weights:
+        """All that the checkpoints hold, `global_step` included."""
+        return mean_of_checkpoints(self._paths) if self._paths else {}
 
     def weights(self, plan: Plan) -> Weights:
-        stored = read_checkpoint(self.checkpoint) if self.checkpoint else {}
+        stored = self.stored()
         self.global_step = int(stored.get(GLOBAL_STEP, 0))
         first = preloaded(self.stage.settings, plan.params, training=False)
-        return completed(plan, first, stored, self.checkpoint or "'preload_from_files'")
+        return completed(plan, first, stored, self.origin)
 
     def parameters(self, plan: Plan) -> Parameters:
         parameters = Parameters(self.stage.settings.random_seed)

@@ -17,7 +17,7 @@ def declared_inputs(settings: Settings) -> dict[str, Any] | None:
     if not settings.num_outputs:
         return None
     outputs = settings.num_outputs
-    entries = dict(outputs) if isinstance(outputs, Mapping) else {settings.target: outputs}
+    entries: dict[str, Any] = dict(outputs) if isinstance(outputs, Mapping) else {settings.target: outputs}
     if "data" not in entries and settings.num_inputs:
         entries["data"] = (settings.num_inputs, 1 if settings.sparse_input else 2)
     return {key: _entry(key, entry) for key, entry in entries.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import logging
 import os
@@ -15,6 +14,7 @@ from rnnframe.engine.settings import Settings
 from rnnframe.lazy import tf
 
 TRACED_STEPS = 5
+PARTS = ("input", "compiling", "computing", "updating", "saving", "scoring")
 Item = TypeVar("Item")
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Profile:
     def __init__(self, settings: Settings, is_alone: bool) -> None:
         self.is_on, self._may_repeat = settings.profile, is_alone
         self.folder = settings.tf_log_dir or os.path.join(os.path.dirname(settings.model or ""), "profile")
-        self._seconds: collections.Counter[str] = collections.Counter()
+        self._seconds: dict[str, float] = dict.fromkeys(PARTS, 0.0)
         self._step_seconds: list[float] = []
         self._steps = 0
         self._is_tracing = False
@@ -35,7 +35,7 @@ class Profile:
     def timing(self, part: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self._seconds[part] += time.perf_counter() - started  # type: ignore[assignment]
+        self._seconds[part] += time.perf_counter() - started
 
     def waiting(self, batches: Iterable[Item]) -> Iterator[Item]:
         stream = iter(batches)
@@ -56,7 +56,8 @@ class Profile:
         if self._may_repeat and seconds > 2 * statistics.median(self._step_seconds[-50:] or [0.0]):
             compute()
             seconds = min(first, time.perf_counter() - started - first)
-        self._seconds.update({"compiling": first - seconds, "computing": seconds})  # type: ignore[dict-item]
+        self._seconds["compiling"] += first - seconds
+        self._seconds["computing"] += seconds
         self._step_seconds.append(seconds)
         self._steps += 1
         if self._steps == 1:
@@ -70,18 +71,12 @@ class Profile:
         """The time since the last report."""
         self._end_trace()
         if self.is_on and (steps := len(self._step_seconds)):
-            total = self._seconds.total()
+            total = sum(self._seconds.values())
             log.info("profile of %d steps:", steps)
-            for part in ("input", "compiling", "computing", "updating", "saving", "scoring"):
-                seconds = self._seconds[part]
-                log.info(
-                    "  %-10s %8.2f s %9.2f ms a step %5.1f %%",
-                    part,
-                    seconds,
-                    1e3 * seconds / steps,
-                    100 * seconds / total,
-                )
-        self._seconds.clear()
+            for part, seconds in self._seconds.items():
+                figures = seconds, 1e3 * seconds / steps, 100 * seconds / total
+                log.info("  %-10s %8.2f s %9.2f ms a step %5.1f %%", part, *figures)
+        self._seconds = dict.fromkeys(PARTS, 0.0)
         self._step_seconds.clear()
 
     def _end_trace(self) -> None:

@@ -7,10 +7,10 @@ import logging
 import os
 
 from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, epoch_of, existing_checkpoints, read_checkpoint
+from rnnframe.engine.choosing import checkpoint_of_epoch, last_sound_epoch
 from rnnframe.engine.history import EpochRecord, History, history_path, read_history
 from rnnframe.engine.settings import Settings
 from rnnframe.engine.state import DamagedState, Progress, State, previous_state_path, read_state, state_path
-from rnnframe.engine.weights import checkpoint_of_epoch, last_sound_epoch
 from rnnframe.errors import DataError
 
 log = logging.getLogger(__name__)

@@ -48,7 +48,7 @@ def planned_keys(plan: Plan, dataset: str, with_exp: bool) -> dict[str, str]:
 
 def _keys(dataset: str, losses: Iterable[str], errors: Iterable[str], with_exp: bool) -> dict[str, str]:
     """As in RETURNN, a key names its layer only if there are several of its kind."""
-    keys = {}
+    keys: dict[str, str] = {}
     scores = [f"{layer}{variant}" for layer in losses for variant in (("", ":exp") if with_exp else ("",))]
     for stem, layers in ((f"{dataset}_score", scores), (f"{dataset}_error", list(errors))):
         keys |= {stem if len(layers) == 1 else f"{stem}_{layer}": f"{stem}_{layer}" for layer in sorted(layers)}

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from rnnframe.datasets import Dataset, plan_batches
 from rnnframe.engine.devices import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.feedback import Meter, listed
 from rnnframe.engine.feeding import report_dropped, shares
-from rnnframe.engine.files import check_writable, write_text
 from rnnframe.engine.functions import in_threads
 from rnnframe.engine.inference import Trained
 from rnnframe.engine.scores import Tally
@@ -20,6 +19,7 @@ from rnnframe.engine.settings import Settings
 from rnnframe.engine.step import Step
 from rnnframe.errors import ConfigError
 from rnnframe.network import Mode, Plan
+from rnnframe.storage import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     specs = stage.datasets_to_score()
     if not specs:
         raise ConfigError("the task 'eval' needs one of the datasets 'dev', 'eval' and 'eval_datasets'")
-    if settings.eval_output_file:
-        check_writable(settings.eval_output_file)
+    experiment.check_outputs("eval_output_file")
     datasets = {name: experiment.dataset(name, spec, stage.epoch) for name, spec in specs.items()}
     devices = Devices(settings, cluster)
     with devices.mirrored():
@@ -46,8 +45,13 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         assert tally is not None
         scores |= (own := tally.scores(name, settings.calculate_exp_loss))
         log.info("%s", listed(own))
-    if settings.eval_output_file and cluster.is_chief:
-        write_text(settings.eval_output_file, json.dumps(scores, indent=2, ensure_ascii=False) + "\n")
+    if cluster.is_chief:
+        write_scores(settings, scores)
+
+
+def write_scores(settings: Settings, scores: Mapping[str, object]) -> None:
+    if settings.eval_output_file:
+        write_whole(settings.eval_output_file, f"{json.dumps(scores, indent=2, ensure_ascii=False)}\n".encode())
 
 
 def score(

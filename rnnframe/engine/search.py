@@ -12,28 +12,31 @@ from collections.abc import Iterable, Iterator
 
 from rnnframe.datasets import Dataset, plan_batches
 from rnnframe.engine.devices import Cluster, Devices
+from rnnframe.engine.dumps import write_dumps
 from rnnframe.engine.error_rates import Comparison, compared, error_rates
 from rnnframe.engine.experiment import STANDARD_INPUT, Experiment, output_layers, same
 from rnnframe.engine.feedback import Meter, duration
 from rnnframe.engine.feeding import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
-from rnnframe.engine.files import check_writable, replacing
 from rnnframe.engine.hypotheses import Beam, Transcriber, Writer
 from rnnframe.engine.inference import Outputs, Trained
+from rnnframe.engine.scoring import write_scores
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.network import Mode, Result
+from rnnframe.storage import replacing
 
 log = logging.getLogger(__name__)
 
 
 def run(experiment: Experiment, cluster: Cluster) -> None:
-    if experiment.settings.search_output_file:
-        check_writable(experiment.settings.search_output_file)
+    experiment.check_outputs("search_output_file", "eval_output_file")
     trained = Trained(experiment, Mode.SEARCH)
     settings = trained.stage.settings
     name = "eval" if settings.search_data is None else "search_data"
     spec = getattr(settings, name)
     if spec is not None and not same(spec, STANDARD_INPUT):
         dataset = experiment.dataset(name, spec, trained.stage.epoch)
+        if cluster.is_chief:
+            write_dumps(trained, Mode.SEARCH, dataset, name)
         Search(experiment, trained, dataset).decode_dataset(dataset, cluster)
     elif cluster.is_chief:
         Search(experiment, trained, None).decode_lines(experiment.encoder())
@@ -70,8 +73,8 @@ class Search:
             return
         self._write(text for _, text in sorted(entry for entries, _ in shards for entry in entries))
         log.info("decoded %s in %s", counted(batches.num_seqs, "sequence"), duration(time.monotonic() - started))
-        for layer in comparisons:
-            _report(layer, [Comparison(*fields) for _, by_layer in shards for fields in by_layer[layer]])
+        joined = {layer: [Comparison(*each) for _, own in shards for each in own[layer]] for layer in comparisons}
+        write_scores(self.settings, {layer: _reported(layer, each) for layer, each in joined.items() if each})
 
     def decode_lines(self, encode: Encoder) -> None:
         outputs = Outputs(self.trained, self.plan, Devices(self.settings, Cluster()))
@@ -102,11 +105,11 @@ class Search:
         log.info("wrote %s", path)
 
 
-def _report(layer: str, comparisons: list[Comparison]) -> None:
-    if comparisons:
-        rates = error_rates(comparisons)
-        figures = ", ".join(f"{name} {value:.2f}{'' if name == 'BLEU' else ' %'}" for name, value in rates.items())
-        log.info("layer %r, %s: %s", layer, counted(len(comparisons), "reference"), figures)
+def _reported(layer: str, comparisons: list[Comparison]) -> dict[str, float]:
+    rates = error_rates(comparisons)
+    figures = ", ".join(f"{name} {value:.2f}{'' if name == 'BLEU' else ' %'}" for name, value in rates.items())
+    log.info("layer %r, %s: %s", layer, counted(len(comparisons), "reference"), figures)
+    return rates
 
 
 def _lines_as_they_come(most: int) -> Iterator[list[tuple[int, str]]]:

@@ -51,6 +51,9 @@ class CheckpointSettings(Configurable):
         aliases=("epoch",),
         minimum=0,
     )
+    averaged_epochs: int = option(
+        1, "Those tasks use the mean of so many checkpoints: the best ones, or those up to `load_epoch`.", minimum=1
+    )
     start_epoch: int | Literal["auto"] = option("auto", "The epoch at which training starts.", minimum=1)
     import_model_train_epoch1: str | None = option(None, "A checkpoint that gives the weights before epoch 1.")
     preload_from_files: Mapping[str, Mapping[str, Any]] | None = option(None, "Checkpoints for parts of the network.")
@@ -135,7 +138,7 @@ class OutputSettings(Configurable):
     forward_batch_size: int | None = option(None, "`batch_size` while forwarding.", minimum=0)
     output_file: str | None = option(None, "The HDF file that `forward` writes.")
     forward_override_hdf_output: bool = option(False, "Whether an existing `output_file` may be replaced.")
-    eval_output_file: str | None = option(None, "A JSON file for the scores of `eval`.")
+    eval_output_file: str | None = option(None, "A JSON file for the scores of `eval`, or the error rates of `search`.")
     calculate_exp_loss: bool = option(False, "Also report e to the power of each score, such as a perplexity.")
 
 
@@ -186,6 +189,8 @@ class Settings(
         """The settings among a config's variables. `typed` holds the overrides as the command line had them."""
         spellings = cls.spellings()
         given = {key: value for key, value in variables.items() if key in spellings}
+        if "load" in typed:  # a checkpoint on the command line beats the file's choice of an epoch
+            given = {key: value for key, value in given.items() if key in typed or spellings[key].name != "load_epoch"}
         for key, text in typed.items():
             if key in given:
                 for alias in (spellings[key].name, *spellings[key].aliases):

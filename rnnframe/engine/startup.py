@@ -58,11 +58,12 @@ def _without_keras() -> Iterator[None]:
     if "keras" in sys.modules:
         yield
         return
-    sys.modules["keras.src"] = None  # type: ignore[assignment]
+    modules: dict[str, Any] = sys.modules
+    modules["keras.src"] = None
     try:
         yield
     finally:
-        del sys.modules["keras.src"]
+        del modules["keras.src"]
 
 
 @contextlib.contextmanager

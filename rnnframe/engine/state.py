@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from rnnframe.engine.checkpoints import Weights
-from rnnframe.engine.files import replacing
 from rnnframe.engine.history import History, format_history, parse_history
 from rnnframe.engine.scores import Tally
 from rnnframe.errors import DataError
+from rnnframe.storage import replacing
 
 FORMAT_VERSION = 1
 FIRST_LOSS_SCALE = 2.0**15
@@ -49,9 +49,13 @@ class Progress:
     newest_checkpoint: int = 0
     """A checkpoint of a later epoch is another program's, which has trained further."""
 
+    learning_rate: float | None = None
+    """The setting of that name when the state was saved."""
+
     def next_epoch(self) -> Progress:
-        fresh = {"rows": 0, "steps": 0, "seconds": 0.0, "tally": Tally(), "is_trained": False}
-        return dataclasses.replace(self, epoch=self.epoch + 1, **fresh)  # type: ignore[arg-type]
+        return dataclasses.replace(
+            self, epoch=self.epoch + 1, rows=0, steps=0, seconds=0.0, tally=Tally(), is_trained=False
+        )
 
 
 @dataclasses.dataclass

@@ -11,15 +11,15 @@ import numpy as np
 
 from rnnframe.datasets import Batching, BatchPlan, plan_batches
 from rnnframe.engine import watching
-from rnnframe.engine.checkpoints import checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
+from rnnframe.engine.checkpoints import Weights, checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
 from rnnframe.engine.cleanup import Cleanup
 from rnnframe.engine.devices import Cluster, Devices
 from rnnframe.engine.experiment import Experiment, Stage
 from rnnframe.engine.feedback import Events, Meter, duration, listed
 from rnnframe.engine.feeding import counted, report_dropped, shares
-from rnnframe.engine.files import check_writable, locked
 from rnnframe.engine.history import META, EpochRecord, history_path, write_history
 from rnnframe.engine.learner import Diverged, Learner, training_plans
+from rnnframe.engine.locking import locked
 from rnnframe.engine.optimizers import update_rule
 from rnnframe.engine.profiling import Profile
 from rnnframe.engine.resuming import Start, find_start
@@ -30,6 +30,7 @@ from rnnframe.engine.signals import StopRequest
 from rnnframe.engine.state import write_state
 from rnnframe.engine.weights import carried_over, completed, preloaded, preloads
 from rnnframe.errors import ConfigError
+from rnnframe.storage import check_writable
 
 STEPS_BETWEEN_EVENTS = 100
 
@@ -110,7 +111,7 @@ class Trainer:
             plan_batches(dataset, self.stage.settings, epoch=self.stage.epoch, purpose="eval", extern_data=inputs)
 
     def _first_learner(self, start: Start) -> Learner:
-        done, weights = start.progress, {}
+        done, weights = start.progress, Weights()
         is_beginning = start.optimizer is None and not done.is_trained
         for plan in training_plans(self.stage):
             if is_beginning and not weights:
@@ -131,6 +132,11 @@ class Trainer:
         log.info("training %s on %s", counted(size, "parameter"), self.devices)
         if watching.steers(self.stage.settings):
             log.info("the score to watch is %s", self.final_key)
+        rate, epoch = self.experiment.settings.learning_rate, self.progress.epoch + self.progress.is_trained
+        if self.progress.learning_rate not in (None, rate) and epoch > self.experiment.pretraining_epochs + 1:
+            advice = f"To change it from here on, set learning_rates = {{{epoch}: {rate}}}"
+            log.warning("'learning_rate' has changed, but it is only the first epoch's rate. %s", advice)
+        self.progress.learning_rate = rate
 
     def _enter(self, stage: Stage) -> None:
         """Go over to an epoch's network. The same layers keep their traces, and the same parameters their optimizer."""

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import logging
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, epoch_of, existing_checkpoints, is_sound, read_checkpoint
-from rnnframe.engine.history import best_epochs
+from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights, read_checkpoint
 from rnnframe.engine.settings import CopyMode, Settings
 from rnnframe.errors import ConfigError, DataError, blame, nearest, unknown
 from rnnframe.layers.params import Param
@@ -17,8 +15,6 @@ from rnnframe.network import Plan
 from rnnframe.options import Configurable, option
 
 Params = Mapping[str, Param]
-
-log = logging.getLogger(__name__)
 
 
 class Preload(Configurable):
@@ -107,38 +103,6 @@ def _fitting(stored: Mapping[str, np.ndarray], name: str, param: Param, origin: 
     return value
 
 
-def chosen_checkpoint(settings: Settings) -> tuple[str | None, int | None]:
-    """The checkpoint that a task other than training uses, with its epoch if known. None if all is preloaded."""
-    if settings.load and settings.load_epoch is None:
-        return settings.load, epoch_of(settings.load)
-    found = existing_checkpoints(settings.model)
-    if not found and settings.load_epoch is None and any(not p.init_for_train for p in preloads(settings).values()):
-        return None, None
-    if not found:
-        where = f"there is no checkpoint {settings.model}.001 or later" if settings.model else "'model' is not set"
-        raise DataError(f"no weights to use: {where}. Train first, or name a checkpoint with 'load'")
-    epoch = best_epochs(settings, found)[0] if settings.load_epoch == "best" else settings.load_epoch
-    if epoch is None:
-        epoch = last_sound_epoch(found)
-    return checkpoint_of_epoch(settings, epoch), epoch
-
-
-def checkpoint_of_epoch(settings: Settings, epoch: int) -> str:
-    found = existing_checkpoints(settings.model)
-    if epoch not in found:
-        raise DataError(f"{settings.model} has no checkpoint of epoch {epoch}; it has {list(found) or 'none'}")
-    return found[epoch]
-
-
-def last_sound_epoch(checkpoints: Mapping[int, str]) -> int:
-    """The latest epoch whose checkpoint can be read. If there is none, reading the first will say so."""
-    for epoch in sorted(checkpoints)[:0:-1]:
-        if is_sound(checkpoints[epoch]):
-            return epoch
-        log.warning("the checkpoint %s is damaged or cut short; going back to the one before it", checkpoints[epoch])
-    return min(checkpoints)
-
-
 def carried_over(old: Weights, old_params: Params, params: Params, mode: CopyMode, seed: int) -> Weights:
     """What a new stage keeps of the weights before it."""
     kept: Weights = {}
@@ -159,7 +123,8 @@ def _with_overlap(
     parts: Sequence[Sequence[int]] | None,
 ) -> np.ndarray:
     """`fresh` with the start of each block, such as an LSTM's gate, taken from the same block of `old`."""
-    taken, placed = [], []
+    taken: list[np.ndarray] = []
+    placed: list[np.ndarray] = []
     for axis in range(old.ndim):
         before, after = (old_parts[axis], parts[axis]) if old_parts and parts else ((), ())
         if not before or len(before) != len(after):

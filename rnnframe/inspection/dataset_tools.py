@@ -11,16 +11,17 @@ import numpy as np
 
 from rnnframe.datasets import Batch, Dataset, HDFWriter, open_dataset
 from rnnframe.datasets.batching import Batching, plan_batches
-from rnnframe.datasets.files import existing, parse_literal, read_lines, write_whole
+from rnnframe.datasets.files import existing, parse_literal, read_lines
 from rnnframe.datasets.tables import Table, TableOptions
 from rnnframe.datasets.vocabulary import UNKNOWN
 from rnnframe.datasets.vocabulary_building import VocabularyRecipe
+from rnnframe.engine.experiment import DATASET_SETTINGS
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides
 from rnnframe.inspection.dataset_report import KeyReport, report_lines
+from rnnframe.storage import write_whole
 
 READING = Batching({"batch_size": 100_000, "max_seqs": 1000})
-DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
 HDF_SUFFIXES = {".hdf", ".hdf5", ".h5"}
 TABLE_SUFFIXES = {".tsv", ".csv", ".txt", ".dict"}
 
@@ -44,7 +45,7 @@ def inspect_dataset(words: Sequence[str]) -> None:
         constant = moments.deviation < 1e-6 * np.maximum(np.abs(moments.mean), 1e-6)  # dividing by it would blow up
         for name, values in (("mean", moments.mean), ("std_dev", np.where(constant, 1, moments.deviation))):
             text = "".join(f"{value!r}\n" for value in values.tolist())
-            write_whole(Path(f"{arguments.statistics}.{name}.txt"), text.encode())
+            write_whole(f"{arguments.statistics}.{name}.txt", text.encode())
 
 
 def dataset_to_hdf(words: Sequence[str]) -> None:
@@ -82,7 +83,7 @@ def build_vocabulary(words: Sequence[str]) -> None:
     if (first := next(texts, None)) is None:
         raise DataError(f"there is no text in {', '.join(arguments.texts)}")
     content = recipe.build(itertools.chain([first], texts))
-    write_whole(Path(arguments.output), content)
+    write_whole(arguments.output, content)
     vocabulary = recipe.vocabulary(content, arguments.output)
     spec = {"model_file" if recipe.units == "subwords" else "vocab_file": arguments.output, "seq_postfix": [0]}
     if recipe.units != "subwords":

@@ -1,9 +1,10 @@
+import contextlib
 import json
 import socket
 
 import pytest
 
-from rnnframe.engine.devices import Cluster
+from rnnframe.engine.devices import FIRST_SLURM_PORT, Cluster
 from rnnframe.errors import ConfigError
 from tests.support.runs import FRAMES, WORDS, Project, assert_same_weights, exit_code, wait_until
 
@@ -33,7 +34,7 @@ def dynamic_learning_rate(global_train_step, learning_rate):
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("alone"), FRAMES, CLIPPED)
-    project.run()
+    project.run(device="cpu")
     return project
 
 
@@ -46,6 +47,18 @@ def free_port():
 def two_workers():
     cluster = {"worker": [f"localhost:{free_port()}" for _ in range(2)]}
     return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": n}})} for n in range(2)]
+
+
+def two_slurm_tasks():
+    job = next(job for job in range(500) if all(is_free(FIRST_SLURM_PORT + 16 * job + task) for task in range(2)))
+    step = {"JOB_ID": job, "STEP_NODELIST": "localhost", "STEP_NUM_TASKS": 2, "STEP_TASKS_PER_NODE": 2}
+    return [{f"SLURM_{key}": str(value) for key, value in (step | {"PROCID": task}).items()} for task in range(2)]
+
+
+def is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("localhost", port)):
+        return True
+    return False
 
 
 def assert_trained_alike(project, alone):
@@ -73,9 +86,9 @@ def test_two_workers_stop_when_one_dies_and_resume_to_the_weights_of_one(frames,
     assert_trained_alike(project, alone)
 
 
-def test_two_workers_search_into_one_file_in_corpus_order(speller, tmp_path):
+def test_two_slurm_tasks_search_into_one_file_in_corpus_order(speller, tmp_path):
     settings = {"task": "search", "search_output_file": tmp_path / "out.txt", "log": tmp_path / "log"}
-    assert [exit_code(each) for each in [speller.start(worker, **settings) for worker in two_workers()]] == [0, 0]
+    assert [exit_code(each) for each in [speller.start(task, **settings) for task in two_slurm_tasks()]] == [0, 0]
     assert (tmp_path / "out.txt").read_text().splitlines() == list(WORDS.values())
     assert "5 references: word error rate 0.00" in (tmp_path / "log").read_text()
 
@@ -91,3 +104,17 @@ def test_the_cluster_comes_from_tf_config_or_slurm(monkeypatch):
     monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 2}}))
     with pytest.raises(ConfigError, match="TF_CONFIG must list the workers"):
         Cluster.from_environment()
+
+
+@pytest.mark.gpu
+def test_a_gpu_trains_like_the_cpu_and_takes_memory_as_it_needs_it(frames, alone):
+    report = """
+import tensorflow as tf
+def dynamic_learning_rate(learning_rate):
+    assert tf.config.experimental.get_memory_growth(tf.config.list_physical_devices("GPU")[0])
+    return learning_rate
+"""
+    project = frames(CLIPPED, report)
+    assert exit_code(project.start({"NVIDIA_TF32_OVERRIDE": "0"}, device="gpu")) == 0
+    assert "GPU" in (project.folder / "log").read_text()
+    assert_trained_alike(project, alone)

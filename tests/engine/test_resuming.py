@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from rnnframe.engine.files import locked
+from rnnframe.engine.locking import locked
 from rnnframe.engine.state import read_state
+from rnnframe.storage import scratch_beside
 from tests.support.runs import FRAMES, Project, assert_same_weights, exit_code, wait_until
 
 NOISY = """
@@ -168,3 +169,15 @@ def test_a_second_run_on_one_model_is_refused(frames):
     project = frames()
     with locked(f"{project.folder}/model"):
         assert "another run is training" in project.error()
+
+
+def test_what_a_kill_left_of_a_save_is_removed(two_epochs):
+    left = [scratch_beside(two_epochs.folder / name) for name in ("model.state", "model.003", "model.2.state")]
+    left[0].touch(), left[1].mkdir(), left[2].touch()
+    two_epochs.run(num_epochs=2)
+    assert [path.exists() for path in left] == [False, False, True]
+
+
+def test_a_new_initial_rate_that_comes_too_late_is_explained(two_epochs):
+    assert "learning_rates = {3: 0.5}" in two_epochs.run(learning_rate=0.5, learning_rates={3: 0.25}).err
+    assert two_epochs.history()[3].rate == 0.25

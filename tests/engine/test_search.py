@@ -145,3 +145,12 @@ def test_forward_writes_a_dataset_and_keeps_an_existing_file(speller, tmp_path):
 )
 def test_mistakes_are_named(speller, settings, message):
     assert message in speller.run(1, task="search", **settings).err
+
+
+def test_a_test_set_is_scored_into_a_file_and_never_overwritten(speller, tmp_path):
+    (path := tmp_path / "test.tsv").write_text("cat\tK AE T\nat\tAE K\n")
+    settings = {"task": "search", "search_data": {"class": "TextPairsDataset", "file": str(path)}}
+    assert "which a dataset reads" in speller.error(**settings, search_output_file=path)
+    speller.run(**settings, load_epoch="best", eval_output_file=tmp_path / "scores.json")
+    rates = json.loads((tmp_path / "scores.json").read_text())["best"]
+    assert (rates["word error rate"], rates["sequence error rate"]) == (20, 50)

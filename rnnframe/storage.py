@@ -1,0 +1,79 @@
+"""Files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from rnnframe.errors import UserError
+
+PathLike = str | os.PathLike[str]
+_SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.part")
+
+
+class StorageError(UserError):
+    """A file could not be written."""
+
+
+def failed_write(path: PathLike, reason: object) -> StorageError:
+    return StorageError(f"cannot write {path}: {getattr(reason, 'strerror', None) or reason}. Earlier files are intact")
+
+
+def scratch_beside(target: Path) -> Path:
+    """A hidden name that no other process uses, on the file system of `target`."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.part")
+
+
+def scratch_in(folder: Path) -> dict[Path, str]:
+    """The scratch files of a folder, each with the name that it was to get. A killed process leaves them behind."""
+    return {path: match[1] for path in folder.iterdir() if (match := _SCRATCH.fullmatch(path.name))}
+
+
+def publish(scratch: Path, target: Path) -> None:
+    """Rename a file once its content is on the disk, so that a power cut cannot leave the name without it."""
+    with scratch.open("rb+") as file:
+        os.fsync(file.fileno())
+    scratch.replace(target)
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch path to write to. It becomes `path` if the block ends well, and is removed if not."""
+    target, scratch = Path(path), None
+    try:
+        if _is_stream(target):
+            yield target
+            return
+        target = target.resolve() if target.is_symlink() else target
+        yield (scratch := scratch_beside(target))
+        publish(scratch, target)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise failed_write(target, error) from error
+    finally:
+        if scratch:
+            with contextlib.suppress(OSError):
+                scratch.unlink()
+
+
+def write_whole(path: PathLike, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def check_writable(path: PathLike) -> None:
+    """Fail now, and not after hours of work, if a result cannot be written."""
+    target = Path(path)
+    folder = next((parent for parent in target.absolute().parents if parent.exists()), target)
+    if not _is_stream(target) and (target.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK)):
+        raise StorageError(f"cannot write {target}: it must be a file in a folder that can be written to")
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_char_device() or path.is_fifo()
