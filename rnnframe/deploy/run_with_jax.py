@@ -72,9 +72,7 @@ def main(words: Sequence[str] | None = None, compiler: Compiler = compile_with_j
     if description["kind"] != "stablehlo":
         parser.error(f"{options.folder} was not exported with --stablehlo")
 
-    stored = {
-        name: x for key in ("weights", "example") for name, x in np.load(options.folder / description[key]).items()
-    }
+    stored = {**np.load(options.folder / description["weights"]), **np.load(options.folder / description["example"])}
     program = (options.folder / description["program"]).read_text(encoding="utf-8")
     arguments = [stored[entry["name"]] for entry in description["arguments"]]
     compiling, (device, run) = timed(lambda: compiler(program, arguments))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rnnframe.deploy import run_with_jax
-from rnnframe.deploy.flat import Tensors, flat_results, inputs_of
+from rnnframe.deploy.flat import Function, Tensors, flat_results, inputs_of
 from rnnframe.engine.check import made_up_batch
 from rnnframe.engine.checkpoints import GLOBAL_STEP
 from rnnframe.engine.feeding import fed
@@ -47,8 +47,10 @@ class StableHlo:
         self._arguments |= {f"param:{name}": tf.TensorSpec(x.shape, x.dtype) for name, x in plan.params.items()}
         self._arguments[GLOBAL_STEP] = tf.TensorSpec((), "int64")
         self._results: Tensors = {}
+        self.text = self._lowered()
+        self.signature = {"arguments": _listed(self._arguments), "results": _listed(self._results)}
 
-    def text(self) -> str:
+    def _lowered(self) -> str:
         def compiled(*tensors: Any) -> list[Any]:
             self._results = self._compute(dict(zip(self._arguments, tensors, strict=True)), jit_compile=True)
             return list(self._results.values())
@@ -59,14 +61,13 @@ class StableHlo:
     def save(self, folder: Path, weights: Mapping[str, np.ndarray], global_step: int) -> dict[str, Any]:
         """Write the program, its weights, an example with its results and a script, and give their description."""
         file_name = f"{self.plan.mode.value}.mlir"
-        (folder / file_name).write_text(self.text(), encoding="utf-8")
+        (folder / file_name).write_text(self.text, encoding="utf-8")
         params: dict[str, Any] = {f"param:{name}": weights[name] for name in self.plan.params}
         example: dict[str, Any] = self._example | {GLOBAL_STEP: np.int64(global_step)}
         np.savez(folder / WEIGHTS_FILE, **params)
         np.savez(folder / EXAMPLE_FILE, **example, **self._expected(example | params))
         (folder / SCRIPT_FILE).write_text(inspect.getsource(run_with_jax), encoding="utf-8")
-        lists = {"arguments": _listed(self._arguments), "results": _listed(self._results)}
-        return {"program": file_name, "weights": WEIGHTS_FILE, "example": EXAMPLE_FILE, **lists}
+        return {"program": file_name, "weights": WEIGHTS_FILE, "example": EXAMPLE_FILE, **self.signature}
 
     def _check(self, sizes: Mapping[str, int]) -> None:
         dims = (dim.size for template in self._inputs.templates.values() for dim in template.dims)
@@ -78,9 +79,8 @@ class StableHlo:
 
     def _expected(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The results on the CPU and without XLA, padded as the program pads them."""
-        with tf.device("CPU"):
-            plain = tf.function(lambda tensors: self._compute(tensors, jit_compile=False), autograph=False)
-            results = plain({name: tf.constant(array) for name, array in given.items()})
+        specs = self._arguments | {f"input:{name}": spec for name, spec in self._inputs.specs.items()}
+        results = Function(lambda x: self._compute(x, jit_compile=False), specs, eager=False, device="CPU")(given)
         expected = {}
         for name, result in results.items():
             padded = expected[f"result:{name}"] = np.zeros(self._results[name].shape, result.dtype.as_numpy_dtype)

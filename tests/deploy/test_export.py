@@ -14,6 +14,7 @@ from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints import write_checkpoint
 from rnnframe.errors import UserError
 from rnnframe.network import Mode
+from tests.deploy.programs import compiler_for, run_program
 from tests.support import families
 from tests.support.running import assert_close, make_batch, plan_of, seeded_params
 
@@ -135,30 +136,22 @@ def test_a_network_that_calls_python_is_refused(tmp_path):
         exported(config)
 
 
-def compile_with_tensorflow(description):
-    """Stands in for JAX: it takes the program's text alone, through the op with which TensorFlow runs JAX's."""
-    from tensorflow.compiler.tf2xla.python import xla
-
-    shapes, dtypes = ([x[key] for x in description["results"]] for key in ("shape", "dtype"))
-    options = {"version": 9, "Tout": dtypes, "Sout": shapes, "platforms": ["CPU"]}
-    return lambda text, arguments: ("a CPU", lambda: xla.call_module(arguments, module=text, **options))
-
-
 def run_stablehlo(folder, description):
-    given = {f"input:{name.replace('_', ':')}": x for name, x in FLAT.items()} | dict(np.load(folder / "weights.npz"))
-    arguments = [np.asarray(given.get(x["name"], 0), x["dtype"]) for x in description["arguments"]]
-    _, run = compile_with_tensorflow(description)((folder / description["program"]).read_text(), arguments)
-    return {x["name"]: value.numpy() for x, value in zip(description["results"], run(), strict=True)}
+    text = (folder / description["program"]).read_text()
+    return run_program(text, description, BATCH, np.load(folder / description["weights"]))
+
+
+TAGGER = {"output": {"class": "softmax", "from": "data", "loss": "ctc", "target": "classes"}}
 
 
 def test_the_training_step_as_stablehlo_needs_no_checkpoint(tmp_path):
-    config = trained(tmp_path, families.ctc())
+    config = trained(tmp_path, TAGGER)
     for path in tmp_path.glob("model.*"):
         path.unlink()
-    with pytest.raises(UserError, match=r"--bind B=3 T=4 T_classes=4: .*frames for its 4 labels"):
-        exported(config, "--stablehlo", "train", "--bind", "B=3", "T=4", "T_classes=4")
+    with pytest.raises(UserError, match=r"--bind B=3 T=3 T_classes=4: .*frames for its 4 labels"):
+        exported(config, "--stablehlo", "train", "--bind", "B=3", "T=3", "T_classes=4")
     found = run_stablehlo(*exported(config, "--stablehlo", "train", "--bind", "B=3", "T=16", "T_classes=4"))
-    expected = Model(families.ctc(), EXTERN_DATA, eager=True).gradients(BATCH)
+    expected = Model(TAGGER, EXTERN_DATA, eager=True).gradients(BATCH)
     assert_close(found["objective"], expected.objective)
     for name, gradient in expected.grads.items():
         assert_close(found[f"gradient:{name}"], gradient, name)
@@ -183,17 +176,15 @@ def test_the_search_as_stablehlo(translator, search_program):
 def test_the_exports_own_script_compares_and_times_it(search_program, tmp_path, capsys):
     folder, description = shutil.copytree(search_program[1], tmp_path / "copy"), search_program[2]
     main = runpy.run_path(str(folder / "run_with_jax.py"))["main"]
-    assert not re.search(
-        "import (rnnframe|tensorflow)|from (rnnframe|tensorflow)", (folder / "run_with_jax.py").read_text()
-    )
-    assert main(["--runs", "2"], compile_with_tensorflow(description)) == 0
+    assert not re.search("(import|from) (rnnframe|tensorflow)", (folder / "run_with_jax.py").read_text())
+    assert main(["--runs", "2"], compiler_for(description)) == 0
     assert re.search(r"B=3 T=16 on a CPU.*\n.*median of 2.*\nall 5 results agree", capsys.readouterr().out)
 
     example = dict(np.load(folder / "example.npz"))
     example["result:output"][0, 0, 0] += 1
     example["result:output:scores"][1, 0] *= 1.1
     np.savez(folder / "example.npz", **example)
-    assert main(["--runs", "1"], compile_with_tensorflow(description)) == 1
+    assert main(["--runs", "1"], compiler_for(description)) == 1
     assert re.findall(r"(\S+) differs", capsys.readouterr().out) == ["output", "output:scores"]
 
     (folder / "rnnframe.json").write_text(json.dumps(description | {"format_version": 2}))
