@@ -17,6 +17,8 @@ from rnnframe.options import Configurable, option
 
 ROWS_SAMPLED = 500
 MOST_TITLE_ROWS = 200
+MOST_ROWS_OF_EVIDENCE = 10
+SHARE_OF_FULL_ROWS = 0.75
 LONGEST_SYMBOL = 3
 
 _SOURCE_NAMES = re.compile(
@@ -88,10 +90,8 @@ class Table:
         for number, row in enumerate(rows[count : count + 5], count):
             if _known_names(row.cells) and all(len(title.cells) <= len(row.cells) for title in rows[count:number]):
                 return number if number == count or _is_prose(rows[:number], rows[number:]) else count
-        body = rows[count:]
-        all_full = len(body) > count + 1 and all(len(row.cells) > 1 for row in body)
-        if count and (all_full or self.options.header or _is_prose(rows[:count], body)):
-            _warn_once(f"{self.path}: taking {rows[0].cells[0]!r} as a title")
+        if count and (self.options.header or _is_title(rows[:count], rows[count:])):
+            _warn_once(f"{self.path}: taking all above line {rows[count].line}, from {rows[0].cells[0]!r}, as a title")
             return count
         return 0
 
@@ -136,6 +136,15 @@ def _known_names(cells: Sequence[str]) -> tuple[int, int] | None:
         *(itertools.product(*sides) for sides in ((sources, targets), (sources, texts), (texts, targets)))
     )
     return next(((source, target) for source, target in pairs if source != target), None)
+
+
+def _is_title(leading: Sequence[Row], body: Sequence[Row]) -> bool:
+    """A list of words, of which only some have a reference, may begin with rows of one cell too."""
+    full = sum(len(row.cells) > 1 for row in body)
+    if _is_prose(leading, body):
+        return full >= max(SHARE_OF_FULL_ROWS * len(body), min(len(leading), MOST_ROWS_OF_EVIDENCE))
+    are_words = len(leading) > 1 and all(row.cells[0].isalpha() for row in leading)
+    return full == len(body) > len(leading) + 1 and not are_words
 
 
 def _is_prose(titles: Sequence[Row], body: Sequence[Row]) -> bool:

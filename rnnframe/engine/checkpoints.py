@@ -56,12 +56,19 @@ def epoch_of(path: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def read_checkpoint(path: str) -> Weights:
-    """All that a checkpoint holds, `global_step` included."""
+def existing_checkpoint(path: str) -> str:
+    """The name of a checkpoint that must be there."""
     prefix = prefix_of(path)
     if not os.path.isfile(prefix + INDEX_SUFFIX):
-        siblings = [str(each).removesuffix(INDEX_SUFFIX) for each in Path(prefix).parent.glob(f"*{INDEX_SUFFIX}")]
+        folder = Path(prefix) if os.path.isdir(prefix) else Path(prefix).parent
+        siblings = [str(each).removesuffix(INDEX_SUFFIX) for each in folder.glob(f"*{INDEX_SUFFIX}")]
         raise DataError(unknown("checkpoint", prefix, siblings))
+    return prefix
+
+
+def read_checkpoint(path: str) -> Weights:
+    """All that a checkpoint holds, `global_step` included."""
+    prefix = existing_checkpoint(path)
     try:
         reader = tf.train.load_checkpoint(prefix)
         return {name: np.asarray(reader.get_tensor(name)) for name in sorted(reader.get_variable_to_shape_map())}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 
-from rnnframe.engine.checkpoints import existing_checkpoints, is_sound
+from rnnframe.engine.checkpoints import existing_checkpoint, existing_checkpoints, is_sound
 from rnnframe.engine.history import best_epochs
 from rnnframe.engine.settings import Settings
 from rnnframe.engine.weights import preloads
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def chosen_checkpoints(settings: Settings, pretraining_epochs: int = 0) -> list[str]:
     """What a task other than training uses, oldest first: several are averaged, and with none all is preloaded."""
     if settings.load and settings.load_epoch is None:
-        return [settings.load]
+        return [existing_checkpoint(settings.load)]
     found = existing_checkpoints(settings.model)
     if not found and settings.load_epoch is None and any(not p.init_for_train for p in preloads(settings).values()):
         return []

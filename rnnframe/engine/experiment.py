@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset, model_files_for, open_dataset
+from rnnframe.engine.callbacks import call_back
 from rnnframe.engine.checkpoints import existing_checkpoints, model_of
 from rnnframe.engine.inputs import declared_inputs, declared_vocabulary, inputs_of
 from rnnframe.engine.pretrain import NetDict, Pretraining, copied
@@ -110,7 +111,7 @@ class Experiment:
         if self._stage and same(net_dict, self._stage.net_dict):
             network = self._stage.network  # with its plans
         else:
-            network = Network(net_dict, self._inputs(settings), settings, self.config)
+            network = Network(net_dict, self.inputs(settings), settings, self.config)
         mode = net_dict.get("#copy_param_mode") or Pretraining.of(settings).copy_param_mode
         copy_mode = Pretraining({"copy_param_mode": mode}).copy_param_mode
         self._stage = Stage(epoch, net_dict, settings, network, epoch <= len(self._pretraining_epochs), copy_mode)
@@ -171,7 +172,8 @@ class Experiment:
             if path and os.path.isfile(path) and _names_file(specs, path):
                 raise ConfigError(f"{name!r} is {path}, which a dataset reads; choose another name for the output")
 
-    def _inputs(self, settings: Settings) -> dict[str, Any]:
+    def inputs(self, settings: Settings) -> dict[str, Any]:
+        """What each data key holds, in the form of `extern_data`."""
         declared = declared_inputs(settings)
         if declared is not None:
             return declared
@@ -208,7 +210,7 @@ class Experiment:
     def _net_dict(self, epoch: int) -> Mapping[str, Any]:
         if self.settings.get_network:
             for earlier in range(max(epoch, 1), 0, -1):  # None keeps the network of the epoch before
-                if net_dict := self.settings.get_network(epoch=earlier):
+                if net_dict := call_back("get_network", self.settings.get_network, epoch=earlier):
                     return Settings.options()["network"].checked(net_dict, "the result of 'get_network' for")
             raise ConfigError("'get_network' returned no network for epoch 1")
         if self.settings.network is None:

@@ -16,7 +16,7 @@ from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.feeding import fed, within_memory
 from rnnframe.engine.functions import in_threads, to_numpy, traced
 from rnnframe.engine.weights import completed, preloaded
-from rnnframe.errors import DataError
+from rnnframe.errors import DataError, UserError
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program, Result
 
@@ -30,7 +30,7 @@ class Trained:
         try:
             paths = chosen_checkpoints(experiment.settings, experiment.pretraining_epochs)
         except DataError:
-            if mode:
+            if mode and _knows_its_inputs(experiment):
                 experiment.final_plan(mode)  # a mistake in the network matters more than a missing checkpoint
             raise
         self._paths = paths
@@ -54,6 +54,14 @@ class Trained:
         parameters = Parameters(self.stage.settings.random_seed)
         parameters.ensure(plan.params, self.weights(plan))
         return parameters
+
+
+def _knows_its_inputs(experiment: Experiment) -> bool:
+    """They may depend on vocabularies, which are missing if the model is."""
+    with contextlib.suppress(UserError):
+        experiment.inputs(experiment.settings)
+        return True
+    return False
 
 
 class Outputs:

@@ -127,6 +127,8 @@ class KerasRule:
             raise ConfigError(f"setting 'optimizer': {error}") from error
         if not isinstance(self.optimizer, tf.keras.optimizers.Optimizer):
             raise ConfigError(f"setting 'optimizer': expected a Keras optimizer, found {type(self.optimizer).__name__}")
+        for name, variable in variables.items():
+            variable.path = name  # by which Keras tells embeddings and excluded layers
         self.optimizer.build(list(variables.values()))
         return {f"{type(self.optimizer).__name__}/{index}": each for index, each in enumerate(self.optimizer.variables)}
 

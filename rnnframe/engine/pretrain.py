@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+from rnnframe.engine.callbacks import call_back
 from rnnframe.engine.settings import CopyMode, Settings
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.options import Configurable, option
@@ -21,7 +22,7 @@ class WrapEpochValue:
         self.func = func
 
     def get_value(self, epoch: int) -> Any:
-        return self.func(epoch=epoch)
+        return call_back("WrapEpochValue", self.func, epoch=epoch)
 
 
 class Pretraining(Configurable):
@@ -73,7 +74,7 @@ class Pretraining(Configurable):
     def _constructed(self, network: Mapping[str, Any]) -> Iterator[NetDict]:
         assert callable(self.construction_algo)
         for index in range(MOST_STAGES):
-            stage = self.construction_algo(idx=index, net_dict=copied(network))
+            stage = call_back("construction_algo", self.construction_algo, idx=index, net_dict=copied(network))
             if not stage:
                 return
             if not isinstance(stage, dict):

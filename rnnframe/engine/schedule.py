@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
+import contextlib
 import itertools
 import math
 import statistics
@@ -10,8 +10,10 @@ import types
 
 import numpy as np
 
+from rnnframe.engine.callbacks import call_back
 from rnnframe.engine.history import History, scores_by_epoch
 from rnnframe.engine.settings import Settings
+from rnnframe.errors import ConfigError
 
 
 def epoch_rate(settings: Settings, history: History, key: str | None, epoch: int, pretraining_epochs: int = 0) -> float:
@@ -72,22 +74,23 @@ class StepRate:
     def __init__(self, settings: Settings, rate: float, epoch: int, first_step: int, batches: int) -> None:
         self.settings, self.rate, self.epoch = settings, rate, epoch
         self.total_steps = first_step + batches * (settings.num_epochs - epoch + 1)  # if later epochs are like this one
-        function = settings.dynamic_learning_rate
-        self._wanted = inspect.signature(function).parameters if function else {}
 
     def __call__(self, step: int) -> float:
         rate = self.rate * self._shape(step)
         if not self.settings.dynamic_learning_rate:
             return rate
-        offered = {
-            "global_train_step": np.int64(step),
-            "learning_rate": np.float32(rate),
-            "epoch": self.epoch,
-            "network": types.SimpleNamespace(global_train_step=np.int64(step)),
-        }
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._wanted.values()):
-            offered = {name: value for name, value in offered.items() if name in self._wanted}
-        return float(self.settings.dynamic_learning_rate(**offered))
+        given = call_back(
+            "dynamic_learning_rate",
+            self.settings.dynamic_learning_rate,
+            global_train_step=np.int64(step),
+            learning_rate=np.float32(rate),
+            epoch=self.epoch,
+            network=types.SimpleNamespace(global_train_step=np.int64(step)),
+        )
+        with contextlib.suppress(TypeError, ValueError):
+            if math.isfinite(given):
+                return float(given)
+        raise ConfigError(f"'dynamic_learning_rate' must give a finite number, but gave {given!r:.80} for step {step}")
 
     def _shape(self, step: int) -> float:
         warmup, decay = self.settings.learning_rate_warmup_steps, self.settings.learning_rate_step_decay

@@ -215,7 +215,7 @@ def _best_reading(declared: Option, value: Any, text: Any) -> Any:
     """An override in the type that its setting takes: `++model 7` names a file, and `++start_epoch 7` a number."""
     if value is None or not isinstance(text, str) or text.startswith("config:"):
         return value
-    readings = [value, text]
+    readings, literal = [value, text], value
     with contextlib.suppress(SyntaxError, ValueError):
         literal = ast.literal_eval(text)
         if literal is None:
@@ -224,4 +224,4 @@ def _best_reading(declared: Option, value: Any, text: Any) -> Any:
     for reading in readings:
         with contextlib.suppress(ConfigError):
             return declared.checked(reading)
-    return value
+    return literal

@@ -10,6 +10,7 @@ import time
 import numpy as np
 
 from rnnframe.datasets import Batching, BatchPlan, plan_batches
+from rnnframe.datasets.ordering import Ordering
 from rnnframe.engine import watching
 from rnnframe.engine.checkpoints import Weights, checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
 from rnnframe.engine.cleanup import Cleanup
@@ -54,6 +55,7 @@ def checked_for_training(experiment: Experiment) -> str:
     """Find the config's mistakes before any data is read. Gives the key of the score to watch."""
     stage = experiment.final_stage()
     key = watching.key_to_watch(stage)
+    Ordering.parse(stage.settings.batching or "default")
     Cleanup.of(stage.settings)
     preloads(stage.settings)
     update_rule(stage.settings)

@@ -64,6 +64,9 @@ def test_punctuation_in_a_cell_is_text(write):
         ("new york\n", [("new york", None)]),
         ("cat K AE T\n", [("cat", "K AE T")]),
         ("a\nb\tB\nc\nd\tD\n", [("a", None), ("b", "B"), ("c", None), ("d", "D")]),
+        ("a b\nc\nd\tD\n", [("a b", None), ("c", None), ("d", "D")]),
+        ("a b\nc\tC\nd\n", [("a b", None), ("c", "C"), ("d", None)]),
+        ("a\nb\n" + "c\tC\n" * 4, [("a", None), ("b", None), *[("c", "C")] * 4]),
     ],
 )
 def test_a_word_list_with_or_without_references(write, content, expected):

@@ -154,3 +154,9 @@ def test_a_test_set_is_scored_into_a_file_and_never_overwritten(speller, tmp_pat
     speller.run(**settings, load_epoch="best", eval_output_file=tmp_path / "scores.json")
     rates = json.loads((tmp_path / "scores.json").read_text())["best"]
     assert (rates["word error rate"], rates["sequence error rate"]) == (20, 50)
+
+
+def test_a_missing_model_is_named_before_the_vocabularies_that_are_missing_with_it(speller, tmp_path):
+    project = Project(tmp_path, SPELLING, 'train = dev = {**train, "file": None}')
+    assert "no weights to use" in project.error(task="search")
+    assert f"{speller.folder}/model.0" in project.error(task="search", load=speller.folder)

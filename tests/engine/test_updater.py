@@ -77,6 +77,16 @@ def test_other_names_are_those_of_keras():
     np.testing.assert_allclose(updated(optimizer={"class": "RMSProp", "decay": 0.5})[0], variable, atol=1e-6)
 
 
+def test_keras_sees_the_names_of_the_parameters():
+    variables = {name: tf.Variable(GRADS[0]) for name in ("hidden/W", "output/W")}
+    optimizer = {"class": "muon", "exclude_layers": ["output"], "weight_decay": 0, "adam_weight_decay": 0}
+    grads = dict.fromkeys(variables, tf.constant(GRADS[1]))
+    updater = Updater(Settings({"optimizer": optimizer}), variables, list(variables), "CPU:0")
+    updater(Changes(grads, global_norm(grads), {}), RATE, 0)
+    first_adam_step = GRADS[0] - RATE * np.sign(GRADS[1])
+    assert [np.allclose(each, first_adam_step, atol=1e-3) for each in variables.values()] == [False, True]
+
+
 def test_the_filter_drops_only_what_is_not_finite():
     grads = GRADS.copy()
     grads[0, 0, 0], grads[1, 1, 2] = np.nan, np.inf

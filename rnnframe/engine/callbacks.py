@@ -1,0 +1,23 @@
+"""Calls of a config's own functions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from rnnframe.errors import ConfigError
+
+
+def call_back(setting: str, function: Callable[..., Any], **offered: Any) -> Any:
+    """Call `function` with the keywords that it takes. A mismatch has no line in the config, so it is put in words."""
+    signature = inspect.signature(function)
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    keywords = {name: value for name, value in offered.items() if takes_all or name in signature.parameters}
+    try:
+        signature.bind(**keywords)
+    except TypeError:
+        raise ConfigError(
+            f"{setting!r} is called with the keywords {', '.join(offered)}, but takes {signature}"
+        ) from None
+    return function(**keywords)
