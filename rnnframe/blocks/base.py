@@ -68,6 +68,10 @@ class Block:
         least, most = self.input_count
         return max(least - 1, most is None)
 
+    def takes_labels(self, position: int, rank: int) -> bool:
+        """Whether a bare shape of this rank, given for this input, stands for labels and not for features."""
+        return False
+
     def _accepts(self, count: int) -> bool:
         least, most = self.input_count
         return least <= count and (most is None or count <= most)
@@ -116,6 +120,9 @@ class Chain(Block):
     def state_count(self) -> int:
         return self.links[0].state_count
 
+    def takes_labels(self, position: int, rank: int) -> bool:
+        return self.links[0].takes_labels(position, rank)
+
 
 class Clone(Block):
     def __init__(self, original: Block, name: str | None) -> None:
@@ -130,6 +137,9 @@ class Clone(Block):
     @property
     def state_count(self) -> int:
         return self.original.state_count
+
+    def takes_labels(self, position: int, rank: int) -> bool:
+        return self.original.takes_labels(position, rank)
 
 
 def block(function: Callable[..., Any], name: str | None = None) -> Block:
@@ -152,7 +162,8 @@ def leaves(nested: Any) -> Iterator[Any]:
 
 
 def prefixed(name: str) -> str:
-    return "_".join(filter(None, (current().prefix, name)))
+    prefix = current().prefix
+    return name if prefix == name else "_".join(filter(None, (prefix, name)))
 
 
 def checked_name(name: Any) -> str:

@@ -27,10 +27,10 @@ class Decoding(ReadyMade):
     length_extra: int = option(10, "...and this many more.", minimum=0)
 
     def decoded(self, step: Callable[..., Any], memory: Value, target: Value) -> Value:
-        limits = {"beam_size": self.beam_size, "length_ratio": self.length_ratio, "length_extra": self.length_extra}
+        limits = {key: getattr(self, key) for key in ("beam_size", "length_ratio", "length_extra")}
         name = current().prefix
         with changed(prefix=""):
-            return Decoder(block(step), name=name, **limits)(memory, target)  # type: ignore[arg-type]
+            return Decoder(block(step), name=name, **limits)(memory, target)
 
     def probabilities(self, frame: Value, embedded: Value, target: Value) -> Value:
         options: dict[str, Any] = {"loss": "ce", "loss_opts": {"label_smoothing": self.label_smoothing}}
@@ -50,7 +50,7 @@ class AttentionDecoder(Decoding):
     attention_width: int | None = option(None, "The size of keys and queries. Default: `width`.", minimum=1)
     coverage: bool = option(True, "Tell attention how much weight each frame has had so far.")
 
-    def network(self, memory: Value, target: Value) -> Value:  # type: ignore[override]
+    def network(self, memory: Value, target: Value) -> Value:
         keys = linear(self.attention_width or self.width, "keys")(memory)
         step = functools.partial(self._step, memory, keys, target)
         if self.coverage:
@@ -80,7 +80,7 @@ class AttentionDecoder(Decoding):
 class TransformerDecoder(Decoding, SelfAttending):
     """The attention weights of its layer N are the layer "N_attention_weights" of its loop."""
 
-    def network(self, memory: Value, target: Value) -> Value:  # type: ignore[override]
+    def network(self, memory: Value, target: Value) -> Value:
         memories = [scoped(str(index), self._keys_and_values, memory) for index in range(self.layers)]
         return self.decoded(lambda label: self._step(memories, target, label), memory, target)
 

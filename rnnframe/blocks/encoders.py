@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from rnnframe.blocks.base import Block
 from rnnframe.blocks.ready_made import Embedding, ReadyMade, check_multiple, holds_labels, linear, normalized, scoped
@@ -24,7 +25,7 @@ class BlstmEncoder(ReadyMade):
         if len(self.downsampling) > self.layers:
             raise ConfigError(f"expected at most {self.layers} factors of 'downsampling', found {self.downsampling}")
 
-    def network(self, frames: Value) -> Value:  # type: ignore[override]
+    def network(self, frames: Value) -> Value:
         for index in range(self.layers):
             frames = scoped(str(index), self._both_directions, self.dropped(frames) if index else frames)
             if (factor := (*self.downsampling, *[1] * self.layers)[index]) > 1:
@@ -62,7 +63,7 @@ class SelfAttending(ReadyMade):
         return frames + self.dropped(linear(self.width, "out")(self.attended(normalized(frames))))
 
     def attended(self, frames: Value, **options: Value) -> Value:
-        sizes = {"num_heads": self.heads, "total_key_dim": self.width, "n_out": self.width}
+        sizes: dict[str, Any] = {"num_heads": self.heads, "total_key_dim": self.width, "n_out": self.width}
         rate = self.attention_dropout
         return LayerBlock("self_attention", **sizes, attention_dropout=rate, name="heads", **options)(frames)
 
@@ -79,7 +80,7 @@ class TransformerEncoder(SelfAttending):
 
     embedding: Block | None = option(None, "An `Embedding(width)` to share, as with the decoder.")
 
-    def network(self, source: Value) -> Value:  # type: ignore[override]
+    def network(self, source: Value) -> Value:
         is_embedded = self.embedding is not None or holds_labels(source) is not False
         first = self.embedding or (Embedding(self.width) if is_embedded else linear(self.width, "input"))
         frames = self.with_positions(first(source), is_embedded)
@@ -103,9 +104,13 @@ class ConformerEncoder(SelfAttending):
     max_distance: int = option(32, "Attention tells no greater distances apart.", minimum=1)
     batch_norm: bool = option(False, "Normalise the convolution by batch, and not by frame.")
 
-    def network(self, frames: Value) -> Value:  # type: ignore[override]
+    def network(self, frames: Value) -> Value:
         for index, stride in enumerate(self.downsampling):
-            options = {"strides": stride, "activation": self.activation, "name": f"downsampling_{index}"}
+            options: dict[str, Any] = {
+                "strides": stride,
+                "activation": self.activation,
+                "name": f"downsampling_{index}",
+            }
             frames = LayerBlock("conv", [max(2 * stride - 1, 3)], "same", self.width, **options)(frames)
         frames = self.dropped(linear(self.width, "input")(frames))
         for index in range(self.layers):
@@ -130,7 +135,7 @@ class ConformerEncoder(SelfAttending):
         gated = LayerBlock("gating", "identity", name="gate")(linear(2 * self.width, "in")(normalized(frames)))
         # The default would count all channels as one channel's outputs.
         init = "variance_scaling(distribution='uniform')"
-        options = {"groups": self.width, "forward_weights_init": init, "name": "depthwise"}
+        options: dict[str, Any] = {"groups": self.width, "forward_weights_init": init, "name": "depthwise"}
         mixed = LayerBlock("conv", [self.kernel_size], "same", self.width, **options)(gated)
         mixed = LayerBlock("batch_norm")(mixed) if self.batch_norm else normalized(mixed)
         return frames + self.dropped(linear(self.width, "out")(LayerBlock("activation", self.activation)(mixed)))

@@ -45,7 +45,7 @@ def undefined(*dims: Any, dtype: Any = "float32", device: str | None = None, tra
 def _variable(name: str, init: Any, dims: Any, dtype: Any, device: str | None, trainable: bool) -> Value:
     with blamed(name):
         sizes = list(dims[0].sizes if len(dims) == 1 and isinstance(dims[0], Shape) else leaves(dims))
-        if not all(isinstance(x, numbers.Integral) and not isinstance(x, bool) and x > 0 for x in sizes):
+        if not all(isinstance(x, numbers.Integral) and not isinstance(x, bool) and int(x) > 0 for x in sizes):
             raise ConfigError(f"expected dims that are positive integers, found {sizes}")
         if "float" not in dtype_name(dtype) and (trainable or isinstance(init, str)):
             raise ConfigError(
@@ -78,6 +78,10 @@ def reduce_loss(losses: Value, time: Reduction = "sum", batch: Reduction = "mean
         template = losses.node.template if isinstance(losses, Value) else None
         if template and (len(template.dims) != 2 or not template.batch_dim or not template.time_dim):
             raise ConfigError(f"expected one loss for each frame, as [B, T], found {template}")
+    if (time, batch) == ("keep", "mean"):
+        present = LayerBlock("eval", "tf.ones_like(source(0))", name="present")(losses)
+        totals = [reduce_loss(value, "keep", "sum") for value in (losses, present)]
+        return LayerBlock("eval", "tf.math.divide_no_nan(source(0), source(1))", name="mean_over_batch")(totals)
     for axis, word, mode in (("T", "time", time), ("B", "batch", batch)):
         if mode != "keep":
             losses = LayerBlock("reduce", mode, axis, name=f"{mode}_over_{word}")(losses)
@@ -105,7 +109,8 @@ class Merge(Block):
             if mode not in MERGE_MODES:
                 raise ConfigError(unknown("mode", mode, MERGE_MODES))
             if branches is not None and not (isinstance(branches, list | tuple) and branches):
-                raise ConfigError(f"expected a list of blocks as 'branches', found {branches!r:.80}")
+                hint = f"; write Merge(mode={branches!r})" if branches in MERGE_MODES else ""
+                raise ConfigError(f"expected a list of blocks as 'branches', found {branches!r:.80}{hint}")
         self.branches = None if branches is None else [as_block(branch) for branch in branches]
         self.mode, self.axis = mode, axis
         super().__init__("merge")

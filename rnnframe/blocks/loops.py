@@ -68,24 +68,41 @@ class Looping(Block):
 class Recurrence(Looping):
     """Runs `cell(frame, *state)`, which returns the new state, along time. The result is the first state in all steps.
 
-    With `all_states` it is a tuple of them all. A cell that takes no state returns its output.
+    With `all_states` it is a tuple of them all. A cell that takes no state returns its output. `direction=-1` starts
+    at each sequence's last frame.
     """
 
     input_count = (1, None)
 
-    def __init__(self, cell: Step, initial_state: Any = 0, *, all_states: bool = False, name: str = "recurrence"):
-        self.all_states = all_states
+    def __init__(
+        self,
+        cell: Step,
+        initial_state: Any = 0,
+        *,
+        all_states: bool = False,
+        direction: int = 1,
+        name: str = "recurrence",
+    ) -> None:
+        with blamed(name):
+            if direction not in (1, -1):
+                raise ConfigError(f"expected the 'direction' 1 or -1, found {direction!r:.80}")
+        self.all_states, self.direction = all_states, direction
         super().__init__(cell, initial_state, name)
 
     def apply(self, *inputs: Any) -> Any:
         sources = list(leaves(inputs))
         source = sources[0] if len(sources) == 1 else LayerBlock("copy", name="joined")(sources)
-        loop = Loop(current().loop)
+        source, loop = self._directed(source), Loop(current().loop)
         with changed(loop=loop, prefix=""):
             results = self.stepped(_loop_input("data:source", _frame(source)))
             state = self.kept(results if list(leaves(self.initial_state)) else results[1:])
         result = self.closed(loop, {**state, "output": state.get("state0", results[0])}, {"from": source.node})
-        return (result, *map(result.part, list(state)[1:])) if self.all_states else result
+        if not self.all_states:
+            return self._directed(result)
+        return tuple(map(self._directed, (result, *map(result.part, list(state)[1:]))))
+
+    def _directed(self, frames: Value) -> Value:
+        return frames if self.direction == 1 else LayerBlock("slice", "T", slice_step=-1, name="reversed")(frames)
 
 
 class Decoder(Looping):
@@ -115,7 +132,10 @@ class Decoder(Looping):
         self.limit = f"max_len_from('base:{{}}') * {float(length_ratio)} + {int(length_extra)}"
         super().__init__(step, initial_state, name)
 
-    def apply(self, source: Value, target: Value) -> Value:  # type: ignore[override]
+    def takes_labels(self, position: int, rank: int) -> bool:
+        return rank == 2
+
+    def apply(self, source: Value, target: Value) -> Value:
         label, loop = _frame(target), Loop(current().loop)
         if label and not (label.sparse and len(label.dims) == 1):
             raise ConfigError(f"expected a target that is a sequence of labels, found {target.node.template}")
@@ -134,7 +154,7 @@ def _frame(sequence: Value) -> Data | None:
 
 
 def _loop_input(reference: str, template: Data | None) -> Value:
-    return Value(Given(name=reference, loop=current().loop, layer=template and Known(reference, template)))
+    return Value(Given(name=reference, loop=current().loop, layer=Known(reference, template) if template else None))
 
 
 def _previous_state(index: int, start: Any) -> Value:

@@ -14,7 +14,12 @@ from rnnframe.blocks.context import place_of
 from rnnframe.blocks.graph import Applied, Loop, Node, PartOf, ancestors, enclosing, mapped
 from rnnframe.blocks.writing import BEHAVIOR_VERSION, Writer
 from rnnframe.errors import ConfigError, UserError
+from rnnframe.layers.activations import Activation
 from rnnframe.layers.base import Known, Layer
+from rnnframe.layers.initializers import initializer
+from rnnframe.layers.recurrent import RnnCell
+from rnnframe.layers.registry import LAYERS
+from rnnframe.layers.scope import Scope
 from rnnframe.losses import LOSSES
 from rnnframe.network import Mode, NetworkSettings
 from rnnframe.network.network import link_all
@@ -25,19 +30,37 @@ from rnnframe.tensor.dim import BATCH, Dim
 
 _SETTINGS = NetworkSettings({"behavior_version": BEHAVIOR_VERSION})
 _LOOP, _STEPS = "#loop", "#steps"
-_OWN_MARKS = re.compile(rf"{_LOOP}/|#\d+")
+_OWN_MARKS = re.compile(rf"{_LOOP}/|(?<![\w.-])#\d+/|#\d+")
+
+
+def names_its_sources(kind: type[Layer]) -> bool:
+    """Whether an option of the class's own takes the place of `from`, as the pairs of `concat` do."""
+    return "from" in kind.spellings()
 
 
 def check_options(layer_class: str, options: Mapping[str, Any]) -> None:
     """What can be refused before any input is known."""
     entry = mapped(dict(options), lambda value: "input" if isinstance(value, Node) else value)
     try:
-        layer = _Sketch({}, {}, Mode.FORWARD).build("block", {"from": [], **entry, "class": layer_class})
+        sources: dict[str, Any] = {} if names_its_sources(LAYERS[layer_class].variant(entry)) else {"from": []}
+        layer = _Sketch({}, {}, Mode.FORWARD).build("block", {**sources, **entry, "class": layer_class})
         if layer.common.loss:
             LOSSES[layer.common.loss](layer, layer)
+        _check_names(layer)
     except UserError as error:
         error.place = None
         raise
+
+
+def _check_names(layer: Layer) -> None:
+    """A layer looks these up only when it is planned, which an input of unknown shape puts off."""
+    for key in layer.options():
+        if isinstance(value := getattr(layer, key), str) and key.endswith("activation"):
+            Activation(value)
+        elif isinstance(value, str) and key.endswith(("weights_init", "bias_init")):
+            initializer(value)
+    if isinstance(layer, RnnCell):
+        layer.part_names()
 
 
 def plan_node(node: Applied) -> None:
@@ -48,9 +71,11 @@ def plan_node(node: Applied) -> None:
         return
     try:
         for mode in (Mode.TRAIN, Mode.FORWARD):  # a loss may name a target that is not known here
-            scope = _Sketch(net_dict, writer.outside, mode)
+            scope = _Sketch(net_dict, writer.outside, mode, writer.path)
             scope.resolve(_LOOP if node.loop else writer.names[node])
             link_all(scope)
+            for layer in scope.made:  # it may ask these for more than their templates, as `time_unchunking` does
+                layer.template_links = {key: _real(other) for key, other in layer.template_links.items()}
             if not scope.reads_unknown:
                 _keep_layers(writer, plan_templates(scope.made))
                 return
@@ -108,7 +133,12 @@ class _SketchWriter(Writer):
         self.node, self.outside = node, dict[str, Node]()
         self.own = set(ancestors([node], self._is_own))
         super().__init__(sorted(self.own, key=lambda other: other.serial), {}, node.loop)
-        self.names[node] = _marked(node)
+        # The dims that a layer makes are told apart by its path.
+        self.path = f"#{node.serial}/"
+        texts: list[Any] = []
+        mapped(node.options, texts.append)
+        if any(isinstance(text, str) and self.names[node] in text for text in texts):
+            self.names[node] = _marked(node)  # an option may mean a hand-written layer of that name
         self.lenders = {}
 
     def sketch(self) -> dict[str, Any]:
@@ -128,7 +158,7 @@ class _SketchWriter(Writer):
         return super().target(node, reader) if self._is_own(node) else f"layer:{self.reference(node, reader)}"
 
     def by_path(self) -> dict[str, Applied]:
-        start = f"{_LOOP}/" if self.node.loop else ""
+        start = f"{self.path}{_LOOP}/" if self.node.loop else self.path
         return {start + self.reference(node, self.node.loop): node for node in self.layers}
 
     def _is_own(self, node: Node) -> bool:
@@ -137,15 +167,15 @@ class _SketchWriter(Writer):
 
 
 def _marked(node: Node) -> str:
-    """A name of its own, as the dims that a layer makes are told apart by its path."""
+    """A name that no other node and no hand-written layer has."""
     return f"{re.sub('[:/]', '_', node.name) or 'data'}#{node.serial}"
 
 
 class _Sketch(RootScope):
-    def __init__(self, net_dict: Mapping[str, Any], outside: Mapping[str, Node], mode: Mode) -> None:
+    def __init__(self, net_dict: Mapping[str, Any], outside: Mapping[str, Node], mode: Mode, path: str = "") -> None:
         super().__init__(net_dict, {}, _SETTINGS, mode, None)
-        self.reads_unknown = False
-        self.layers = {name: _Finished(name, node.layer) for name, node in outside.items() if node.layer}
+        self.path, self.reads_unknown = path, False
+        self.layers = {name: _Finished(name, node.layer, self) for name, node in outside.items() if node.layer}
         self.layers[_STEPS] = Known(_STEPS, Data.of([BATCH, Dim.dynamic("steps", "steps")], "int32"))
 
     def resolve(self, reference: str) -> Layer:
@@ -155,15 +185,19 @@ class _Sketch(RootScope):
         return self.layers[_STEPS]
 
 
+def _real(layer: Layer) -> Layer:
+    return layer.layer if isinstance(layer, _Finished) else layer
+
+
 class _Finished(Known):
     """Stands for a layer that an earlier line has planned, and for its parts."""
 
-    def __init__(self, name: str, layer: Layer) -> None:
-        super().__init__(name, layer.output)
+    def __init__(self, name: str, layer: Layer, scope: Scope) -> None:
+        super().__init__(name, layer.output, scope)
         self.layer = layer
 
     def offered(self, name: str) -> Layer | None:
         part = self.layer.find_part(name)
         if part and not part.is_planned:
             plan_templates([part])
-        return part and _Finished(f"{self.name}/{name}", part)
+        return part and _Finished(f"{self.name}/{name}", part, self.scope)

@@ -31,6 +31,9 @@ class ReadyMade(Function, Configurable):
     def network(self, *inputs: Any) -> Any:
         raise NotImplementedError
 
+    def takes_labels(self, position: int, rank: int) -> bool:
+        return rank == 2  # every input is a sequence
+
     def dropping(self, rate: float | None = None) -> dict[str, Any]:
         """The options that make a layer drop each value of its input independently."""
         rate = self.dropout if rate is None else rate
@@ -45,11 +48,16 @@ class ReadyMade(Function, Configurable):
         return f"{type(self).__name__}({', '.join(given)})"
 
 
-def Embedding(width: int, name: str = "embedding") -> Block:
+class Embedding(LayerBlock):
     """A vector for each label, of about unit length at first. Apply one to two inputs to share it."""
-    deviation = 1 / math.sqrt(width) if isinstance(width, int) and width > 0 else 1.0
-    init = f"random_normal(stddev={deviation:.6g})"
-    return LayerBlock("linear", width, with_bias=False, forward_weights_init=init, name=name)
+
+    def __init__(self, width: int, name: str = "embedding") -> None:
+        deviation = 1 / math.sqrt(width) if isinstance(width, int) and width > 0 else 1.0
+        init = f"random_normal(stddev={deviation:.6g})"
+        super().__init__("linear", width, with_bias=False, forward_weights_init=init, name=name)
+
+    def takes_labels(self, position: int, rank: int) -> bool:
+        return rank <= 2
 
 
 def linear(width: int, name: str, **options: Any) -> Block:

@@ -8,12 +8,12 @@ import math
 import numbers
 import reprlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from rnnframe.blocks.base import Block, Count, checked_name, leaves, prefixed
 from rnnframe.blocks.context import blamed, changed, current, users_line
 from rnnframe.blocks.graph import Applied, Given, Loop, Node, PartOf, Unit, ancestors, enclosing, mapped, with_nodes
-from rnnframe.blocks.planning import check_options, plan_node, plan_part
+from rnnframe.blocks.planning import check_options, names_its_sources, plan_node, plan_part
 from rnnframe.errors import ConfigError
 from rnnframe.layers.base import Known
 from rnnframe.layers.common import Common
@@ -67,10 +67,10 @@ class Value(Block):
 
     def _combined(self, other: Any, kind: str, is_left: bool = True) -> Any:
         if isinstance(other, Value):
-            return LayerBlock("combine", kind=kind, name=kind)(self, other)
+            return LayerBlock("combine", kind=kind, name=kind)(*((self, other) if is_left else (other, self)))
         if not isinstance(other, numbers.Real) or not math.isfinite(other):
             return NotImplemented
-        sides = ["source(0)", repr(int(other) if isinstance(other, numbers.Integral) else float(other))]
+        sides = ["source(0)", _literal(other)]
         return LayerBlock("eval", f" {_OPERATORS[kind]} ".join(sides if is_left else sides[::-1]), name=kind)(self)
 
     __add__ = functools.partialmethod(_combined, kind="add")
@@ -84,6 +84,17 @@ class Value(Block):
 
     def __neg__(self) -> Value:
         return LayerBlock("eval", "-source(0)", name="negative")(self)
+
+    def __pow__(self, exponent: float) -> Value:
+        if not isinstance(exponent, numbers.Real):
+            return NotImplemented
+        return LayerBlock("eval", f"source(0) ** {_literal(exponent)}", name="power")(self)
+
+    def __getitem__(self, key: Any) -> NoReturn:
+        raise TypeError(
+            f"{self.name!r} is one value, and no tuple. A cell gets a tuple if its initial state is one, "
+            "as in Recurrence(cell, (0, 0)); Slice and Gather take a part of a value"
+        )
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.node.template or 'unknown shape'}>"
@@ -100,7 +111,7 @@ class Placeholder(Value):
             if not isinstance(name, str):
                 raise ConfigError(f"expected a name that is a string, found {name!r:.80}")
             template = shape if shape is None or isinstance(shape, Data) else _template(shape, name, classes, dtype)
-        super().__init__(Given(name=name, layer=template and Known(name, template.copy_template())))
+        super().__init__(Given(name=name, layer=Known(name, template.copy_template()) if template else None))
         current().say(lambda: f"define Placeholder {self!r}")
 
 
@@ -117,8 +128,7 @@ class LayerBlock(Block):
             check_options(self.kind.layer_class, self.options)
         self.kind = self.kind.variant(self.options)
         self.layer_class = LAYERS[layer_class].layer_class
-        self._names_sources = "from" in self.kind.spellings() and self.kind.spellings()["from"].name in self.options
-        self.input_count = (1, None) if self.kind.takes_sources and not self._names_sources else (0, 0)
+        self.input_count = (1, None) if self.kind.takes_sources and not names_its_sources(self.kind) else (0, 0)
         if self.layer_class in ("rec", "subnetwork", "eval"):
             self.input_count = (0, None)
         super().__init__(checked_name(name or self.layer_class))
@@ -160,7 +170,7 @@ def added(node: Applied) -> Applied:
 def _repeated(result: Node, replacements: Mapping[Node, Node]) -> Node:
     """`result` made again from other inputs, on the same parameters."""
     context, nodes, new = current(), ancestors([result]), dict(replacements)
-    loops: dict[Loop | None, Loop | None] = {}
+    loops: dict[Loop | None, Loop] = {}
     for holder in reversed(nodes):
         if isinstance(holder, Applied) and holder.unit:
             loops[holder.unit.loop] = Loop(loops.get(holder.loop, context.loop))
@@ -181,6 +191,10 @@ def _repeated(result: Node, replacements: Mapping[Node, Node]) -> Node:
         else:  # a loop's own input, whose shape is found anew with the whole loop
             new[node] = Given(name=node.name, loop=loop) if node.loop in loops else node
     return new[result]
+
+
+def _literal(number: numbers.Real) -> str:
+    return repr(int(number) if isinstance(number, numbers.Integral) else float(number))
 
 
 def _by_name(layer_class: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -217,6 +231,6 @@ def _template(shape: Any, name: str, classes: int | None, dtype: Any) -> Data | 
             dims.append(Dim("feature" if axis == feature_axis else "spatial", size, name, Symbol(name)))
         else:
             dims.append(Dim("spatial", size if isinstance(size, Size) else Size(Symbol(str(size))), f"time:{name}"))
-    kind = labels(int(classes)) if classes else {}
+    kind: dict[str, Any] = labels(int(classes)) if classes else {}
     time = dims[1] if len(dims) > 1 and feature_axis != 1 else None
     return Data.of(distinct(dims), time_dim=time, **kind | {"dtype": dtype_name(dtype or kind.get("dtype", "float32"))})

@@ -20,7 +20,8 @@ class Writer:
     def __init__(self, nodes: Iterable[Node], named: Mapping[str, Any], top: Loop | None = None) -> None:
         self.layers = [node for node in nodes if isinstance(node, Applied)]
         self.holders = {node.unit.loop: node for node in self.layers if node.unit}
-        self.fixed = {top: named, **{node.unit.loop: node.unit.named for node in self.layers if node.unit}}
+        self.fixed: dict[Loop | None, Mapping[str, Any]] = {top: named}
+        self.fixed.update((node.unit.loop, node.unit.named) for node in self.layers if node.unit)
         self.members: dict[Loop | None, list[Applied]] = defaultdict(list)
         self.lenders: dict[Identity | None, Applied] = {}
         for node in self.layers:
