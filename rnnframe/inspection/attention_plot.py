@@ -19,6 +19,7 @@ from rnnframe.errors import ConfigError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file
 from rnnframe.inspection.summary_text import printable
+from rnnframe.layers.base import Layer
 from rnnframe.network import Mode, Result
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.shape import bound
@@ -70,15 +71,16 @@ class AttentionReader:
         self.experiment, self.trained = experiment, Trained(experiment, mode)
         network = self.trained.stage.network
         layers = network.plan(mode).layers
-        candidates = [x.path for x in layers if x.layer_class == "softmax_over_spatial" and x.in_loop]
+        loops = {path: x.scope.loop for x in layers if x.in_loop and (path := _weights_of(x))}
+        candidates = list(loops)
         if layer is None and not candidates:
-            raise ConfigError("no loop has a 'softmax_over_spatial'; name the layer of the weights with --layer")
+            raise ConfigError("found no attention in a loop; name the layer of the weights with --layer")
         self.layer = layer or candidates[-1]
         self.template = network.plan(mode, [self.layer]).outputs[self.layer]
         if len(self.template.dynamic_dims) != 2 or not self.template.batch_dim or self.template.sparse:
             hint = f". Try: {', '.join(candidates)}" if candidates else ""
             raise ConfigError(f"expected weights over two time axes, but {self.layer!r} is {self.template}{hint}")
-        self.loop = next((x.scope.loop for x in layers if x.path == self.layer), None)
+        self.loop = next((x.scope.loop for x in layers if x.path == self.layer), loops.get(self.layer))
         self.plan = network.plan(mode, [self.layer, *([self.loop.path] if self.loop else [])])
 
     def of_inputs(self, inputs: Sequence[str]) -> Iterator[Attention]:
@@ -114,7 +116,8 @@ class AttentionReader:
         weights = np.moveaxis(_best(results[self.layer]), [0, template.result_dims.index(frames) - 1], [-2, -1])
         weights = weights.reshape(math.prod(weights.shape[:-2]), *weights.shape[-2:])
         inputs = {key: x for key, x in self.plan.inputs.items() if x.time_dim and x.time.is_dynamic}
-        length = bound(frames.size, {str(x.time.size): int(batch.inputs[key][1][0]) for key, x in inputs.items()})  # type: ignore[index]
+        lengths = {str(x.time.size): np.asarray(batch.inputs[key][1]).item() for key, x in inputs.items()}
+        length = bound(frames.size, lengths)
 
         def labels_along(dim: Dim) -> list[str] | None:
             if self.loop and dim == steps and self.plan.outputs[self.loop.path].sparse:
@@ -130,6 +133,12 @@ class AttentionReader:
         vocabulary = self.experiment.vocabulary(key, dataset)
         names = vocabulary.labels if vocabulary else []
         return [names[x] if 0 <= x < len(names) else str(x) for x in labels.tolist()] if labels.ndim == 1 else None
+
+
+def _weights_of(layer: Layer) -> str | None:
+    if layer.layer_class == "softmax_over_spatial":
+        return layer.path
+    return f"{layer.path}/weights" if "weights" in layer.part_templates else None
 
 
 def _best(result: Result) -> np.ndarray:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rnnframe.datasets.files import write_whole
 from rnnframe.datasets.packages import needed
+from rnnframe.storage import write_whole
 
 FIGURE_FORMATS = ("svg", "png", "pdf")
 FIGURE_HELP = "an .svg, .png or .pdf; an .svg shows every script that its viewer has a font for (default: %(default)s)"

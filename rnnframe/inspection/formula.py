@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from rnnframe.tensor.size import Compound, Size, Symbol
@@ -23,7 +23,10 @@ class Formula:
         if isinstance(size, Compound):
             return cls.of(size.left) + size.right if size.operator == "+" else cls.of(size.left) * size.right
         if isinstance(size, Size):
-            return cls.of(size.base) * size.scale + size.offset if size.divisor == 1 else cls({(str(size),): 1})
+            if size.divisor > 1:
+                return cls({(str(size),): 1})
+            base = cls.of(size.base)
+            return base if (size.scale, size.offset) == (1, 0) else base * size.scale + size.offset
         return cls({(): int(size)})
 
     @classmethod
@@ -37,7 +40,7 @@ class Formula:
         return Formula.total([self, Formula.of(other)])
 
     def __mul__(self, other: int | Size | Formula) -> Formula:
-        terms: Counter[tuple[str, ...]] = Counter()
+        terms: dict[tuple[str, ...], int] = defaultdict(int)
         for theirs, their_coefficient in Formula.of(other).terms.items():
             for own, coefficient in self.terms.items():
                 terms[tuple(sorted(own + theirs))] += coefficient * their_coefficient

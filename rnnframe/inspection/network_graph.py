@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rnnframe.datasets.files import write_whole
 from rnnframe.datasets.packages import needed
 from rnnframe.errors import ConfigError
 from rnnframe.inspection.summary import Row, Summary
@@ -15,11 +15,19 @@ from rnnframe.layers.base import Layer
 from rnnframe.network.scopes import Input
 from rnnframe.rec import RecLayer
 from rnnframe.rec.nodes import Stacked
+from rnnframe.storage import write_whole
 
 GRAPH_FORMATS = ("dot", "gv", "svg", "pdf", "png")
-FONT = {"fontname": "Helvetica,Arial,sans-serif", "fontsize": "11"}
-PREVIOUS_STEP = {"label": " prev:", "style": "dashed", "color": "#c0392b", "fontcolor": "#c0392b"}
-FILLS = {"inside": "#ffe3b3", "input": "#e6e6e6", "parameters": "#dbeafe", "plain": "#ffffff"}
+FONT = {"fontname": "Helvetica,Arial,sans-serif", "fontsize": "11", "fontcolor": "#0f172a"}
+MUTED = "#52606d"
+PREVIOUS_STEP = {"label": " prev: ", "style": "dashed", "color": "#dc2626", "fontcolor": "#dc2626", "penwidth": "1.4"}
+STYLES = {
+    "inside": {"fillcolor": "#ffedd5", "color": "#ea9a4e"},
+    "parameters": {"fillcolor": "#dbeafe", "color": "#6b9be0"},
+    "input": {"fillcolor": "#e5e7eb", "color": "#9ca3af"},
+    "plain": {"fillcolor": "#ffffff", "color": "#9ca3af"},
+    "idle": {"fillcolor": "#ffffff", "color": "#9ca3af", "style": "rounded,dotted"},
+}
 
 
 def write_graph(summary: Summary, path: str, graph_format: str) -> None:
@@ -38,36 +46,44 @@ def write_graph(summary: Summary, path: str, graph_format: str) -> None:
 
 class _Drawing:
     def __init__(self, summary: Summary, graphviz: Any) -> None:
-        self.summary, self.graphviz = summary, graphviz
+        self.summary = summary
         # Nodes are numbered, since a colon in a name would be read as a port.
         self.ids = {row.layer: f"n{index}" for index, row in enumerate(summary.rows)}
         self.graph = graphviz.Digraph(
             "network",
-            graph_attr={**FONT, "ranksep": "0.3", "newrank": "true"},
-            node_attr={**FONT, "shape": "box", "style": "rounded,filled", "height": "0.3"},
-            edge_attr={**FONT, "arrowsize": "0.7"},
+            graph_attr={**FONT, "ranksep": "0.25", "nodesep": "0.3", "newrank": "true", "pad": "0.15"},
+            node_attr={**FONT, "shape": "box", "style": "rounded,filled", "height": "0.3", "margin": "0.14,0.05"},
+            edge_attr={**FONT, "arrowsize": "0.6", "color": MUTED},
         )
+        edges = [
+            (source, row.layer, is_previous)
+            for row in summary.rows
+            if not row.held
+            for source, is_previous in dict.fromkeys(self._sources(row.layer))
+        ]
+        self.read = {source for source, _, _ in edges}
         self._add_rows(self.graph, summary.top_rows)
-        for row in summary.rows:
-            for source, is_previous in dict.fromkeys(self._sources(row.layer)) if not row.held else ():
-                self.graph.edge(self.ids[source], self.ids[row.layer], **(PREVIOUS_STEP if is_previous else {}))
+        turns = {layer: turn for turn, layer in enumerate(self.ids)}
+        for source, reader, is_previous in edges:
+            ends, style = [self.ids[source], self.ids[reader]], PREVIOUS_STEP if is_previous else {}
+            if is_previous and turns[source] > turns[reader]:  # laid out in the order of running, with its arrow back
+                self.graph.edge(*reversed(ends), dir="back", **style)
+            else:
+                self.graph.edge(*ends, **style)
 
     def _add_rows(self, graph: Any, rows: list[Row]) -> None:
         for row in rows:
             layer = row.layer
             if not row.held:
-                style = {} if row.runs else {"color": "gray", "fontcolor": "gray"}
-                graph.node(self.ids[layer], self._label(*_caption(row)), fillcolor=FILLS[_kind(row)], **style)
+                if row.runs or layer in self.read or not isinstance(layer, Input):
+                    graph.node(self.ids[layer], _caption(row), **STYLES[_kind(row)])
                 continue
-            loop = self.summary.loops.get(layer)  # type: ignore[call-overload]
-            title = f"{layer.name}: loop, {loop.steps} steps" if loop else f"{layer.name}: {layer.layer_class}"
+            loop = self.summary.loops.get(layer)
+            title = _title(layer.name, f"loop, {loop.steps} steps" if loop else layer.layer_class)
             with graph.subgraph(name=f"cluster_{self.ids[layer]}") as box:
-                box.attr(label=self._label(title), labeljust="l", style="rounded,bold" if loop else "rounded")
+                box.attr(label=f"<{title}>", labeljust="l", style="rounded,filled", fillcolor="#f8fafc", color=MUTED)
+                box.attr(penwidth="1.6" if loop else "0.8", margin="12")
                 self._add_rows(box, row.held)
-
-    def _label(self, *lines: str) -> str:
-        escaped = (self.graphviz.escape(printable(line).replace("&", "&amp;")) for line in lines if line)
-        return self.graphviz.nohtml("\\n".join(escaped))
 
     def _sources(self, layer: Layer) -> Iterator[tuple[Layer, bool]]:
         """The nodes that `layer` reads, found through the planner's own, and whether it reads them a step late."""
@@ -95,16 +111,27 @@ def _delayed(layer: Layer) -> Layer | None:
     return layer.links.get("current") if layer.closes_cycle else None
 
 
-def _caption(row: Row) -> tuple[str, ...]:
+def _escaped(text: str) -> str:
+    """For Graphviz's HTML-like labels, in which a backslash is special too."""
+    return html.escape(printable(text)).replace("\\", "\\\\")
+
+
+def _title(name: str, kind: str) -> str:
+    return f"<b>{_escaped(name)}</b>" + (f'<font color="{MUTED}">&#160;&#160;{_escaped(kind)}</font>' if kind else "")
+
+
+def _caption(row: Row) -> str:
     layer = row.layer
-    facts = [str(row.shape), f"beam {layer.output.beam}" if layer.output.beam else ""]
-    facts.append(f"loss {layer.common.loss}" if layer.common.loss else "")
-    return layer.name if isinstance(layer, Input) else f"{layer.name}: {layer.layer_class}", ", ".join(
-        filter(None, facts)
-    )
+    beam, loss = layer.output.beam, layer.common.loss
+    facts = ", ".join(filter(None, (str(row.shape), beam and f"beam {beam}", loss and f"loss {loss}")))
+    title = _title(layer.name or '""', "" if isinstance(layer, Input) else layer.layer_class)
+    cells = "".join(f"<tr><td>{text}</td></tr>" for text in (title, _escaped(facts)))
+    return f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
 
 
 def _kind(row: Row) -> str:
+    if not row.runs:
+        return "idle"
     if row.place == "inside":
         return "inside"
     return "input" if isinstance(row.layer, Input) else "parameters" if row.layer.params else "plain"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from rnnframe.engine.experiment import Experiment
 from rnnframe.inspection.command_line import (
     OVERRIDES_HELP,
     opened_config,
@@ -16,6 +18,7 @@ from rnnframe.inspection.command_line import (
 from rnnframe.inspection.network_graph import GRAPH_FORMATS, write_graph
 from rnnframe.inspection.summary import Summary
 from rnnframe.inspection.summary_text import summary_lines, summary_object
+from rnnframe.network import Plan
 
 
 def dump_layer_shapes(words: Sequence[str]) -> None:
@@ -33,8 +36,20 @@ def dump_layer_shapes(words: Sequence[str]) -> None:
     bindings = parse_bindings(arguments.bind)
     graph_format = arguments.graph and picture_format(arguments.graph, GRAPH_FORMATS)
     with opened_config(arguments.config, overrides) as experiment:
-        plan, settings = experiment.final_plan(), experiment.final_stage().settings
+        plan, settings = _plan(experiment), experiment.final_stage().settings
     summary = Summary(plan, bindings, settings.optimize_move_layers_out)
     if graph_format:
         write_graph(summary, arguments.graph, graph_format)
     print(json.dumps(summary_object(summary)) if arguments.json else "\n".join(summary_lines(summary)))
+
+
+def _plan(experiment: Experiment) -> Plan:
+    """Training would run nothing of a network that has no loss yet. Then the costs are those of its output."""
+    stage, mode = experiment.final_stage(), experiment.mode
+    if mode.has_losses and "output" in stage.net_dict and not _has_loss(stage.net_dict):
+        return stage.network.plan(mode, ["output"])
+    return experiment.final_plan()
+
+
+def _has_loss(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and (bool(entry.get("loss")) or any(map(_has_loss, entry.values())))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,13 +15,15 @@ from rnnframe.network import Plan
 from rnnframe.network.scopes import Input
 from rnnframe.rec import RecLayer
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.shape import Shape, bound
 from rnnframe.tensor.size import Size
 
 PLACES = ("before", "outside", "inside", "between", "after")
 """Where a loop's layer runs. "outside" is for a loop of which nothing has to run step by step."""
 ITEM_BYTES = {"bfloat16": 2, "string": 0}
+SEARCH_STATE = {"scores": "float32", "log_probs": "float32", "finished": "bool", "length": "int32"}
+"""What a search itself carries for each hypothesis."""
 
 
 @dataclass
@@ -53,18 +55,19 @@ class Summary:
     """`bindings` gives values to unknown sizes, by the names that shapes show."""
 
     def __init__(self, plan: Plan, bindings: Mapping[str, int] | None = None, optimize_loops: bool = True) -> None:
-        self.plan, self.bindings = plan, dict(bindings or {})
-        self._check_bindings()
+        self.plan = plan
+        self.bindings = self._checked(dict(bindings)) if bindings else {}
         self._running, self._counted = set(plan.running), set[str]()
         loops = [layer for layer in plan.running if isinstance(layer, RecLayer)]
-        self.loops = {loop: Loop(loop, bound(loop.time.size, self.bindings)) for loop in loops}
+        self.loops: dict[Layer, Loop] = {loop: Loop(loop, bound(loop.time.size, self.bindings)) for loop in loops}
         self._places = {layer: place for loop in loops for layer, place in _places(loop, optimize_loops).items()}
         self._turns = {layer: turn for turn, layer in enumerate([*plan.order, *self._places])}
         self._once = {layer for loop in loops for layer in loop.order.before}
         self.by_layer = {layer: self._row(layer) for layer in plan.layers if is_shown(layer)}
         self.top_rows: list[Row] = []
         for row in sorted(self.by_layer.values(), key=self._rank):
-            holder = self.by_layer.get(holder_of(row.layer))  # type: ignore[arg-type]
+            owner = holder_of(row.layer)
+            holder = self.by_layer.get(owner) if owner else None
             (holder.held if holder else self.top_rows).append(row)
         self.rows = list(_flattened(self.top_rows))
         for row in self.rows:
@@ -72,6 +75,9 @@ class Summary:
                 self.loops[row.layer.scope.loop].rows.append(row)
         for layer in self._places:
             self.loops[layer.scope.loop].states.update({f"{layer.path}/{key}": x for key, x in layer.states.items()})
+        for loop in (loop for loop in loops if loop.searches):
+            own = {f"{loop.path}/:{key}": Data.of([BATCH], dtype) for key, dtype in SEARCH_STATE.items()}
+            self.loops[loop].states.update(own)
 
     @property
     def params(self) -> int:
@@ -92,12 +98,21 @@ class Summary:
     def shape(self, template: Data) -> Shape:
         return template.symbolic_shape.subs(self.bindings)
 
-    def _check_bindings(self) -> None:
-        templates = (template for layer in self.plan.layers for template in (layer.output, *layer.states.values()))
-        sizes = (dim.size for template in templates for dim in template.dims) if self.bindings else ()
-        names = {symbol.name for size in sizes if isinstance(size, Size) for symbol in size.symbols}
-        if stray := [name for name in self.bindings if name not in names]:
+    @property
+    def unbound(self) -> list[str]:
+        """The sizes of the running layers that have no value."""
+        return sorted(_size_names(row.layer for row in self.rows if row.runs) - self.bindings.keys())
+
+    def _checked(self, bindings: dict[str, int]) -> dict[str, int]:
+        """Where no size is called T, that stands for the time of the main input, whatever the config calls it."""
+        names = _size_names(self.plan.layers)
+        inputs = sorted((x for x in self.plan.layers if isinstance(x, Input)), key=lambda x: x.name != "data:data")
+        times = (str(x.output.time.size) for x in inputs if x.output.time_dim and x.output.time.is_dynamic)
+        if "T" in bindings and "T" not in names and (time := next(times, None)) and time not in bindings:
+            bindings[time] = bindings.pop("T")
+        if stray := [name for name in bindings if name not in names]:
             raise ConfigError(f"--bind: {unknown('size', stray[0], names)}")
+        return bindings
 
     def _rank(self, row: Row) -> tuple[bool, int, int]:
         """Inputs come first, then the layers in the order in which they run, then those that do not."""
@@ -148,6 +163,13 @@ def is_shown(layer: Layer) -> bool:
 
 def holder_of(layer: Layer) -> Layer | None:
     return getattr(layer.scope, "owner", None)
+
+
+def _size_names(layers: Iterable[Layer]) -> set[str]:
+    sizes = {
+        dim.size for layer in layers for template in (layer.output, *layer.states.values()) for dim in template.dims
+    }
+    return {symbol.name for size in sizes if isinstance(size, Size) for symbol in size.symbols}
 
 
 def _flattened(rows: list[Row]) -> Iterator[Row]:

@@ -25,6 +25,8 @@ def summary_lines(summary: Summary) -> Iterator[str]:
     yield f"total params:           {summary.params:,}" + (f" ({frozen:,} not trained)" if frozen else "")
     yield f"total multiply-adds:    {_cost(summary.multiply_adds) or 0}"
     yield f"total activation bytes: {_cost(summary.activation_bytes) or 0}"
+    if summary.bindings and summary.unbound:
+        yield printable(f"not bound:              {', '.join(summary.unbound)}")
 
 
 def summary_object(summary: Summary) -> dict[str, Any]:

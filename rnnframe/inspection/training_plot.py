@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -28,8 +29,8 @@ def plot_training(words: Sequence[str]) -> None:
     arguments, overrides = parse_with_overrides(parser, words)
     figure_format = picture_format(arguments.output, FIGURE_FORMATS)
     curves = curves_of({run: _history(run, overrides) for run in arguments.runs}, arguments.keys)
-    columns = min(len(curves), COLUMNS)
-    rows = -(-len(curves) // columns)
+    rows = math.ceil(len(curves) / COLUMNS)
+    columns = math.ceil(len(curves) / rows)
     with figure_file(arguments.output, figure_format, 4 * columns, 3 * rows) as figure:
         names = dict.fromkeys(name for lines in curves.values() for name in lines)
         colours = {name: f"C{index % 10}" for index, name in enumerate(names)}
