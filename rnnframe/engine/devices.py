@@ -12,14 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.engine.functions import cores
+from rnnframe.engine.processor import cores
 from rnnframe.engine.settings import Settings
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.lazy import tf
 
 MOST_BATCHES_AT_ONCE = 4
-FEW_CORES = 2
-"""Up to here, whole operations side by side fill the cores, and sharing one between threads costs more than it gains."""
 FIRST_SLURM_PORT, SLURM_PORTS = 20_000, 10_000
 
 log = logging.getLogger(__name__)
@@ -138,9 +136,6 @@ def _prepare(settings: Settings) -> str:
     """Choose the kind of device, and set it up if TensorFlow has not yet started."""
     gpus = tf.config.get_visible_devices("GPU")
     with contextlib.suppress(RuntimeError):
-        if cores() <= FEW_CORES and not _threads_are_chosen():
-            tf.config.threading.set_intra_op_parallelism_threads(1)
-    with contextlib.suppress(RuntimeError):
         if settings.device == "cpu":
             tf.config.set_visible_devices([], "GPU")
         for gpu in tf.config.get_visible_devices("GPU"):
@@ -151,14 +146,12 @@ def _prepare(settings: Settings) -> str:
     return "GPU" if gpus and settings.device != "cpu" else "CPU"
 
 
-def _threads_are_chosen() -> bool:
-    return "TF_NUM_INTRAOP_THREADS" in os.environ or tf.config.threading.get_intra_op_parallelism_threads() > 0
-
-
 def _join_workers() -> Any:
     if os.environ.get("TF_CONFIG", "{}").strip() in ("", "{}"):
         port = FIRST_SLURM_PORT + int(os.environ.get("SLURM_JOB_ID", 0)) * 16 % SLURM_PORTS
-        slurm = tf.distribute.cluster_resolver.SlurmClusterResolver(port_base=port, gpus_per_node=0, auto_set_gpu=False)
+        # The resolver lists no task that lacks a GPU, so it is told of one each. Slurm hands out the real ones.
+        gpus = {"gpus_per_node": int(os.environ["SLURM_STEP_NUM_TASKS"]), "gpus_per_task": 1, "auto_set_gpu": False}
+        slurm = tf.distribute.cluster_resolver.SlurmClusterResolver(port_base=port, **gpus)
         cluster, (job, index) = slurm.cluster_spec().as_dict(), slurm.get_task_info()
         os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": job, "index": index}})
     log.info("waiting for the other workers")

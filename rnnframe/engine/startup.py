@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
+from rnnframe.engine import processor
+
 
 def prepare_process() -> None:
     """Call before anything, a config included, imports TensorFlow. Setting TF_CPP_MIN_LOG_LEVEL shows its log."""
@@ -32,8 +34,10 @@ class _TensorFlowFinder:
         execute = spec.loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
+            processor.before_import()
             with _without_collection(), _without_keras(), _silenced() if self.quiet else contextlib.nullcontext():
                 execute(module)
+            processor.after_import(module)
             if self.quiet:
                 module.get_logger().setLevel("ERROR")
 

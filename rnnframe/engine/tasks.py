@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import logging
+import sys
 
 from rnnframe.engine.devices import Cluster
 from rnnframe.engine.experiment import MODES, ConfigVariables, Experiment
 from rnnframe.engine.feedback import logging_to
 from rnnframe.engine.old_settings import IGNORED_SETTINGS, refuse_unsupported
+from rnnframe.engine.processor import want_onednn_for
 from rnnframe.engine.settings import Settings
-from rnnframe.errors import ConfigError, nearest, unknown
+from rnnframe.errors import ConfigError, UserError, nearest, unknown
 
 MODULES = {"train": "training", "eval": "scoring", "forward": "forwarding", "search": "search", "check": "check"}
 
@@ -25,7 +28,15 @@ def run_task(config: ConfigVariables) -> None:
     refuse_unsupported(config.typed_dict)
     with logging_to(settings, cluster.is_chief):
         _warn_of_misspellings(config)
+        if "tensorflow" not in sys.modules:
+            _choose_kernels(experiment)
         importlib.import_module(f"rnnframe.engine.{MODULES[settings.task]}").run(experiment, cluster)
+
+
+def _choose_kernels(experiment: Experiment) -> None:
+    with contextlib.suppress(UserError):  # the task meets the same mistake, and knows which one to name first
+        shapes = [param.shape for param in experiment.final_plan().params.values()]
+        want_onednn_for(shapes, experiment.settings.mixed_precision)
 
 
 def _warn_of_misspellings(config: ConfigVariables) -> None:

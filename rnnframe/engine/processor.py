@@ -1,0 +1,32 @@
+"""How TensorFlow uses the CPU. Both choices hold for a whole process, and TensorFlow's own variables overrule them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from types import ModuleType
+
+FEW_CORES = 2
+"""Up to here, whole operations side by side fill the cores, and sharing one between threads does not pay."""
+
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def want_onednn_for(param_shapes: Iterable[tuple[int, ...]], mixed_precision: str | None) -> None:
+    """Its kernels are up to twice as fast in convolutions over two or more axes, and in low precision."""
+    if mixed_precision or any(len(shape) >= 4 for shape in param_shapes):
+        os.environ.setdefault(_ONEDNN, "1")
+
+
+def before_import() -> None:
+    """oneDNN compiles and keeps a kernel for every shape, and with sequences nearly every batch has new ones."""
+    os.environ.setdefault(_ONEDNN, "0")
+
+
+def after_import(tensorflow: ModuleType) -> None:
+    if cores() <= FEW_CORES and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        tensorflow.config.threading.set_intra_op_parallelism_threads(1)
