@@ -1,6 +1,6 @@
 """Sequence models for speech and language, written as a dict of layers and run on TensorFlow.
 
-The names in `__all__` are the public API. Each is imported on first use, so that tools which only plan start fast.
+docs/api.md names the public API. Each name is imported on first use, so that tools which only plan start fast.
 """
 
 import importlib
@@ -23,7 +23,10 @@ _MODULES = {
     "register_layer_class": "layers.registry",
     "Loss": "losses",
     "register_loss_class": "losses",
+    "frames_of": "losses.base",
     "Cell": "cells",
+    "Weights": "cells.base",
+    "Matrix": "tensor.matrix",
     "register_cell_class": "cells",
     "StateVar": "cells.state",
     "RecLayer": "rec",

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 NEWEST_FORMAT = 1
+MOST_LISTED = 10
 LARGEST_SCORE = 1e20
 """Beyond it a score marks an empty place in a beam."""
 
@@ -86,9 +87,11 @@ def main(words: Sequence[str] | None = None, compiler: Compiler = compile_with_j
     print(f"{description['program']} for {sizes} on {device}, compiled in {compiling:.1f} s")
     print(f"a run takes {statistics.median(times):.2f} ms (median of {len(times)}; the fastest {min(times):.2f} ms)")
     wrong = {name: value for name, value in differences.items() if value > options.tolerance}
-    for name, value in wrong.items():
+    for name, value in list(wrong.items())[:MOST_LISTED]:
         print(f"{name} differs from the CPU's" + (f" by {value:.1e}" if np.isfinite(value) else ""))
-    if not wrong:
+    if wrong:
+        print(f"{len(wrong)} of {len(differences)} results are off")
+    else:
         print(f"all {len(differences)} results agree with the CPU's, within {max(differences.values()):.1e}")
     return 1 if wrong else 0
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rnnframe.deploy import run_with_jax
-from rnnframe.deploy.flat import Function, Tensors, flat_results, inputs_of
+from rnnframe.deploy.flat import Tensors, flat_results, inputs_of
 from rnnframe.engine.check import made_up_batch
 from rnnframe.engine.checkpoints import GLOBAL_STEP
 from rnnframe.engine.feeding import fed
@@ -39,7 +39,7 @@ class StableHlo:
         self._inputs = inputs_of(plan)
         self._check(sizes)
         with blame(f"--bind {' '.join(f'{name}={size}' for name, size in sizes.items())}"):
-            example = self._inputs.ungrouped(fed(self._program({}, False), made_up_batch(plan, sizes)))
+            example = self._inputs.ungrouped(fed(self._program({}, jit_compile=False), made_up_batch(plan, sizes)))
         if ROWS in example:
             example[ROWS] = np.zeros(sizes["B"], np.int32)
         self._example = {f"input:{name}": array for name, array in example.items()}
@@ -47,16 +47,9 @@ class StableHlo:
         self._arguments |= {f"param:{name}": tf.TensorSpec(x.shape, x.dtype) for name, x in plan.params.items()}
         self._arguments[GLOBAL_STEP] = tf.TensorSpec((), "int64")
         self._results: Tensors = {}
-        self.text = self._lowered()
+        self._function = tf.function(self._in_order, jit_compile=True, autograph=False)
+        self.text = self._function.experimental_get_compiler_ir(*self._arguments.values())(stage="stablehlo")
         self.signature = {"arguments": _listed(self._arguments), "results": _listed(self._results)}
-
-    def _lowered(self) -> str:
-        def compiled(*tensors: Any) -> list[Any]:
-            self._results = self._compute(dict(zip(self._arguments, tensors, strict=True)), jit_compile=True)
-            return list(self._results.values())
-
-        function = tf.function(compiled, jit_compile=True, autograph=False)
-        return function.experimental_get_compiler_ir(*self._arguments.values())(stage="stablehlo")
 
     def save(self, folder: Path, weights: Mapping[str, np.ndarray], global_step: int) -> dict[str, Any]:
         """Write the program, its weights, an example with its results and a script, and give their description."""
@@ -78,22 +71,22 @@ class StableHlo:
             raise ConfigError(f"StableHLO needs each size, from 1 on: --bind {' '.join(f'{x}=...' for x in names)}")
 
     def _expected(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The results on the CPU and without XLA, padded as the program pads them."""
-        specs = self._arguments | {f"input:{name}": spec for name, spec in self._inputs.specs.items()}
-        results = Function(lambda x: self._compute(x, jit_compile=False), specs, eager=False, device="CPU")(given)
-        expected = {}
-        for name, result in results.items():
-            padded = expected[f"result:{name}"] = np.zeros(self._results[name].shape, result.dtype.as_numpy_dtype)
-            padded[tuple(map(slice, result.shape))] = result
-        return expected
+        """The results on the CPU, and by XLA, since TensorFlow's own kernels draw other noise from the same seed."""
+        with tf.device("CPU"):
+            results = self._function(*(tf.constant(given[name]) for name in self._arguments))
+        return {f"result:{name}": result.numpy() for name, result in zip(self._results, results, strict=True)}
 
     def _program(self, params: Tensors, jit_compile: bool) -> Program:
         parameters = Parameters(self._settings.random_seed)
         parameters.variables = params
         return Program(self.plan, parameters, self._settings.changed({"jit_compile": jit_compile}))
 
-    def _compute(self, given: Tensors, jit_compile: bool) -> Tensors:
-        program = self._program({name: given[f"param:{name}"] for name in self.plan.params}, jit_compile)
+    def _in_order(self, *tensors: Any) -> list[Any]:
+        self._results = self._compute(dict(zip(self._arguments, tensors, strict=True)))
+        return list(self._results.values())
+
+    def _compute(self, given: Tensors) -> Tensors:
+        program = self._program({name: given[f"param:{name}"] for name in self.plan.params}, jit_compile=True)
         arrays = self._inputs.grouped({name: given[f"input:{name}"] for name in self._inputs.specs})
         if self.plan.mode is not Mode.TRAIN:  # `program.run` would cut the results to lengths that only a run knows
             environment = program.environment(arrays, program.read_params(), given[GLOBAL_STEP])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from rnnframe import ConfigError, Model
+from rnnframe.deploy import run_with_jax
 from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints import write_checkpoint
 from rnnframe.errors import UserError
@@ -141,17 +142,25 @@ def run_stablehlo(folder, description):
     return run_program(text, description, BATCH, np.load(folder / description["weights"]))
 
 
-TAGGER = {"output": {"class": "softmax", "from": "data", "loss": "ctc", "target": "classes"}}
+def test_the_stored_results_have_the_programs_dropout(tmp_path):
+    step = {"output": families.linear("data:source", 6, dropout=0.5, loss="mse", target="data")}
+    config = trained(tmp_path, {"output": families.loop(step)})
+    folder, description = exported(config, "--stablehlo", "train", "--bind", "B=5", "T=7")
+    assert run_with_jax.main([str(folder), "--runs", "1"], compiler_for(description)) == 0
+
+
+def test_sizes_that_the_network_cannot_take_are_refused(tmp_path):
+    with pytest.raises(UserError, match=r"--bind B=3 T=4 T_classes=4: .*frames for its 4 labels"):
+        exported(trained(tmp_path, families.ctc()), "--stablehlo", "train", "--bind", "B=3", "T=4", "T_classes=4")
 
 
 def test_the_training_step_as_stablehlo_needs_no_checkpoint(tmp_path):
-    config = trained(tmp_path, TAGGER)
+    network = {"output": families.linear("data", 6, "tanh", loss="mse", target="data")}
+    config = trained(tmp_path, network)
     for path in tmp_path.glob("model.*"):
         path.unlink()
-    with pytest.raises(UserError, match=r"--bind B=3 T=3 T_classes=4: .*frames for its 4 labels"):
-        exported(config, "--stablehlo", "train", "--bind", "B=3", "T=3", "T_classes=4")
-    found = run_stablehlo(*exported(config, "--stablehlo", "train", "--bind", "B=3", "T=16", "T_classes=4"))
-    expected = Model(TAGGER, EXTERN_DATA, eager=True).gradients(BATCH)
+    found = run_stablehlo(*exported(config, "--stablehlo", "train", "--bind", "B=3", "T=16"))
+    expected = Model(network, EXTERN_DATA, eager=True).gradients(BATCH)
     assert_close(found["objective"], expected.objective)
     for name, gradient in expected.grads.items():
         assert_close(found[f"gradient:{name}"], gradient, name)
