@@ -22,6 +22,8 @@ class Candidates(NamedTuple):
     labels: Tensor
     log_probs: Tensor
     scores: Tensor
+    parents: Tensor = None
+    """If the rows are not the hypotheses: for each row the one that it continues, with a beam's worth per sequence."""
 
 
 class Beam:
@@ -45,14 +47,17 @@ class Beam:
         """
         old = self.rows
         each = axis_size(candidates.scores, 1)
-        labels, log_probs, scores = (tf.reshape(x, [old.sequences.count, old.width * each]) for x in candidates)
+        width = old.width if candidates.parents is None else size
+        labels, log_probs, scores = (tf.reshape(x, [old.sequences.count, width * each]) for x in candidates[:3])
         ranking = tf.stop_gradient(scores)
         if gold is not None and exclusive:
-            ranking = tf.where(tf.range(old.width * each) == gold[:, None], 2 * DEAD, ranking)
+            ranking = tf.where(tf.range(width * each) == gold[:, None], 2 * DEAD, ranking)
         best = tf.math.top_k(ranking, size).indices
         if gold is not None:
             best = tf.concat([best[:, :-1], gold[:, None]], 1)
-        parents = tf.reshape(tf.range(old.sequences.count)[:, None] * old.width + best // each, [-1])
+        parents = tf.reshape(tf.range(old.sequences.count)[:, None] * width + best // each, [-1])
+        if candidates.parents is not None:
+            parents = tf.gather(candidates.parents, parents)
 
         def kept(tensor: Tensor) -> Tensor:
             return tf.reshape(tf.gather(tensor, best, batch_dims=1), [-1])

@@ -16,6 +16,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_BEAM_SIZE
 from rnnframe.options import Configurable, option
 from rnnframe.rec.beam import DEAD, Beam, Candidates, is_alive
+from rnnframe.rec.shortlist import Blocks, block_size
 from rnnframe.tensor.data import Data, axis_size, labels
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.masking import along, masked
@@ -130,39 +131,52 @@ class Choice(Layer):
         return self.output.replace(placeholder=chosen, rows=beam.rows)
 
     def _candidates(self, run: Call, beam: Beam) -> Candidates:
-        rows, source = beam.rows, beam.rows.lift(run.input)
-        given, classes = source.placeholder, axis_size(source.placeholder, 1)
-        varies = self.input.dim is None  # the labels are positions in a sequence, as in hard attention
+        source, classes = beam.rows.lift(run.input), self.input.dim
         needs_all = self.custom_score_combine or self.random_sample_scale or self.cheating or self.prob_scale <= 0
-        if varies or needs_all or classes <= self.beam_size:
-            best, label = given, tf.broadcast_to(tf.range(classes), tf.shape(given))
-        else:  # no hypothesis can fill more places than the beam has
-            best, label = tf.math.top_k(given, self.beam_size)
-        log_probs = best - _log_sum(given, best) if self.reads_logits else self._logarithm(best)
-        if varies:
+        if classes and not needs_all and (size := block_size(classes, self.beam_size)):
+            return self._shortlisted(run, beam, source.placeholder, size)
+        log_probs = self.log_probs(source.placeholder)
+        if classes is None:  # the labels are positions in a sequence, as in hard attention
             log_probs = masked(source.replace(placeholder=log_probs), DEAD).placeholder
-        if (missing := self.beam_size - (1 if varies else log_probs.shape[1])) > 0:
+        if (missing := self.beam_size - (classes or 1)) > 0:
             log_probs = tf.pad(log_probs, [[0, 0], [0, missing]], constant_values=DEAD)
-            label = tf.pad(label, [[0, 0], [0, missing]])
+        label = tf.range(axis_size(log_probs, 1))[None]
+        return self._scored(run, beam, label, axis_size(source.placeholder, 1), log_probs)
+
+    def _shortlisted(self, run: Call, beam: Beam, given: Tensor, size: int) -> Candidates:
+        blocks = Blocks(given, size)
+        log_sum = _log_sum(given, blocks.peaks) if self.reads_logits else tf.zeros_like(blocks.peaks[:, :1])
+        rough = self._scored(run, beam, blocks.first_labels, blocks.classes, self._logarithm(blocks.peaks) - log_sum)
+        parents, label, entries = blocks.best(rough.scores, beam.rows, self.beam_size)
+        return self._scored(
+            run, beam, label, blocks.classes, self._logarithm(entries) - take(log_sum, parents), parents
+        )
+
+    def _scored(
+        self, run: Call, beam: Beam, label: Tensor, classes: Tensor, log_probs: Tensor, parents: Tensor = None
+    ) -> Candidates:
+        """A row for each hypothesis, or for each of `parents`. Labels from `classes` on are padding."""
+        ended, base = (
+            (x if parents is None else take(x, parents))[:, None] for x in (beam.rows.finished, beam.rows.scores)
+        )
         # An ended hypothesis has one continuation, label 0, which costs nothing.
-        ended, width = rows.finished[:, None], axis_size(log_probs, 1)
-        log_probs = tf.where(ended, tf.one_hot(0, width, 0.0, DEAD), tf.maximum(log_probs, DEAD))
-        base = rows.scores[:, None]
+        only_zero, exists = tf.where(tf.equal(label, 0), 0.0, DEAD), label < classes
+        log_probs = tf.where(ended, only_zero, tf.where(exists, tf.maximum(log_probs, DEAD), DEAD))
         if self.length_normalization:
             step = tf.cast(tf.maximum(beam.step, 1), tf.float32)
             base = tf.where(ended, base * ((step + 1) / step) ** self.length_normalization_exponent, base)
         if self.custom_score_combine:
             scores = self._custom_scores(run, beam, log_probs[:, :classes], base)
-            scores = tf.pad(scores, [[0, 0], [0, width - classes]])
+            scores = tf.pad(scores, [[0, 0], [0, axis_size(log_probs, 1) - classes]])
         else:
             scores = self.base_beam_score_scale * base + self.prob_scale * log_probs
         if self.random_sample_scale:
             scores += tf.where(ended, 0.0, self.random_sample_scale * _gumbel(run, scores))
-        scores = tf.where(is_alive(base) & is_alive(log_probs), scores, DEAD)
-        return Candidates(tf.where(ended, 0, label), log_probs, tf.ensure_shape(scores, [None, log_probs.shape[1]]))
+        scores = tf.ensure_shape(tf.where(is_alive(base) & is_alive(log_probs), scores, DEAD), log_probs.shape)
+        return Candidates(tf.where(ended | ~exists, 0, label), log_probs, scores, parents)
 
     def log_probs(self, scores: Tensor) -> Tensor:
-        """Those of all labels, from the input, for a search that the caller runs."""
+        """Those of all labels, from the input."""
         return tf.nn.log_softmax(scores) if self.reads_logits else self._logarithm(scores)
 
     def _logarithm(self, scores: Tensor) -> Tensor:
@@ -242,7 +256,8 @@ class Decide(Layer):
     def best_places(self, source: Data, rows: Hypotheses) -> Tensor:
         scores = rows.scores
         if self.length_normalization:
-            scores /= tf.cast(tf.maximum(source.lengths_of(source.time), 1), tf.float32)
+            # An empty hypothesis has no score per label, and loses to any other.
+            scores /= tf.maximum(tf.cast(source.lengths_of(source.time), tf.float32), 1e-6)
         return tf.argmax(rows.to_grid(scores), 1, tf.int32)
 
 
