@@ -81,6 +81,8 @@ class Configurable:
     option_noun: ClassVar[str] = "option"
     ignored_options: ClassVar[Mapping[str, str]] = {}
     """Names that are accepted and cannot matter here, each with the reason that the reference page gives."""
+    refused_options: ClassVar[Mapping[str, str]] = {}
+    """Names that published configs use and that are not supported, each with the reason."""
 
     def __init__(self, given: Mapping[str, Any] | None = None, behavior_version: int = 0) -> None:
         spellings = self.spellings()
@@ -91,6 +93,8 @@ class Configurable:
                 if declared.name in values:
                     raise ConfigError(f"{self.option_noun} {declared.name!r} is given twice, once as {name!r}")
                 values[declared.name] = declared.checked(value, self.option_noun)
+            elif name in self.refused_options:
+                raise ConfigError(f"{self.option_noun} {name!r} is not supported: {self.refused_options[name]}")
             elif name not in self.ignored_options:
                 raise ConfigError(unknown(self.option_noun, name, self.suggested_names()))
         self.given_options = frozenset(values)

@@ -26,13 +26,17 @@ from tests.support.running import (
 ACROSS_THE_BATCH = {"accumulate_mean"}
 """Their job is to mix sequences, even outside training."""
 ALWAYS_RANDOM = {"sample_categorical", "sample_gumbel_softmax", "sample_normal"}
-NOT_IN_LOOPS = {"accumulate_mean", "batch_norm", "masked_computation", "unmask"}
+NOT_IN_LOOPS = {"accumulate_mean", "masked_computation", "unmask"}
 """They refuse, with a message, to work on a whole sequence in each step of a loop."""
+NEVER_TRAINED = {LAYERS["hdf_dump"]}
+"""It only passes its input on, and has a test of its own."""
 GROUP_SIZE = 40
 
 EXAMPLES = all_examples()
 EXACT = [example for example in EXAMPLES if example.name not in ALWAYS_RANDOM]
-LOOPED = [example for example in EXACT if example.name not in NOT_IN_LOOPS]
+STEPPED = [x for x in EXACT if x.name not in NOT_IN_LOOPS and x.plan.outputs["output"].batch_dim in (None, BATCH)]
+LOOPED = [x for x in STEPPED if not (x.kind == "loss" and LOSSES[x.name].over_sequence)]
+"""In a loop, a loss over a sequence is over the loop's steps, so it is tried only in a loop over frames."""
 TWO = make_batch(frames=(5, 8), labels=(2, 1), others=(4, 3), steps=(1, 2))
 FIVE = make_batch(frames=(6, 9, 4, 7, 5), labels=(3, 2, 1, 2, 2))
 
@@ -68,13 +72,14 @@ def test_every_registered_class_has_an_example():
         return {entry for entry in registry.entries.values() if entry.__module__.startswith("rnnframe.")}
 
     for kind, registry in (("layer", LAYERS), ("unit", CELLS), ("loss", LOSSES)):
-        assert {registry[example.name] for example in EXAMPLES if example.kind == kind} == own(registry)
+        assert {registry[example.name] for example in EXAMPLES if example.kind == kind} == own(registry) - NEVER_TRAINED
 
 
 @each(EXAMPLES)
 def test_it_matches_its_plan_and_does_not_depend_on_its_batch(example):
     registry = {"layer": LAYERS, "unit": CELLS, "loss": LOSSES}[example.kind]
-    built = [getattr(layer, "cell", layer) if example.kind == "unit" else layer for layer in example.plan.running]
+    built = [getattr(layer, "cell" if example.kind == "unit" else "loss", layer) for layer in example.plan.running]
+    built += example.plan.running
     assert any(isinstance(x, registry[example.name]) for x in built), "the example does not use the class"
 
     run = runner(outside_loop, [example], mode_of(example), eager=True)
@@ -114,7 +119,7 @@ def takes_frames(example):
         return False
 
 
-@in_groups(LOOPED)
+@in_groups(STEPPED)
 def test_moving_it_out_of_a_loop_over_frames_changes_nothing(group):
     group, batch = list(filter(takes_frames, group)), make_batch(frames=(2, 3), labels=(1, 1))
     assert_same(

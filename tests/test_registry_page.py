@@ -29,8 +29,17 @@ def test_the_list_of_what_is_not_compiled_names_real_classes():
 
 def test_each_refused_class_is_refused_by_name():
     for name in LAYERS.refused:
+        sources = ["data"] * (2 if name == "twod_lstm" else 1)
         with pytest.raises(ConfigError, match=f"'{name}' is not supported: "):
-            plan_of({"output": {"class": name}})
+            plan_of({"output": {"class": name, "from": sources, "n_out": 6}}).check_runnable()
     for name in LOSSES.refused:
         with pytest.raises(ConfigError, match=f"'{name}' is not supported: "):
-            plan_of({"output": {"class": "copy", "loss": name}})
+            plan_of({"output": {"class": "copy", "loss": name}}).check_runnable()
+
+
+def test_each_refused_option_is_refused_by_name():
+    refused = [(name, key) for name, kind in LAYERS.entries.items() for key in kind.refused_options]
+    assert refused
+    for name, key in refused:
+        with pytest.raises(ConfigError, match=f"option '{key}' is not supported: "):
+            plan_of({"output": {"class": name, key: 1}})

@@ -26,7 +26,7 @@ INTRODUCTION = """\
 A network is a dict of layers. Each entry names its `class` and its inputs (`from`), and may give the
 [common options](#common-options) and those of its class. In shapes, B is the batch and T is time. Inside a loop a
 layer works on one step, so that T is absent. "From 12" after a default means from that `behavior_version` on.
-[Search](search.md) shows the layers of a search at work, and `demos/stateful_layer.py` a class of your own.
+[Search](search.md) shows the layers of a search at work, and [Extending](extending.md) a class of your own.
 
 Also on this page: [units](#units), [losses](#losses), [initializers](#initializers), [activations](#activations),
 [what XLA does not compile](#what-xla-does-not-compile), [ignored options](#ignored-options) and
@@ -56,7 +56,7 @@ NOT_COMPILED = {
     "repeat": "When a layer gives the repetitions.",
     "slice_nd": "When a layer gives the size.",
     "prefix_in_time": "When a layer gives `repeat`, without `size_base`.",
-    "postfix_in_time": "When a layer gives `repeat`, without `size_base`.",
+    "choice": "With `custom_score_combine`.",
 }
 
 
@@ -84,9 +84,12 @@ def reference_page() -> str:
         "What XLA does not compile": [WITHOUT_XLA, table(("Class", "When"), _named(NOT_COMPILED))],
         "Ignored options": [_ignored({"any layer": Common, "`out_type`": DataOptions, **owners})],
         "Refused": [
-            table((kind, "Why, or what to use"), _grouped(registry.refused))
-            for kind, registry in (("Layer class", LAYERS), ("Unit", CELLS), ("Loss", LOSSES))
-            if registry.refused
+            *(
+                table((kind, "Why, or what to use"), _grouped(registry.refused))
+                for kind, registry in (("Layer class", LAYERS), ("Unit", CELLS), ("Loss", LOSSES))
+                if registry.refused
+            ),
+            _refused_options(owners),
         ],
     }
     return (
@@ -111,7 +114,7 @@ def _entries(classes: Mapping[str, Any], prefix: str = "", base: type[Configurab
 
 
 def _options(owner: type[Configurable], base: type[Configurable] = Configurable) -> list[str]:
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (
             ", ".join(f"`{x}`" for x in (name, *declared.aliases)),
             describe_type(declared.type),
@@ -140,6 +143,11 @@ def _initializers() -> Iterator[tuple[str, ...]]:
 def _ignored(owners: Mapping[str, type[Configurable]]) -> str:
     rows = [(place, *row) for place, owner in owners.items() for row in _grouped(owner.ignored_options)]
     return table(("Of", "Accepted and ignored", "Why"), rows)
+
+
+def _refused_options(owners: Mapping[str, type[Configurable]]) -> str:
+    rows = [(place, *row) for place, owner in owners.items() for row in _grouped(owner.refused_options)]
+    return table(("Of", "Refused option", "Why, or what to use"), rows)
 
 
 def _named(texts: Mapping[str, str]) -> list[tuple[str, ...]]:

@@ -23,7 +23,7 @@ from rnnframe.tensor.rows import per_row
 class Cumsum(AlongAxis):
     """Sums all entries up to each one along an axis. In a loop, on a value without time, it sums over the steps.
 
-    Output: like the input.
+    Output: like the input. Over steps, the sum starts from `initial_output`.
     """
 
     layer_class = "cumsum"
@@ -40,8 +40,15 @@ class Cumsum(AlongAxis):
             return data
         if self.reverse:
             raise ConfigError("a loop cannot sum in 'reverse' over steps that are still to come")
+        start = self.common.initial_output
+        self.start = {None: 0, "zeros": 0, "ones": 1}.get(start, start) if isinstance(start, str | None) else start
+        if not isinstance(self.start, int | float):
+            raise ConfigError(f"expected a number as 'initial_output', from which the sum starts, found {start!r}")
         self.declare_state("sum", data)
         return self.states["sum"]
+
+    def first_state(self, run: Call) -> None:
+        run.create_state_var("sum", self.start)
 
     def summands(self, run: Call) -> Data:
         data, summand = run.input, self.additional_left_summand_per_element
@@ -59,7 +66,7 @@ class Cumsum(AlongAxis):
 
     def call_sequence(self, run: Call) -> Tensor:
         tensor = per_row(self.summands(run), run.rows).placeholder
-        return run.frames.from_grid(tf.cumsum(run.frames.to_grid(tensor), 1))
+        return run.frames.from_grid(tf.cumsum(run.frames.to_grid(tensor), 1)) + tf.cast(self.start, tensor.dtype)
 
 
 @register_layer_class

@@ -25,10 +25,11 @@ def _named(module: str, name: str) -> Function:
 
 _IN_NN = "relu relu6 elu selu gelu swish silu leaky_relu softplus softsign softmax log_softmax"
 _IN_MATH = "tanh sigmoid log_sigmoid abs square negative sign sin cos erf floor ceil round exp expm1 log log1p sqrt"
+_RARE = "rsqrt reciprocal logical_not sinh cosh tan asin acos atan asinh erfc"
 
 ACTIVATIONS: dict[str, Function] = {
     **{name: _named("nn", name) for name in _IN_NN.split()},
-    **{name: _named("math", name) for name in [*_IN_MATH.split(), "rsqrt", "reciprocal", "logical_not"]},
+    **{name: _named("math", name) for name in f"{_IN_MATH} {_RARE}".split()},
     "identity": lambda x: x,
     "safe_log": safe_log,
     "safe_exp": lambda x: tf.exp(tf.minimum(x, 80.0)),
@@ -37,7 +38,7 @@ ACTIVATIONS: dict[str, Function] = {
 }
 _OPTIONS = {"safe_log": ("eps",), "leaky_relu": ("alpha",), "gelu": ("approximate",), "swish": ("beta",)}
 OVER_FEATURES = {"softmax", "log_softmax", "l2_normalize"}
-UNBOUNDED = {"exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "/"}
+UNBOUNDED = {"exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "sinh", "cosh", "tan", "asin", "acos", "/"}
 """These can turn a finite value, or its gradient, into an infinite one."""
 
 _BINARY_OPERATOR = r"(?<=.)(?<![\d.]e)([-+*/])"  # not the sign of a number or of its exponent

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import enum
+import importlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from rnnframe.errors import ConfigError, unknown
-from rnnframe.layers.common import Common, Ref, refs_in
+from rnnframe.layers.common import Common, Ref, noise_dims, refs_in
 from rnnframe.layers.initializers import initializer
-from rnnframe.layers.out_type import check_stated_type
+from rnnframe.layers.out_type import check_stated_type, with_lengths_of
 from rnnframe.layers.params import Param
 from rnnframe.layers.scope import Scope
 from rnnframe.lazy import Tensor
@@ -50,6 +51,8 @@ class Layer(Configurable):
     takes_sources: ClassVar[bool] = True
     defines_type: ClassVar[bool] = False
     """`plan` itself obeys `n_out` and `out_type`, which otherwise are only checked."""
+    drops_input: ClassVar[bool] = True
+    """False if `dropout` is applied by a layer that this one holds."""
     broadcasts = False
     """Whether `call` handles `INNER_BATCH`, through `Broadcast` or `Contraction`, which spares tiling an encoder."""
     is_product = False
@@ -68,6 +71,8 @@ class Layer(Configurable):
     """Whether `call` may give other `rows` than it got, as a search does."""
     closes_cycle = False
     """Whether it reads its inputs one step late, as `prev:` does."""
+    feeds_back = False
+    """Whether it depends on its own earlier output, other than through a `choice`. The planner sets this."""
     refusal: ConfigError | None = None
     """Why it cannot run, if it can only be planned."""
 
@@ -105,25 +110,9 @@ class Layer(Configurable):
     @classmethod
     def get_out_data_from_opts(cls, name: str, sources: Sequence[Any] = (), **options: Any) -> Data:
         """The output's template. Inputs, also those in options, are given as `Data` or as layers."""
-        known: dict[str, Data] = {}
-
-        def named(value: Any) -> Any:
-            template = getattr(value, "output", value)
-            if isinstance(template, Data):
-                known[f"input{len(known)}"] = template.copy_template()
-                return f"input{len(known) - 1}"
-            return [named(item) for item in value] if isinstance(value, list) else value
-
-        given = {key: named(value) for key, value in {**options, "from": list(sources)}.items()}
-        if given.get("target") in known:
-            given["target"] = f"layer:{given['target']}"
-        return cls.variant(given).plan_alone(name, given, known)
-
-    @classmethod
-    def plan_alone(cls, name: str, given: Mapping[str, Any], known: Mapping[str, Data]) -> Data:
-        layer = cls(name, given, Scope({key: Known(key, template) for key, template in known.items()}))
-        layer.link()
-        return layer.replan()
+        # Imported late: the planner stands above the layers, and a layer that holds others needs all of it.
+        planner = importlib.import_module("rnnframe.network.alone")
+        return planner.template_alone(cls, name, {**options, "from": list(sources)})
 
     # Linking
 
@@ -157,6 +146,11 @@ class Layer(Configurable):
     def template_inputs(self) -> list[Layer]:
         """The layers whose templates `plan` needs."""
         return [*self.source_layers, *self.links.values(), *self.template_links.values()]
+
+    @property
+    def start_inputs(self) -> list[Layer]:
+        """Those of `inputs` that `first_state` reads, before the loop."""
+        return [self.links["initial"]] if self.states and "initial" in self.links else []
 
     @property
     def requires(self) -> list[Layer]:
@@ -197,18 +191,23 @@ class Layer(Configurable):
 
     def plan(self) -> Data:
         """The output's template. Also declares parameters, states and parts. It may be called more than once."""
-        if type(self).get_out_data_from_opts.__func__ is Layer.get_out_data_from_opts.__func__:  # type: ignore[attr-defined]
+        owner = next(kind for kind in type(self).__mro__ if "get_out_data_from_opts" in vars(kind))
+        if owner is Layer or self.scope.is_alone:
             return self.input
         options = {
             key: self.links.get(v, v) if isinstance(v, str) else v for key, v in self.given.items() if key != "from"
         }
-        return self.get_out_data_from_opts(name=self.name, sources=self.source_layers, **options)
+        stated = self.get_out_data_from_opts(name=self.name, sources=self.source_layers, **options)
+        return with_lengths_of(self.sources, stated)
 
     def replan(self) -> Data:
         self._forget_plan()
         template = self.plan().copy_template()
         if not self.defines_type:
             check_stated_type(self.common, template)
+        if self.common.dropout and self.drops_input:
+            for source in [self.input] if self.concatenation else self.sources:
+                noise_dims(source, None if source.sparse else self.common.dropout_noise_shape)
         self.output = template.replace(name=self.path)
         return self.output
 

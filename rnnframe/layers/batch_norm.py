@@ -28,7 +28,6 @@ class BatchNorm(Layer):
     """
 
     layer_class = "batch_norm"
-    reads_across_batch = True
     ignored_options = dict.fromkeys(("fused", "fused_bn"), "the choice of a kernel never changes a result")
 
     use_shift: bool = option(True, "Whether to add the parameter `beta`.")
@@ -46,8 +45,10 @@ class BatchNorm(Layer):
 
     def plan(self) -> Data:
         expect_real(self.input)
-        if self.in_loop:
-            raise ConfigError("its statistics are over a whole batch, so it cannot be in a loop; 'layer_norm' can")
+        is_frozen = self.update_sample_only_in_training or self.delay_sample_update
+        self.reads_across_batch = self.scope.training or not is_frozen
+        if self.in_loop and self.reads_across_batch:
+            raise ConfigError("in a loop it can apply stored statistics, but not take a batch's; use 'layer_norm'")
         source = self.input
         if self.dims(self.axes) != (source.features,):
             raise ConfigError(f"expected 'axes' to name the features of {source}, found {self.axes!r}")
@@ -67,7 +68,7 @@ class BatchNorm(Layer):
 
     @property
     def takes_filler(self) -> bool:
-        return bool(self.input.dynamic_dims)
+        return bool(self.input.dynamic_dims) or not self.reads_across_batch
 
     def call(self, run: Call) -> Data:
         value = run.input

@@ -9,10 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rnnframe.cells.state import StateStore, StateVar
-from rnnframe.errors import ConfigError
 from rnnframe.layers.base import Layer
+from rnnframe.layers.common import noise_dims
 from rnnframe.lazy import Tensor, tf
-from rnnframe.tensor.axes import find_dims
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.frames import Frames
@@ -56,6 +55,11 @@ class Environment:
     def takes_fast_paths(self) -> bool:
         """Whether loops may use hand-written gradients. XLA and eager runs take the plain loop."""
         return self.optimize_loops and not self.fixed_shapes and not tf.executing_eagerly()
+
+    @property
+    def halves_products(self) -> bool:
+        """Training's forward pass is one chain, which would leave a core idle if each operation has one thread."""
+        return self.training and self.takes_fast_paths and tf.config.threading.get_intra_op_parallelism_threads() == 1
 
     def is_real(self, rows: Rows) -> Tensor:
         """For each row, whether its sequence is no filler."""
@@ -114,7 +118,8 @@ class Call:
         """Those of `Layer.matrices`, in the precision that the settings ask of products."""
         if self.layer in self.environment.matrices:
             return self.environment.matrices[self.layer]
-        return {key: matrix.cast(self.environment.matrix_dtype) for key, matrix in self.layer.matrices(self).items()}
+        own = {key: matrix.cast(self.environment.matrix_dtype) for key, matrix in self.layer.matrices(self).items()}
+        return {key: matrix.halved() for key, matrix in own.items()} if self.environment.halves_products else own
 
     def update(self, name: str, value: Tensor) -> None:
         """Store a running statistic after this run."""
@@ -194,16 +199,3 @@ class Call:
     def emit(self, name: str, value: Data | Tensor) -> None:
         """Give a part that `plan` declared."""
         self.emitted[name] = value if isinstance(value, Data) else self.result(value, self.layer.part_templates[name])
-
-
-def noise_dims(template: Data, noise_shape: Any) -> set[Dim]:
-    """The dims along which a dropout mask varies."""
-    if noise_shape is None:
-        return {template.feature_dim} if template.feature_dim else set(template.dims)
-    if isinstance(noise_shape, tuple):
-        if len(noise_shape) != len(template.dims):
-            raise ConfigError(f"expected a 'dropout_noise_shape' with one entry for each axis of {template}")
-        return {dim for dim, size in zip(template.dims, noise_shape, strict=True) if size != 1}
-    chosen = dict.fromkeys(template.dims, noise_shape["*"]) if "*" in noise_shape else {template.feature_dim: None}
-    chosen.update({dim: size for axis, size in noise_shape.items() if axis != "*" for dim in find_dims(template, axis)})
-    return {dim for dim, size in chosen.items() if dim and size != 1}

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from rnnframe.errors import ConfigError
 from rnnframe.options import Configurable, option
+from rnnframe.tensor.axes import find_dims
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
 
 
 class Ref(str):
@@ -74,3 +78,18 @@ class Common(Configurable):
             return self.out_dim.dimension
         stated = self.out_type.get("dim") if isinstance(self.out_type, Mapping) else None
         return stated if self.n_out is None else self.n_out
+
+
+def noise_dims(template: Data, noise_shape: Any) -> set[Dim]:
+    """The dims along which a dropout mask varies."""
+    if noise_shape is None:
+        return {template.feature_dim} if template.feature_dim else set(template.dims)
+    if isinstance(noise_shape, tuple):
+        if 1 not in noise_shape:
+            return set(template.dims)
+        if len(noise_shape) != len(template.dims):
+            raise ConfigError(f"expected a 'dropout_noise_shape' with one entry for each axis of {template}")
+        return {dim for dim, size in zip(template.dims, noise_shape, strict=True) if size != 1}
+    chosen = dict.fromkeys(template.dims, noise_shape["*"]) if "*" in noise_shape else {template.feature_dim: None}
+    chosen.update({dim: size for axis, size in noise_shape.items() if axis != "*" for dim in find_dims(template, axis)})
+    return {dim for dim, size in chosen.items() if dim and size != 1}

@@ -149,7 +149,7 @@ class Conv(Sliding, Activated):
 
     def call(self, run: Call) -> Data:
         value = run.input
-        if self.reshaped is not self.input:
+        if self.reshaped.dims != self.input.dims:
             value = value.with_last(value.features)
             shape = [value.size(dim) if dim in value.dims else dim.size for dim in self.reshaped.dims]
             value = self.reshaped.replace(placeholder=tf.reshape(value.placeholder, shape), lengths=value.lengths)

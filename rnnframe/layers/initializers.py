@@ -73,7 +73,7 @@ def orthogonal(gain: float = 1.0) -> Initializer:
 
 
 def identity(gain: float = 1.0) -> Initializer:
-    return lambda shape, random: gain * np.eye(*shape[-2:])
+    return lambda shape, random: gain * np.eye(shape[-2:][0], shape[-1])
 
 
 INITIALIZERS: dict[str, Callable[..., Initializer]] = {

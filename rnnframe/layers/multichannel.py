@@ -24,30 +24,20 @@ def _batch_then_time(data: Data) -> Data:
     return data.with_first(*filter(None, [data.time_dim]))
 
 
-class AcrossRows(Layer):
-    """A layer whose batch has other entries than its input's."""
-
-    selects_rows = True
-
-    def arranged(self) -> Data:
-        if self.in_loop:
-            raise ConfigError("it changes the batch, so it cannot be in a loop")
-        return _batch_then_time(self.input)
-
-
 @register_layer_class
-class SplitConcatenatedMultichannel(AcrossRows):
+class SplitConcatenatedMultichannel(Layer):
     """Moves the channels, whose features lie side by side, into the batch: entry b * channels + c is block c of b.
 
     Output: [B * channels, T, F / channels]
     """
 
     layer_class = "split_concatenated_multichannel"
+    selects_rows = True
 
     nr_of_channels: int = option(1, "The number of channels.", minimum=1)
 
     def plan(self) -> Data:
-        source = self.arranged()
+        source = _batch_then_time(self.input)
         if source.width % self.nr_of_channels:
             raise ConfigError(f"expected features that divide into {self.nr_of_channels} channels, found {source}")
         self.parts_of_frame = (
@@ -83,24 +73,27 @@ class TileFeatures(Layer):
 
 
 @register_layer_class
-class BatchMedianPooling(AcrossRows):
+class BatchMedianPooling(Layer):
     """The median over each group of neighbouring batch entries, which has the length of its first one.
 
     Output: [B / pool_size, T, F]. After a split into as many channels, that is the original batch.
     """
 
     layer_class = "batch_median_pooling"
-    reads_across_batch = True
+    selects_rows = True
 
     pool_size: int = option(1, "The entries in a group. The last group may have fewer.", minimum=1)
 
     def plan(self) -> Data:
-        source = self.arranged()
+        source = _batch_then_time(self.input)
         expect_real(source)
         batch, merged = source.dims[0], merged_parts(source.batch_dim)
         self.undoes_split = len(merged) == 2 and merged[1].size == self.pool_size
+        self.reads_across_batch = not self.undoes_split
         if self.undoes_split:
             return source.with_replaced({batch: merged[0]})
+        if self.in_loop:
+            raise ConfigError("in a loop it can only pool the channels that were split into the batch")
         return source.with_replaced({batch: Dim("batch", ceil_div(batch.size, self.pool_size), self.path, self.path)})
 
     def call(self, run: Call) -> Data:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rnnframe.errors import ConfigError
@@ -21,6 +21,14 @@ def check_stated_type(common: Common, template: Data) -> None:
         sizes = [size for size in stated.shape or () if size is not None]
         if (stated.dtype and dtype_name(stated.dtype) != template.dtype) or not set(sizes) <= set(template.shape):
             raise ConfigError(f"expected the 'out_type' {dict(common.out_type)}, but the output is {template}")
+
+
+def with_lengths_of(sources: Sequence[Data], stated: Data) -> Data:
+    """A shape such as (None, 8) does not say whose lengths it has. They are those of the first source with any."""
+    known = {dim for source in sources for dim in source.dims}
+    open_dims = [dim for dim in stated.dynamic_dims if dim not in known and dim.name.startswith(("time:", "spatial"))]
+    offered = next((source.dynamic_dims for source in sources if source.dynamic_dims), ())
+    return stated.with_replaced(dict(zip(open_dims, (x for x in offered if x not in stated.dims), strict=False)))
 
 
 def with_stated_type(stated_keys: Mapping[str, Any], template: Data, origin: str) -> Data:

@@ -23,6 +23,9 @@ class Scope:
     default_target = "classes"
     training = False
     search = False
+    has_losses = False
+    is_alone = False
+    """Whether it serves `get_out_data_from_opts` of a single layer."""
     trainable = True
     l2 = 0.0
     loop: Any = None

@@ -41,13 +41,6 @@ class AlongAxis(Layer):
         """A dim whose lengths only this layer knows."""
         return Dim.dynamic(f"{self.path}:{self.layer_class}", f"T_{self.name}")
 
-    def resized(self, dim: Dim, new: Dim) -> Data:
-        """The input's template with `new` for `dim`. A time axis that gets a fixed size is one no longer."""
-        result = self.input.with_replaced({dim: new})
-        if dim == self.input.time_dim and dim.is_dynamic and new.is_static:
-            return result.replace(time_dim=next(iter(result.dynamic_dims), None))
-        return result
-
     def integers(self, option_name: str) -> Data:
         """The template of the layer that an option names, which must hold integers."""
         template = self.template(getattr(self, option_name))
@@ -84,7 +77,7 @@ class Slice(AlongAxis):
         else:
             new = self.derive(dim, lambda length: ceil_div(length - start + (end or 0), abs(step)))
         self.taken = new
-        return self.resized(dim, new)
+        return self.input.with_replaced({dim: new})
 
     def call(self, run: Call) -> Tensor:
         data, dim, start, step = run.input, self.over, self.slice_start or 0, self.slice_step or 1

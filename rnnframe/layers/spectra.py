@@ -183,7 +183,8 @@ class MelFilterbank(Layer):
         return math.prod((size(dim) for dim in self.output.dims), start=self.input.width)
 
     def call(self, run: Call) -> Tensor:
-        hertz = 700 * np.expm1(np.linspace(*np.log1p(np.divide(self.band, 700)), self.nr_of_filters + 2))
+        low, high = np.log1p(np.divide(self.band, 700))
+        hertz = 700 * np.expm1(np.linspace(low, high, self.nr_of_filters + 2))
         corners, bins = hertz * self.fft_size / self.sampling_rate, np.arange(self.input.width)
         triangles = [np.interp(bins, corners[index : index + 3], [0, 1, 0]) for index in range(self.nr_of_filters)]
         return Matrix(tf.constant(np.transpose(triangles), tf.float32)).apply(run.input)

@@ -84,7 +84,7 @@ class Window(Layer):
             return window
         return framed(run.input, self.slid, self.slide, (self.counted, self.added))
 
-    def call_sequence(self, run: Call) -> Tensor:  # type: ignore[override]
+    def call_sequence(self, run: Call) -> Tensor:
         steps = [run.input.placeholder]
         zeros = tf.zeros([sizes(run.frames.lengths)[0], *sizes(steps[0])[1:]], steps[0].dtype)
         while len(steps) < self.slide.size:

@@ -154,11 +154,6 @@ class LossError(Layer):
         self.loss = loss
         self.compiles = loss.error_compiles
 
-    @property
-    def scored(self) -> Data:
-        """The template of the layer's output. It is `input`, unless the loss reads what that layer reads."""
-        return self.input
-
     def link(self) -> None:
         self.source_layers, self.links = self.loss.source_layers, self.loss.links
         self.template_links["loss"] = self.loss

@@ -90,6 +90,8 @@ class SearchScore(BeamLoss):
     def link(self) -> None:
         super().link()
         self.decider: Any = self.owner if self.owner.layer_class == "decide" else None
+        if self.decider and self.decider.in_loop:
+            raise ConfigError("the loss 'search_score' expected a 'decide' layer outside all loops")
         if self.decider:
             self.source_layers = list(self.decider.source_layers)
 

@@ -76,7 +76,7 @@ class Ctc(SequenceLoss):
         repeats = ((labels[:, 1:] == labels[:, :-1]) & (np.arange(1, labels.shape[1]) < counts[:, None])).sum(1)
         needed = counts - repeats if self.merges_target else counts + repeats * self.details.ctc_merge_repeated
         for row in np.flatnonzero(needed > frames):
-            return row, (
+            return int(row), (
                 f"needs {needed[row]} frames for its {counts[row]} labels, but the output has {frames[row]}. "
                 "Pool less, or set the 'loss_opts' {'ctc_opts': {'ignore_longer_outputs_than_inputs': True}}"
             )

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from rnnframe.errors import ConfigError
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
 from rnnframe.layers.registry import register_layer_class
+from rnnframe.layers.values import Constant
 from rnnframe.lazy import tf
 from rnnframe.network.scopes import NetScope
 from rnnframe.options import option
@@ -20,7 +23,7 @@ from rnnframe.tensor.data import Data
 class Cond(Layer):
     """One of two layers, by a flag without axes. Both are computed, and their parameters go under this layer's name.
 
-    Output: that of the branches.
+    Output: that of the branches. Under a `constant` flag, only the chosen one is built.
     """
 
     layer_class = "cond"
@@ -31,14 +34,21 @@ class Cond(Layer):
     false_layer: str | Mapping[str, Any] = option(help="A layer's name or its dict.")
 
     def link(self) -> None:
+        self.links["condition"] = flag = self._given("condition")
+        keys = ["true_layer", "false_layer"]
+        if isinstance(flag, Constant) and np.ndim(flag.value) == 0:
+            keys = [keys[not flag.value]] * 2
+        branches = {key: self._given(key) for key in dict.fromkeys(keys)}
+        self.links |= {"true_layer": branches[keys[0]], "false_layer": branches[keys[1]]}
+
+    def _given(self, key: str) -> Layer:
         assert isinstance(self.scope, NetScope)
-        for key in ("condition", "true_layer", "false_layer"):
-            entry = getattr(self, key)
-            if isinstance(entry, str):
-                self.links[key] = self.scope.resolve(entry)
-            else:
-                self.links[key] = self.scope.build(self.name, entry)
-                self.links[key].path = f"{self.path}/{key}"
+        entry = getattr(self, key)
+        if isinstance(entry, str):
+            return self.scope.resolve(entry)
+        layer = self.scope.build(self.name, entry)
+        layer.path = f"{self.path}/{key}"
+        return layer
 
     def plan(self) -> Data:
         flag, *branches = (layer.output for layer in self.links.values())

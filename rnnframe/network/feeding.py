@@ -72,6 +72,8 @@ class Feeder:
             raise DataError(f"expected the shape {template}, found {list(values.shape)}")
         if template.sparse and values.dtype.kind not in "iub":
             raise DataError(f"expected labels, which are integers, found {values.dtype}")
+        if given is not None and np.shape(given)[:1] != values.shape[:1]:
+            raise DataError(f"expected a length for each of the {len(values)} sequences, found {np.size(given)}")
         columns = [] if given is None else list(np.asarray(given, np.int32).reshape(len(values), -1).T)
         lengths = []
         for index, dim in enumerate(template.dynamic_dims):

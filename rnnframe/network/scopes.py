@@ -41,7 +41,6 @@ class NetScope(Scope):
     parent: NetScope | None = None
     owner: Layer | None = None
     depth = 0
-    has_losses = False
     made: list[Layer]
     """Every layer of the network so far, shared by all its scopes."""
 
@@ -144,7 +143,7 @@ class NetScope(Scope):
             if owner in self.net_dict:
                 return self.resolve(owner).part(reference[len(owner) + 1 :])
         message = unknown("layer", reference, [*self.net_dict, "data"])
-        if self.parent and reference in self.parent.net_dict:
+        if self.parent and reference in self.parent.net_dict and reference != "output":
             message = f"unknown layer {reference!r}. Did you mean 'base:{reference}'?"
         raise ConfigError(message)
 

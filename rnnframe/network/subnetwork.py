@@ -39,6 +39,8 @@ class Subnetwork(Layer):
     """
 
     layer_class = "subnetwork"
+    drops_input = False
+    refused_options = {"network": "its name is 'subnetwork'", "load_from": "its name is 'load_on_init'"}
 
     subnetwork: Mapping[str, Any] = option(help="The net dict.")
     concat_sources: bool = option(True, 'If False, the sources are "data:0", "data:1" and so on.')

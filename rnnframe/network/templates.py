@@ -31,11 +31,15 @@ def blame_layer(layer: Layer) -> Iterator[None]:
 
 
 def plan_templates(layers: Iterable[Layer]) -> list[Layer]:
-    """Give each layer its `output`. Returns the layers, each after its inputs."""
+    """Give each layer its `output`. Returns the layers, each after its inputs.
+
+    An input from another network keeps the template that it has.
+    """
     result = []
-    for group in components(layers, _inputs):
+    for group in components(layers, lambda layer: (other for other in _inputs(layer) if not other.is_planned)):
         if is_cycle(group, _inputs):
             group = ordered(group, _inputs)
+            _mark_feedback(group)
             _guess_all(group)
             _refine(group)
         else:
@@ -57,6 +61,14 @@ def _inputs(layer: Layer) -> list[Layer]:
 def _plan(layer: Layer) -> Data:
     with blame_layer(layer):
         return layer.replan()
+
+
+def _mark_feedback(cycle: list[Layer]) -> None:
+    """A `choice` closes cycles only under search, and what is marked must be the same in training."""
+    members = {layer for layer in cycle if layer.layer_class != "choice"}
+    for group in components(cycle, lambda layer: (other for other in _inputs(layer) if other in members)):
+        for layer in group:
+            layer.feeds_back = len(group) > 1
 
 
 def _guess_all(cycle: list[Layer]) -> None:

@@ -25,6 +25,8 @@ from rnnframe.tensor.rows import take
 class Holding(Layer):
     """In a loop, keeps its output over the steps at which `mask` is false."""
 
+    initial: InitialOutput
+
     def plan_holding(self) -> Data:
         mask = self.template("mask")
         if mask.dtype != "bool" or mask.dims != (BATCH,):
@@ -34,7 +36,6 @@ class Holding(Layer):
 
     def link_holding(self, mask: str) -> None:
         self.links["mask"] = self.scope.resolve(mask)
-        self.initial = InitialOutput(self, self)
 
     def first_state(self, run: Call) -> None:
         if "output" in self.states:
@@ -73,10 +74,12 @@ class MaskedScope(InnerScope):
 class MaskedComputation(Holding):
     """Runs the layer `unit` only where `mask` is true. In a loop, output and state stay as they are at other steps.
 
-    Output: that of `unit`. Outside a loop it has only the masked frames.
+    Output: that of `unit`, and before the first true step the unit's `initial_output`.
+    Outside a loop it has only the masked frames.
     """
 
     layer_class = "masked_computation"
+    drops_input = False
 
     mask: str | None = option(None, "The layer with a flag for each frame or step.")
     unit: Mapping[str, Any] = option(help='One layer\'s dict. It reads the sources as "data".')
@@ -101,6 +104,8 @@ class MaskedComputation(Holding):
                 self.inner.gate = self.scope.build(f"{self.name}/gate", {"class": "combine", "kind": "logical_and"})
                 self.inner.gate.source_layers = [self.scope.gate, self.links["mask"]]
         self.source_layers = [self.inner.build(self.name, {"from": "data", **self.unit})]
+        if "mask" in self.links:
+            self.initial = InitialOutput(self, self.source_layers[0])
 
     def guess(self) -> Guess | None:
         return None
@@ -154,12 +159,14 @@ class Unmask(Holding):
     """
 
     layer_class = "unmask"
+    refused_options = {"skip_initial": "put the first value before the masked frames, with 'prefix_in_time'"}
 
     mask: Ref = option(help="The same layer as that of the `masked_computation`.")
 
     def link(self) -> None:
         self.source_layers = [self.scope.resolve(name) for name in self.source_names()]
         self.link_holding(self.mask)
+        self.initial = InitialOutput(self, self)
 
     def plan(self) -> Data:
         source, self.is_held = self.source_layers[0], False
@@ -170,8 +177,7 @@ class Unmask(Holding):
         if self.is_sequence:
             self.declare_state("count", Data.of([BATCH], "int32"))
             return self.input.without(self.input.time).with_first()
-        same_mask = isinstance(source, MaskedComputation) and source.links.get("mask") is self.links["mask"]
-        self.is_held = same_mask and self.common.initial_output is None
+        self.is_held = isinstance(source, MaskedComputation) and source.links.get("mask") is self.links["mask"]
         return self.input if self.is_held else self.plan_holding()
 
     def call(self, run: Call) -> Data | Tensor:

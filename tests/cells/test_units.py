@@ -51,6 +51,14 @@ def gru(p, x, c, h):
     return h, c, h
 
 
+def highway(p, x, c, h, depth):
+    for level in range(depth):
+        below = 0 if level else x @ p["W"] + p["b"]
+        candidate, gate = np.split(h @ p[f"depth_{level}/W"] + below, 2)
+        h = sigmoid(gate) * np.tanh(candidate) + (1 - sigmoid(gate)) * h
+    return h, c, h
+
+
 ZONES = {"zoneout_factor_cell": 0.3, "zoneout_factor_output": 0.2}
 UNITS = [
     ("nativelstm2", native, {}),
@@ -62,6 +70,7 @@ UNITS = [
     ("zoneoutlstm", zoneout, {**ZONES, "use_zoneout_output": True}),
     ("LayerNormVariantsLSTM", layer_norm, {}),
     ("gru", gru, {}),
+    ("rhn", highway, {"depth": 2}),
 ]
 
 
@@ -92,7 +101,7 @@ def test_a_unit_follows_its_equations(unit, equations, options, settings):
                 expected[time], c, h = equations(params, frames[time], c, h, **options)
             for name in names:
                 assert_close(found[name][row], expected, name)
-        assert_close(found["last"][row], h if equations is gru else np.append(c, h))
+        assert_close(found["last"][row], h if equations in (gru, highway) else np.append(c, h))
 
 
 def test_zoneout_in_training_keeps_each_value_or_takes_the_new_one():

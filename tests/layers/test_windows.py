@@ -95,3 +95,11 @@ def test_a_window_in_a_loop_sees_only_the_past(moved_out):
 def test_mistakes(network, message):
     with pytest.raises(ConfigError, match=message):
         outputs_of(model_for(network, SEQUENCES), SEQUENCES)
+
+
+@pytest.mark.parametrize("order", [["T", "B", "F"], ["B", "F", "T"]])
+def test_conv_reads_an_input_in_any_order_of_axes(order):
+    sequences, conv = normal([4, 6], 3), {"class": "conv", "filter_size": [3], "padding": "same", "n_out": 2}
+    turned = {"turned": {"class": "transpose", "perm": order}, "output": conv | {"from": "turned"}}
+    found, expected = (outputs_of(model_for(x, sequences), sequences) for x in (turned, {"output": conv}))
+    assert_each(found, expected)

@@ -33,10 +33,7 @@ network = {{"output": {{"class": {name!r}, "from": "data"}}}}
 """
 UNIT_AND_LOSS = """
 import tensorflow as tf
-from rnnframe import Cell, Loss, option, register_cell_class, register_loss_class
-from rnnframe.cells.base import Weights
-from rnnframe.losses.base import frames_of
-from rnnframe.tensor.matrix import Matrix
+from rnnframe import Cell, Loss, Matrix, Weights, frames_of, option, register_cell_class, register_loss_class
 
 @register_cell_class
 class Elman(Cell):

@@ -173,3 +173,27 @@ def test_planning_does_not_import_tensorflow():
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     count = len(plan_of(families.attention()).params)
     assert printed.strip() == f"{[count] * 4} False"
+
+
+@pytest.mark.parametrize(("flag", "params"), [(True, {"output/W", "output/b"}), (False, set())])
+def test_a_constant_condition_builds_only_its_branch(flag, params):
+    branches = {"true_layer": linear("data", 2), "false_layer": "data"}
+    plan = plan_of({"output": {"class": "cond", "condition": {"class": "constant", "value": flag}, **branches}})
+    assert (set(plan.params), plan.outputs["output"].dim) == (params, 2 if flag else 6)
+
+
+def test_batch_norm_cannot_take_statistics_in_a_loop():
+    assert "not take a batch's" in message_of({"output": loop({"output": {"class": "batch_norm"}})})
+
+
+@pytest.mark.parametrize(
+    ("unit", "sources", "name"),
+    [
+        ("gru", ["data:source"], "rec/initial_var"),
+        ("gru", ["data:source", "prev:output"], "initial_var"),
+        ("lstm", ["data:source", "prev:output"], "initial_c"),
+    ],
+)
+def test_a_learnt_first_state_has_the_name_that_returnn_gives_it(unit, sources, name):
+    network = {"output": loop({"output": lstm(sources, unit=unit, initial_state="var")})}
+    assert f"output/rec/output/{name}" in plan_of(network).params

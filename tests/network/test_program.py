@@ -64,10 +64,10 @@ def test_dropout_differs_by_step_layer_and_seed_and_by_nothing_else(settings):
     assert (Runner(network, Mode.EVAL, **settings).outputs(batch)["output"].values == 1).all()
 
 
-def test_dropout_in_a_loop_is_drawn_anew_even_where_the_input_stays():
+def test_dropout_in_a_loop_is_drawn_once_where_the_input_stays():
     dropped = {"class": "dropout", "from": "base:data:vector", "dropout": 0.5}
     values = Runner({"output": loop({"output": dropped})}, **PLAIN).outputs(BATCH)["output"].values[1]
-    assert len(np.unique(values, axis=0)) > 1
+    assert len(np.unique(values, axis=0)) == 1 and 0 < np.count_nonzero(values[0]) < 6
 
 
 def test_the_default_dropout_mask_changes_from_step_to_step_of_a_loop_with_feedback():

@@ -139,3 +139,17 @@ def test_a_loop_without_back_propagation_passes_no_gradient():
 def test_a_growing_value_cannot_leave_the_loop():
     with pytest.raises(ConfigError, match="grows with each step"):
         plan_of({"output": loop({"output": {"class": "cum_concat", "from": "data:source"}})})
+
+
+@pytest.mark.parametrize("settings", [{"eager": True}, PLAIN])
+def test_sums_and_masked_units_start_from_their_initial_output(settings):
+    unit = {
+        "output": {"class": "cumsum", "from": "data:source", "initial_output": 1.0},
+        "late": {"class": "compare", "from": ":i", "kind": "greater", "value": 0},
+        "held": {"class": "masked_computation", "mask": "late", "unit": {"class": "copy", "initial_output": 2.0}},
+    }
+    batch = make_batch(frames=[3])
+    found = Runner({"output": loop(unit)}, Mode.FORWARD, ["output", "output/held"], **settings).outputs(batch)
+    frames = batch["data"][0][0, :3]
+    assert_close(found["output"].values[0], 1 + frames.cumsum(0))
+    assert_close(found["output/held"].values[0], [[2] * 6, *frames[1:]])

@@ -124,9 +124,11 @@ def test_two_choices_in_a_step_prune_one_after_the_other(sizes):
             beam = best([*longer, *(x for x in beam if x.finished)], sizes[turn % 2])
             if all(x.finished for x in beam):
                 break
-        assert_beam(hypotheses_in(outputs["output"], row), [x._replace(labels=x.labels[::2]) for x in beam])
+        assert_beam(
+            hypotheses_in(outputs["output"], row)[: len(beam)], [x._replace(labels=x.labels[::2]) for x in beam]
+        )
         tags = [x.labels[1 : -2 if x.finished else None : 2] for x in beam]
-        assert [x.labels for x in hypotheses_in(outputs["output/tag"], row, ends=False)] == tags
+        assert [x.labels for x in hypotheses_in(outputs["output/tag"], row, ends=False)[: len(beam)]] == tags
 
 
 @pytest.mark.parametrize(

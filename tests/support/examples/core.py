@@ -22,7 +22,7 @@ WEIGHTS = {"energy": linear("data", 4), "weights": layer("softmax_over_spatial",
 KEYS = {"base": OTHER, "base_ctx": OTHER}
 DISTANCE = {"distance": layer("relative_positional_encoding", n_out=2, clipping=2)}
 PICKED = {"prob": layer("softmax", VECTOR, n_out=4), "picked": layer("choice", "prob", beam_size=2, search=True)}
-FLAG = {"flag": {"class": "constant", "value": True}}
+FLAG = {"one": {"class": "constant", "value": 1}, "flag": layer("compare", "one", value=1)}
 UNIT_OPTIONS = {
     "standardlstm": {"use_peepholes": True, "cell_clip": 0.5},
     "zoneoutlstm": {"zoneout_factor_cell": 0.2, "zoneout_factor_output": 0.1},

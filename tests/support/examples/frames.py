@@ -102,7 +102,7 @@ EXAMPLES = {
     "drop_blanks": [net("drop_blanks", LABELS), net("drop_blanks", OTHER, blank_index=0, merge_repeats=True)],
     "ctc_decode": [
         net("ctc_decode", "scores", SCORES),
-        net("ctc_decode", "scores", SCORES, beam_size=3, lm=LANGUAGE_MODEL, lm_end_label=0),
+        net("decide", "beam", SCORES | {"beam": layer("ctc_decode", "scores", beam_size=3, lm=LANGUAGE_MODEL)}),
     ],
 }
 
