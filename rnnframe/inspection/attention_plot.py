@@ -160,14 +160,22 @@ def draw_attention(sequences: Sequence[Attention], path: str, figure_format: str
                 axes.set(title=title if weights.size else f"{title}: empty", xlabel="input", ylabel="output")
                 shown = weights if weights.size else np.zeros((1, 1))
                 image = axes.imshow(shown, "Blues", aspect="auto", interpolation="none", vmin=0, vmax=1)
-                _label(axes.xaxis, sequence.frames, rotation=90 if max(map(len, sequence.frames or [""])) > 2 else 0)
+                _label(axes.xaxis, sequence.frames)
+                _turn_long_labels(axes.get_xticklabels() if sequence.frames else [])
                 _label(axes.yaxis, sequence.steps)
         figure.colorbar(image, ax=figure.axes, label="weight")
 
 
-def _label(axis: Any, labels: list[str] | None, **style: Any) -> None:
+def _turn_long_labels(ticks: Sequence[Any]) -> None:
+    """Words are all turned. Among letters, only the odd long label is, such as that for the end."""
+    long = [tick for tick in ticks if len(tick.get_text()) > 2]
+    for tick in ticks if 4 * len(long) > len(ticks) else long:
+        tick.set_rotation(90)
+
+
+def _label(axis: Any, labels: list[str] | None) -> None:
     if not labels:
         axis.get_major_locator().set_params(integer=True)
         return
     places = range(0, len(labels), math.ceil(len(labels) / MOST_TICKS))
-    axis.set_ticks(places, [printable(labels[place]) for place in places], **style)
+    axis.set_ticks(places, [printable(labels[place]) for place in places])

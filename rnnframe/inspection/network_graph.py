@@ -123,7 +123,7 @@ def _title(name: str, kind: str) -> str:
 def _caption(row: Row) -> str:
     layer = row.layer
     beam, loss = layer.output.beam, layer.common.loss
-    facts = ", ".join(filter(None, (str(row.shape), beam and f"beam {beam}", loss and f"loss {loss}")))
+    facts = str(row.shape) + (f", beam {beam}" if beam else "") + (f", loss {loss}" if loss else "")
     title = _title(layer.name or '""', "" if isinstance(layer, Input) else layer.layer_class)
     cells = "".join(f"<tr><td>{text}</td></tr>" for text in (title, _escaped(facts)))
     return f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'

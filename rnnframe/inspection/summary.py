@@ -166,9 +166,8 @@ def holder_of(layer: Layer) -> Layer | None:
 
 
 def _size_names(layers: Iterable[Layer]) -> set[str]:
-    sizes = {
-        dim.size for layer in layers for template in (layer.output, *layer.states.values()) for dim in template.dims
-    }
+    templates = (template for layer in layers for template in (layer.output, *layer.states.values()))
+    sizes = {dim.size for template in templates for dim in template.dims}
     return {symbol.name for size in sizes if isinstance(size, Size) for symbol in size.symbols}
 
 

@@ -286,9 +286,8 @@ def test_a_mistake_raises_at_its_line(line, message):
 
 
 def test_a_mistake_in_a_cell_names_its_line_though_the_state_is_planned_later():
-    source = (
-        "def cell(x, h):\n  h = Linear(3)(x, h)\n  bad = Reduce('sum', 'T')(h)\n  return h + bad\nRecurrence(cell)(x)"
-    )
+    lines = ["def cell(x, h):", "h = Linear(3)(x, h)", "bad = Reduce('sum', 'T')(h)", "return h + bad"]
+    source = "\n  ".join(lines) + "\nRecurrence(cell)(x)"
     with pytest.raises(ConfigError, match=r"config\.py, line 3: block 'cell_reduce': expected a time axis"):
         exec(compile(source, "config.py", "exec"), {"x": DATA, **{x: getattr(blocks, x) for x in blocks.__all__}})
 
