@@ -12,7 +12,8 @@ from rnnframe.tensor.channels import Stack, padded_rows
 from rnnframe.tensor.frames import Frames
 from rnnframe.tensor.matrix import Matrix, product
 
-_KEPT = ("c_before", "h_before", "i", "j", "f", "o", "c", "squashed")
+_KEPT = ("c_before", "i", "j", "f", "o", "c")
+"""What the backward loop reads. It computes h again, to save memory."""
 
 
 def lstm_sequence(frames: Frames, projected: Tensor, c: Tensor, h: Tensor, matrix: Matrix) -> Tensor:
@@ -27,8 +28,8 @@ def lstm_sequence(frames: Frames, projected: Tensor, c: Tensor, h: Tensor, matri
         _forward(frames, tf.stop_gradient(projected), first, tf.stop_gradient(factor), stacks)
 
         def backward(of_outputs: Tensor) -> list[Tensor]:
-            of_gates, *of_first = _backward(frames, tf.convert_to_tensor(of_outputs), factor, stacks)
-            of_weights = product(stacks["h_before"].joined(), tf.cast(of_gates, factor.dtype), transpose_a=True)
+            outputs, of_gates, *of_first = _backward(frames, tf.convert_to_tensor(of_outputs), factor, stacks)
+            of_weights = product(frames.previous(outputs, h), tf.cast(of_gates, factor.dtype), transpose_a=True)
             unsorted = tf.math.invert_permutation(frames.order)
             return [of_gates, *(tf.gather(padded_rows(x, tf.size(unsorted)), unsorted) for x in of_first), of_weights]
 
@@ -44,9 +45,8 @@ def _forward(frames: Frames, projected: Tensor, first: list[Tensor], weights: Te
         i, j, f, o = tf.split(product(h_before, weights) + frames.of_step(projected, index), 4, 1)
         i, j, f, o = tf.sigmoid(i), tf.tanh(j), tf.sigmoid(f), tf.sigmoid(o)
         c = f * c_before + i * j
-        squashed = tf.tanh(c)
-        h = o * squashed
-        kept = (c_before, h_before, i, j, f, o, c, squashed, h)
+        h = o * tf.tanh(c)
+        kept = (c_before, i, j, f, o, c, h)
         return (
             index + 1,
             c,
@@ -66,26 +66,35 @@ def _forward(frames: Frames, projected: Tensor, first: list[Tensor], weights: Te
 
 
 def _backward(frames: Frames, of_outputs: Tensor, weights: Tensor, stacks: dict[str, Stack]) -> list[Tensor]:
-    """The gradients of the gates in all frames, and of the first c and h of the sequences that have a frame."""
+    """In all frames h and the gates' gradient; then the gradients of the first c and h, for sequences with a frame."""
     width, flipped = weights.shape[0], tf.transpose(weights)
     unused, unused_gates = tf.zeros([width]), tf.zeros([4 * width])
     unused_weights = tf.cast(weights, tf.float32)
 
-    def step(index: Tensor, of_c: Tensor, of_h: Tensor, of_all_gates: Tensor) -> tuple:
+    def step(index: Tensor, of_c: Tensor, of_h: Tensor, all_h: Tensor, of_all_gates: Tensor) -> tuple:
         count, kept = frames.counts[index], {name: stacks[name].read(index) for name in _KEPT}
+        squashed = tf.tanh(kept["c"])
+        h = kept["o"] * squashed
+        # Of h_prev it reads only the shape.
         of_c, of_gates, *_ = tf.raw_ops.LSTMBlockCellGrad(
-            x=tf.zeros([count, 0]), cs_prev=kept["c_before"], h_prev=kept["h_before"],
+            x=tf.zeros([count, 0]), cs_prev=kept["c_before"], h_prev=h,
             w=unused_weights, wci=unused, wcf=unused, wco=unused, b=unused_gates, use_peephole=False,
-            i=kept["i"], cs=kept["c"], f=kept["f"], o=kept["o"], ci=kept["j"], co=kept["squashed"],
+            i=kept["i"], cs=kept["c"], f=kept["f"], o=kept["o"], ci=kept["j"], co=squashed,
             cs_grad=padded_rows(of_c, count), h_grad=padded_rows(of_h, count) + frames.of_step(of_outputs, index),
         )  # fmt: skip
-        return index - 1, of_c, product(of_gates, flipped), of_all_gates.write(index, of_gates)
+        return index - 1, of_c, product(of_gates, flipped), all_h.write(index, h), of_all_gates.write(index, of_gates)
 
     rows, none = tf.TensorShape([None, width]), tf.zeros([0, width])
-    _, of_c, of_h, of_gates = tf.while_loop(
+    _, of_c, of_h, h, of_gates = tf.while_loop(
         lambda index, *_: index >= 0,
         step,
-        (tf.size(frames.counts) - 1, none, none, frames.empty(tf.float32, [4 * width])),
-        (tf.TensorShape([]), rows, rows, tf.TensorShape(None)),
+        (
+            tf.size(frames.counts) - 1,
+            none,
+            none,
+            frames.empty(tf.float32, [width]),
+            frames.empty(tf.float32, [4 * width]),
+        ),
+        (tf.TensorShape([]), rows, rows, tf.TensorShape(None), tf.TensorShape(None)),
     )
-    return [frames.join(of_gates), of_c, of_h]
+    return [frames.join(h), frames.join(of_gates), of_c, of_h]

@@ -35,7 +35,7 @@ class _TensorFlowFinder:
 
         def exec_module(module: ModuleType) -> None:
             processor.before_import()
-            with _without_collection(), _without_keras(), _silenced() if self.quiet else contextlib.nullcontext():
+            with _without_collection(), _without_extras(), _silenced() if self.quiet else contextlib.nullcontext():
                 execute(module)
             processor.after_import(module)
             if self.quiet:
@@ -57,17 +57,16 @@ def _without_collection() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_keras() -> Iterator[None]:
-    """Keras is a third of the import. TensorFlow does without it if it is missing, and loads it on first use."""
-    if "keras" in sys.modules:
-        yield
-        return
+def _without_extras() -> Iterator[None]:
+    """Keras and SciPy are a third of the import. TensorFlow does without them, and loads Keras on first use."""
     modules: dict[str, Any] = sys.modules
-    modules["keras.src"] = None
+    hidden = [name for name in ("keras.src", "scipy") if name.partition(".")[0] not in modules]
+    modules.update(dict.fromkeys(hidden))
     try:
         yield
     finally:
-        del modules["keras.src"]
+        for name in hidden:
+            del modules[name]
 
 
 @contextlib.contextmanager
