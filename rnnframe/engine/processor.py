@@ -1,4 +1,4 @@
-"""How TensorFlow uses the CPU. Both choices hold for a whole process, and TensorFlow's own variables overrule them."""
+"""How TensorFlow uses the CPU. The choices hold for a whole process, and TensorFlow's own variables overrule them."""
 
 from __future__ import annotations
 
@@ -23,8 +23,11 @@ def want_onednn_for(param_shapes: Iterable[tuple[int, ...]], mixed_precision: st
 
 
 def before_import() -> None:
-    """oneDNN compiles and keeps a kernel for every shape, and with sequences nearly every batch has new ones."""
+    # oneDNN compiles and keeps a kernel for every shape, and with sequences nearly every batch has new ones.
     os.environ.setdefault(_ONEDNN, "0")
+    # One pool for all threads, where malloc would give large tensors back to the system and fault them in again.
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**30))  # none, in place of 64 GB
 
 
 def after_import(tensorflow: ModuleType) -> None:
