@@ -31,6 +31,7 @@ _MODULES = {
     "StateVar": "cells.state",
     "RecLayer": "rec",
     "Dataset": "datasets",
+    "open_dataset": "datasets",
 }
 __all__ = ["__version__", "blocks", *_MODULES]
 
