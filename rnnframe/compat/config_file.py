@@ -66,11 +66,34 @@ class Config:
         self.typed_dict.update(__builtins__=self.dialect.builtins)
         self.classes: Classes = {}
         """The layers, units and losses that it registers."""
+        self.own_task = "train"
+        """Under `++task check`, the one that the file sets."""
+        self._reads_task = False
         self._defined: set[str] = set()
         self._mentioned: set[str] = set()
         self._read: set[str] = set()
 
     def run(self, source: bytes) -> None:
+        if self.overrides.get("task") != "check":
+            self._run(source)
+            return
+        # A file may build one network for training and another for any other task, so it must not see this one.
+        del self.overrides["task"]
+        self.typed_dict.update(task=self.own_task)
+        self._run(source)
+        self.own_task = self.typed_dict["task"] if self.typed_dict["task"] != "check" else self.own_task
+        self.overrides["task"] = self.typed_dict["task"] = "check"
+
+    def for_task(self, task: str) -> Config | None:
+        """This config as it is for `task`, or None if its code never looks at the task."""
+        if not self._reads_task:
+            return None
+        if task != self.own_task:
+            return load_config(self.path, {**self.overrides, "task": task})
+        self.overrides["task"] = self.typed_dict["task"] = task
+        return self
+
+    def _run(self, source: bytes) -> None:
         self.typed_dict.update({key: self._override(key) for key in self.overrides if self._is_plain_variable(key)})
         with self.blamed():
             try:
@@ -81,6 +104,7 @@ class Config:
                 problem.place = f"{self.path}, line {error.lineno or 1}"
                 raise problem from error
             self._mentioned.update(_names_used(tree))
+            self._reads_task = any(map(_is_task, ast.walk(tree)))
             self.dialect.adapt_to(tree)
             exec(code, self.typed_dict)
             for key in self.overrides:
@@ -178,6 +202,12 @@ def _literal(text: str) -> Any:
         return WORDS[text.lower()] if text.lower() in WORDS else ast.literal_eval(text)
     except (SyntaxError, ValueError):
         return text
+
+
+def _is_task(node: ast.AST) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id == "task" and isinstance(node.ctx, ast.Load)
+    return isinstance(node, ast.Constant) and node.value == "task"
 
 
 def _names_used(tree: ast.AST) -> Iterator[str]:

@@ -7,6 +7,7 @@ import functools
 import getpass
 import importlib.util
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -74,6 +75,7 @@ class ReturnnDialect(Dialect):
         super().__init__()
         self.tf = WithOldNames()
         self._variables = variables
+        self._folder = os.path.dirname(variables["__file__"])
 
     def adapt_to(self, tree: ast.AST) -> None:
         """Before the config runs: tell from its code which TensorFlow it was written for."""
@@ -104,7 +106,7 @@ class ReturnnDialect(Dialect):
         if imports.is_old_module(name) and not level:
             return imports.within(imports.OldName(top, self._old_names, REFUSED_NAMES), name, fromlist)
         absolute = importlib.util.resolve_name("." * level + name, globals.get("__package__")) if level else name
-        imports.preload_own_modules(absolute, fromlist, self.builtins)
+        imports.preload_own_modules(absolute, fromlist, self.builtins, self._folder)
         return super().imported(name, globals, locals, fromlist, level)
 
     def names(self) -> dict[str, Any]:

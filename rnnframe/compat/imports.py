@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 from rnnframe.errors import ConfigError, nearest
 from rnnframe.layers.noise import TensorFlow
+from rnnframe.layers.refused import Unsupported
 
 FLAT_MODULES = frozenset(
     {"TFUtil", "TFCompat", "TFNetwork", "TFNetworkLayer", "TFNetworkRecLayer", "TFNativeOp", "TFHorovod", "Pretrain"}
@@ -46,12 +47,13 @@ class OldName:
     def __call__(self, *arguments: Any, **named: Any) -> NoReturn:
         words = self.__name__.split(".")
         if reason := next((self._refused[word] for word in words if word in self._refused), None):
-            raise ConfigError(f"{self.__name__} is not supported: {reason}")
+            raise Unsupported(f"{self.__name__} is not supported: {reason}")
         match = nearest(words[-1], self._offered, cutoff=0.8)
         raise ConfigError(f"rnnframe does not have {self.__name__}" + (f". Did you mean {match!r}?" if match else ""))
 
-    def __mro_entries__(self, bases: Any) -> NoReturn:
-        self()
+    def __mro_entries__(self, bases: Any) -> tuple[type]:
+        """A module may derive a class from it that the config never uses."""
+        return (type(self.__name__, (), {"__new__": staticmethod(self)}),)
 
     def __repr__(self) -> str:
         return f"<{self.__name__}>"
@@ -73,23 +75,30 @@ def import_tensorflow(stand_in: TensorFlow, name: str, fromlist: Sequence[str] |
     return module if fromlist else stand_in
 
 
-def preload_own_modules(name: str, fromlist: Sequence[str] | None, own_builtins: Mapping[str, Any]) -> None:
-    """Import, as Python would but with `own_builtins`, those of the named modules that are the user's own files."""
+def preload_own_modules(
+    name: str, fromlist: Sequence[str] | None, own_builtins: Mapping[str, Any], folder: str
+) -> None:
+    """Import, as Python would but with `own_builtins`, those of the named modules that are the user's own files.
+
+    One that Python does not find may lie in the config's `folder`.
+    """
     for prefix in itertools.accumulate(name.split("."), lambda package, word: f"{package}.{word}"):
-        if not _preloaded(prefix, own_builtins):
+        if not _preloaded(prefix, own_builtins, folder):
             return
     for word in fromlist or ():
         if hasattr(sys.modules[name], "__path__") and not hasattr(sys.modules[name], word):
-            _preloaded(f"{name}.{word}", own_builtins)
+            _preloaded(f"{name}.{word}", own_builtins, folder)
 
 
-def _preloaded(name: str, own_builtins: Mapping[str, Any]) -> bool:
+def _preloaded(name: str, own_builtins: Mapping[str, Any], folder: str) -> bool:
     if name in sys.modules:
         return _is_own(getattr(sys.modules[name], "__spec__", None))
     package, _, word = name.rpartition(".")
-    spec = importlib.machinery.PathFinder.find_spec(
-        name, getattr(sys.modules[package], "__path__", []) if package else None
-    )
+    find = importlib.machinery.PathFinder.find_spec
+    if package:
+        spec = find(name, getattr(sys.modules[package], "__path__", []))
+    else:
+        spec = find(name) if importlib.util.find_spec(name) else find(name, [folder])
     if spec is None or name in sys.builtin_module_names or not _is_own(spec):
         return False
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -131,6 +140,6 @@ def _library_folders() -> list[Path]:
         sysconfig.get_path("stdlib"),
         *site.getsitepackages(),
         site.getusersitepackages(),
-        Path(__file__).parents[1],
+        str(Path(__file__).parents[1]),
     ]
     return [Path(folder).resolve() for folder in folders]

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol, cast
 
 import numpy as np
 
 from rnnframe.datasets import Batch
 from rnnframe.datasets.ragged import Padded
 from rnnframe.engine.devices import Cluster, Devices
-from rnnframe.engine.experiment import Experiment, Stage, output_layers
+from rnnframe.engine.experiment import ConfigVariables, Experiment, Stage, output_layers
 from rnnframe.engine.feeding import Share, counted, fed, loose_batch, within_memory
 from rnnframe.engine.functions import to_numpy, traced
 from rnnframe.engine.learner import Diverged, Learner, training_plans
 from rnnframe.engine.schedule import StepRate
 from rnnframe.engine.state import Progress
 from rnnframe.engine.training import checked_for_training
+from rnnframe.errors import DataError, UserError
+from rnnframe.layers.refused import Unsupported
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program
 from rnnframe.tensor import Data
@@ -28,25 +32,61 @@ SHORTEST_FRAMES, SHORTEST_LABELS, LONGEST = 8, 3, 200_000
 log = logging.getLogger(__name__)
 
 
+class CheckedConfig(ConfigVariables, Protocol):
+    own_task: str
+
+    def for_task(self, task: str) -> ConfigVariables | None: ...
+
+
 def run(experiment: Experiment, cluster: Cluster) -> None:
+    """The config's own task must work. What it is not meant for, or lacks a file for, only gets a warning."""
     if not cluster.is_chief:
         return
-    stage = experiment.final_stage()
-    plans = [stage.network.plan(Mode.TRAIN)]
-    trains = any(loss.value for loss in plans[0].losses.values()) and any(p.trainable for p in plans[0].params.values())
-    if trains:
-        checked_for_training(experiment)
-        for epoch in range(1, experiment.pretraining_epochs + 1):
-            training_plans(experiment.stage(epoch))
-        stage = experiment.final_stage()
-    devices = Devices(stage.settings, Cluster())
-    parameters = _train(stage, devices) if trains else Parameters(stage.settings.random_seed)
-    if plans[0].searches:
-        _infer(stage, Mode.SEARCH, parameters)
-    elif not trains:
+    config = cast(CheckedConfig, experiment.config)
+    task, unchecked = config.own_task, []
+
+    @contextlib.contextmanager
+    def excusing(part: str, *errors: type[UserError]) -> Iterator[None]:
+        try:
+            yield
+        except errors as error:
+            log.warning("%s cannot be checked: %s", part, error)
+            unchecked.append(part)
+
+    def for_task(name: str) -> Experiment:
+        variant = config.for_task(name)
+        return Experiment(variant, trains=False) if variant else experiment
+
+    own, trained = for_task(task), None
+    with excusing("training", *([UserError] if task in ("search", "forward") else [])):
+        trained = _train_if_possible(own)
+    if trained is None:
+        Devices(own.settings, Cluster())
+    parameters = trained or Parameters(own.settings.random_seed)
+    if task == "search":
+        _infer(own.final_stage(), Mode.SEARCH, parameters)
+    elif task == "forward":
+        _infer(own.final_stage(), Mode.FORWARD, parameters)
+    elif (plan := own.final_plan(Mode.TRAIN)).searches:
+        # A model that only feeds back its own frames often has its text under the key that is the default target.
+        kinds = {layer.given.get("input_type") for layer in plan.layers if layer.layer_class == "choice"}
+        with excusing("the search", *([UserError] if kinds == {"regression"} else [DataError, Unsupported])):
+            _infer(for_task("search").final_stage(), Mode.SEARCH, parameters)
+    elif trained is None:
         log.warning("there is nothing to train: no loss, or no trainable parameter")
-        _infer(stage, Mode.FORWARD, parameters)
-    log.info("the config works")
+        _infer(own.final_stage(), Mode.FORWARD, parameters)
+    log.info("the config works%s", f", apart from {' and '.join(unchecked)}" if unchecked else "")
+
+
+def _train_if_possible(experiment: Experiment) -> Parameters | None:
+    plan = experiment.final_stage().network.plan(Mode.TRAIN)
+    if not any(loss.value for loss in plan.losses.values()) or not any(x.trainable for x in plan.params.values()):
+        return None
+    checked_for_training(experiment)
+    for epoch in range(1, experiment.pretraining_epochs + 1):
+        training_plans(experiment.stage(epoch))
+    stage = experiment.final_stage()
+    return _train(stage, Devices(stage.settings, Cluster()))
 
 
 def _train(stage: Stage, devices: Devices) -> Parameters:

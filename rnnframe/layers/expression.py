@@ -27,6 +27,13 @@ _BOUNDED_NAMES = """
 """
 _UNBOUNDED_NAMES = "exp expm1 log log1p sqrt rsqrt pow divide truediv floordiv floormod reciprocal"
 _BOUNDED, _UNBOUNDED = set(_BOUNDED_NAMES.split()), set(_UNBOUNDED_NAMES.split())
+_NOT_FOR_XLA_NAMES = """
+    py_function py_func numpy_function print Print strings as_string sparse ragged io image while_loop map_fn scan
+    foldl foldr boolean_mask unique unique_with_counts dynamic_partition bincount edit_distance ctc_loss
+    segment_sum segment_mean segment_min segment_max segment_prod
+"""
+_NOT_FOR_XLA = set(_NOT_FOR_XLA_NAMES.split())
+_LIBRARIES = {"source", "tf", "tf_compat", "numpy", "np", "int", "len", "min", "max"}
 
 Reach = Literal["bounded", "unbounded", "anything"]
 
@@ -54,6 +61,20 @@ def reach_of(expression: str) -> Reach:
     return reach
 
 
+def is_compilable(expression: str) -> bool:
+    """Whether XLA takes it. What a function of the config's would do cannot be known."""
+    for node in ast.walk(ast.parse(expression.strip(), mode="eval")):
+        if getattr(node, "attr", None) in _NOT_FOR_XLA or getattr(node, "id", None) == "self":
+            return False
+        if isinstance(node, ast.Call):
+            root = node.func
+            while isinstance(root, ast.Attribute):
+                root = root.value
+            if isinstance(root, ast.Name) and root.id not in _LIBRARIES | _BOUNDED | _UNBOUNDED:
+                return False
+    return True
+
+
 @register_layer_class
 class Eval(Elementwise, Activated):
     """Computes an expression, in which `source(i)` is the i-th source, ready to broadcast against the others.
@@ -77,7 +98,7 @@ class Eval(Elementwise, Activated):
     def link(self) -> None:
         super().link()
         self.reach = reach_of(self.eval) if isinstance(self.eval, str) else "anything"
-        self.compiles = isinstance(self.eval, str) and "self." not in self.eval
+        self.compiles = isinstance(self.eval, str) and is_compilable(self.eval)
         self.varies_by_step = isinstance(self.eval, str) and ("random" in self.eval or "dropout" in self.eval)
         self.dialect = dialect_of(self)
         self.dialect.link(self, self.eval)

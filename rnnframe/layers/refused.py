@@ -1,7 +1,15 @@
 """RETURNN's layer classes that rnnframe does not have, each with the reason that its message gives."""
 
+from rnnframe.errors import ConfigError
+
+
+class Unsupported(ConfigError):
+    """A config's code has used a part of RETURNN that rnnframe refuses."""
+
+
 NEEDS_RASR = "it needs the external RASR program"
 _OWN_CLASS = "write it with 'eval', or as a class of your own with register_layer_class"
+_NOT_BUILT_IN = "RETURNN does not have it either; import the file of its authors that registers it"
 _SEGMENTAL = "RETURNN's segmental models are not implemented"
 _BEAMFORMING = "beamforming and Wiener filters are not implemented"
 
@@ -48,4 +56,8 @@ REFUSED_LAYERS: dict[str, str] = {
     "normalize_length_scores": _SEGMENTAL,
     **dict.fromkeys(("mask_based_gevbeamforming", "mask_based_mvdrbeamforming"), _BEAMFORMING),
     "parametric_wiener_filter": _BEAMFORMING,
+    **dict.fromkeys(("hmm_factorization", "gauss_weighting", "addonehot", "name_axis", "sampling"), _NOT_BUILT_IN),
+    **dict.fromkeys(("sampled_logits", "self_attention_share_kv", "reverse_sequence"), _NOT_BUILT_IN),
+    "fast_bw_factored": NEEDS_RASR,
+    "neural_transducer": "use the full-sum loss 'transducer'",
 }
