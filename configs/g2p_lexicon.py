@@ -28,16 +28,16 @@ memory = encoder(encoder.dropped(letters(blocks.Placeholder()), 0.2))
 network = blocks.net_dict(output=decoder(encoder.dropped(memory), blocks.Placeholder(name="data:classes")))
 
 behavior_version = 21
-optimizer = {"class": "adamw", "beta2": 0.98, "weight_decay": 0.05}
+optimizer = {"class": "adamw", "beta2": 0.98, "weight_decay": 0.1}
 gradient_clip_global_norm = 5.0
-learning_rate = 0.006
-learning_rate_warmup_steps = 100
+learning_rate = 0.01
+learning_rate_warmup_steps = 50
 learning_rate_step_decay = "linear"
 max_seqs = 64
 if task == "train":  # a small lexicon needs more passes and smaller batches than a large one
     words = len(open_dataset(train))
     max_seqs = min(max(round(words**0.5), 8), 256)
-    num_epochs = min(max(round(2400 / words**0.5), 10), 150)
+    num_epochs = min(max(round(1800 / words**0.5), 10), 150)
 
 learning_rate_control_error_measure = "dev_error"
 load_epoch = "best"

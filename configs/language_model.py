@@ -14,7 +14,7 @@ corpus = "data/multi30k"
 train_file, dev_file = f"{corpus}/train.de.gz", f"{corpus}/dev.de.gz"
 subwords = ""
 
-vocabulary = {"model_file": subwords, "add_eos": True} if subwords else {"units": "subwords", "size": 5000}
+vocabulary = {"model_file": subwords, "add_eos": True} if subwords else {"units": "subwords", "size": 4000}
 text = {"class": "LmDataset", "orth_vocab": vocabulary, "add_delayed_seq_data": True}
 train = {**text, "corpus_file": train_file, "seq_ordering": "laplace:.500"}
 dev = {**text, "corpus_file": dev_file}

@@ -11,6 +11,8 @@ from rnnframe import blocks
 model = "work/transducer/model"
 corpus = "data/fsdd.zip"
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+LABELS = ["<s>", *sorted(set("".join(DIGITS)))]
+BLANK = len(LABELS)
 
 
 def recordings(takes, **options):
@@ -19,7 +21,7 @@ def recordings(takes, **options):
         return DIGITS[int(found[1])] if found and int(found[2]) in takes else None
 
     audio = {"features": "log_mel_filterbank", "norm_mean": "per_seq", "norm_std_dev": "per_seq"}
-    options |= {"audio": audio, "targets": {"units": "characters", "end_label": False}}
+    options |= {"audio": audio, "targets": {"class": "CharacterTargets", "labels": LABELS, "unknown_label": None}}
     return {"class": "AudioTableDataset", "path": corpus, "transcripts": transcript, **options}
 
 
@@ -27,11 +29,10 @@ train = recordings(range(10, 50), seq_ordering="laplace:.200")
 dev, search_data = recordings(range(5, 10)), recordings(range(5))
 
 
-def layer(kind, sources, **options):
+def layer(kind, sources, /, **options):
     return {"class": kind, "from": sources, **options}
 
 
-BLANK = len(set("".join(DIGITS))) + 2  # after the letters, </s> and <unk>
 width = 64
 label_model = {"class": "rec", "unit": "lstm", "n_out": width}
 
@@ -75,6 +76,6 @@ gradient_clip_global_norm = 5.0
 learning_rate = 0.003
 learning_rate_warmup_steps = 150
 learning_rate_step_decay = "linear"
-num_epochs = 25
+num_epochs = 20
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
 search_merge_subwords = True

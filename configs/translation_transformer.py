@@ -20,17 +20,17 @@ lm, lm_scale = "", 0.1
 
 def pairs(files, **options):
     sides = {"source_file": files.format("en"), "target_file": files.format("de")}
-    subwords = {"source": {"units": "subwords", "size": 5000}, "shared_vocabulary": True}
+    subwords = {"source": {"units": "subwords", "size": 4000}, "shared_vocabulary": True}
     return {"class": "TextPairsDataset", **sides, **subwords, **options}
 
 
 train, dev, search_data = pairs(train_files, seq_ordering="laplace:.1000"), pairs(dev_files), pairs(search_files)
 
-width, dropout = 128, 0.15
-shared = {"width": width, "heads": 4, "hidden": 384, "embedding": blocks.Embedding(width)}
+width, dropout = 192, 0.15
+shared = {"width": width, "heads": 4, "hidden": 512, "embedding": blocks.Embedding(width)}
 shared |= {"dropout": dropout, "attention_dropout": 0.0}
-memory = blocks.TransformerEncoder(layers=4, **shared)(blocks.Placeholder())
-decoder = blocks.TransformerDecoder(layers=3, tie_embeddings=True, beam_size=5, **shared)
+memory = blocks.TransformerEncoder(layers=3, **shared)(blocks.Placeholder())
+decoder = blocks.TransformerDecoder(layers=2, tie_embeddings=True, beam_size=5, **shared)
 network = blocks.net_dict(output=decoder(memory, blocks.Placeholder(name="data:classes")))
 
 if lm:  # shallow fusion: the search adds the language model's log-probabilities
@@ -42,12 +42,12 @@ if lm:  # shallow fusion: the search adds the language model's log-probabilities
     step["output"] |= {"from": "fused", "input_type": "log_prob"}
 
 behavior_version = 21
-batch_size = 2500
+batch_size = 1800
 optimizer = {"class": "adamw", "beta2": 0.98, "weight_decay": 0.1}
 gradient_clip_global_norm = 5.0
-learning_rate = 0.004
+learning_rate = 0.003
 learning_rate_warmup_steps = 400
 learning_rate_step_decay = "linear"
-num_epochs = 30
-cleanup_old_models = {"keep_last_n": 5, "keep_best_n": 1, "keep": []}
+num_epochs = 17
+cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
 search_merge_subwords = True

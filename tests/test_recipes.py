@@ -1,0 +1,100 @@
+"""Every recipe, and the demo, on a few made-up lines. Most run eagerly, since tracing takes longer than a few steps."""
+
+import gzip
+import json
+import runpy
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from rnnframe.cli import main
+from rnnframe.engine.history import read_history
+
+ROOT = Path(__file__).parents[1]
+LEXICON = {"cat": "K AE T", "at": "AE T", "ask": "AE S K", "sé": "S EY", "가": "K A", "a t": "A T"}
+SENTENCES = {"en": ["a dog runs .", "two men sit .", "a man runs ."], "de": ["ein hund", "zwei männer", "ein mann"]}
+BRIEF = {"eager": True, "num_epochs": 2, "learning_rate_warmup_steps": 0, "learning_rate": 0.001}
+
+
+def write(path, lines):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "wt", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lines)
+    return path
+
+
+def run(recipe, **overrides):
+    words = [word for key, value in overrides.items() for word in (f"++{key}", str(value))]
+    assert main([str(ROOT / "configs" / f"{recipe}.py"), *words]) == 0
+
+
+def train(recipe, model, **overrides):
+    """A step for each epoch, of which the second must improve the dev score."""
+    run(recipe, model=model, **BRIEF | overrides)
+    history = read_history(f"{model}.scores")
+    key = min(key for key in history[2].scores if key.startswith("dev_score"))
+    assert history[2].scores[key] < history[1].scores[key]
+    return history[2].scores
+
+
+def search(recipe, model, **overrides):
+    output = model.with_name("hypotheses.txt")
+    run(recipe, model=model, task="search", search_output_file=output, **{"eager": True} | overrides)
+    return output.read_text(encoding="utf-8").splitlines()
+
+
+def test_the_lexicon_recipe_learns_any_script_and_needs_only_its_model(tmp_path):
+    lexicon, model = write(tmp_path / "own.tsv", map("\t".join, LEXICON.items())), tmp_path / "new" / "model"
+    run("g2p_lexicon", model=model, train_file=lexicon, dev_file=lexicon, num_epochs=40, learning_rate_warmup_steps=5)
+    lexicon.unlink()
+    words = write(tmp_path / "words", [*LEXICON, "cжt"])
+    *known, unseen = search("g2p_lexicon", model, search_file=words)
+    assert known == list(LEXICON.values())
+    assert unseen
+
+
+def test_the_cmudict_recipe_answers_each_word_once(tmp_path):
+    for part in ("train", "dev", "test"):
+        write(tmp_path / f"{part}.tsv.gz", ["AT\tAE T", "A\tAH", "A\tEY"])
+    train("g2p_cmudict", tmp_path / "model", corpus=tmp_path)
+    assert len(search("g2p_cmudict", tmp_path / "model", corpus=tmp_path)) == 2
+
+
+def test_translation_with_and_without_the_language_model(tmp_path):
+    for language, lines in SENTENCES.items():
+        for part in ("train", "dev", "test"):
+            write(tmp_path / f"{part}.{language}.gz", ["a"] if part == "test" else lines)
+    model, lm = tmp_path / "model", tmp_path / "lm"
+    train("translation_transformer", model, corpus=tmp_path)
+    scores = train("language_model", lm, corpus=tmp_path, subwords=f"{model}.shared.subwords.model")
+    assert scores["dev_score_output:exp"] == pytest.approx(np.exp(scores["dev_score_output"]))
+
+    def best_score(**fusion):
+        (line,) = search("translation_transformer", model, corpus=tmp_path, search_output_file_format="jsonl", **fusion)
+        return json.loads(line)["beam"][0]["score"]
+
+    assert best_score(lm=f"{lm}.002", lm_scale=1) < best_score()  # log-probabilities are added
+
+
+@pytest.mark.parametrize("recipe", ["speech_ctc", "speech_transducer"])
+def test_speech_recipes_tell_transcripts_and_parts_from_the_names(recipe, tmp_path):
+    corpus = tmp_path / "corpus"
+    (corpus / "recordings").mkdir(parents=True)
+    for digit in range(3):
+        sweep = np.sin(np.arange(2000) ** 2 * (digit + 1) / 20_000) / 2
+        for take in (0, 5, 10):
+            soundfile.write(corpus / "recordings" / f"{digit}_anna_{take}.wav", sweep, 8000)
+    train(recipe, tmp_path / "model", corpus=corpus)
+    assert len(search(recipe, tmp_path / "model", corpus=corpus)) == 3
+
+
+def test_the_demo_holds_words_out_and_scores_them(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(subprocess, "call", lambda command: main([*command[3:], "++eager", "true"]))
+    words = [first + second + third for first in "bdkpt" for second in "aeiou" for third in "bdkpt"]
+    demo = runpy.run_path(ROOT / "demos" / "g2p_demo.py")
+    demo["run"]({word: [list(word.upper())] for word in words}, tmp_path)
+    held_out = (tmp_path / "test.tsv").read_text().splitlines()
+    assert held_out and not set(held_out) & set((tmp_path / "train.tsv").read_text().splitlines())
+    assert f"\n{len(held_out)} held-out words\nword error rate " in capsys.readouterr().out
