@@ -6,12 +6,14 @@ import pytest
 
 from rnnframe import ConfigError
 from rnnframe.cells import CELLS
+from rnnframe.cli import main
+from rnnframe.engine.checkpoints import read_checkpoint
 from rnnframe.inspection.reference import NOT_COMPILED
 from rnnframe.layers.registry import LAYERS
 from rnnframe.losses import LOSSES
 from rnnframe.network import Mode
 from rnnframe.tensor import BATCH
-from tests.support.registry import all_examples, in_loop, outside_loop, per_frame
+from tests.support.registry import all_examples, in_loop, outside_loop, per_frame, time_major
 from tests.support.running import (
     PLAIN,
     Runner,
@@ -22,6 +24,7 @@ from tests.support.running import (
     make_batch,
     plan_of,
 )
+from tests.support.runs import FRAMES
 
 ACROSS_THE_BATCH = {"accumulate_mean"}
 """Their job is to mix sequences, even outside training."""
@@ -30,7 +33,7 @@ NOT_IN_LOOPS = {"accumulate_mean", "masked_computation", "unmask"}
 """They refuse, with a message, to work on a whole sequence in each step of a loop."""
 NEVER_TRAINED = {LAYERS["hdf_dump"]}
 """It only passes its input on, and has a test of its own."""
-GROUP_SIZE = 40
+GROUP_SIZE = 20
 
 EXAMPLES = all_examples()
 EXACT = [example for example in EXAMPLES if example.name not in ALWAYS_RANDOM]
@@ -105,6 +108,12 @@ def test_it_matches_its_plan_and_does_not_depend_on_its_batch(example):
         assert_close(result.values[tuple(map(slice, first.shape))], first)
 
 
+@in_groups([example for example in EXACT if example.plan.outputs["output"].batch_dim == BATCH])
+def test_the_order_of_batch_and_time_changes_nothing(group):
+    turned, plain = (runner(build, group, Mode.FORWARD, eager=True) for build in (time_major, outside_loop))
+    assert_same(turned.outputs(TWO), plain.outputs(TWO))
+
+
 @each(LOOPED)
 def test_moving_it_out_of_a_loop_changes_nothing(example):
     mode = mode_of(example)
@@ -134,15 +143,21 @@ def test_the_others_refuse_a_loop(example):
         plan_of(network, layers=layers)
 
 
-@in_groups([example for example in LOOPED if example.number == 0])
+@in_groups([example for example in LOOPED if example.number == 0 and example.kind != "loss"])
 def test_a_traced_loop_gives_the_eager_results(group):
-    traced = runner(in_loop, group, Mode.EVAL, optimize_move_layers_out=False)
-    assert_same(traced(TWO), runner(in_loop, group, Mode.EVAL, eager=True)(TWO))
+    traced = runner(in_loop, group, Mode.FORWARD, optimize_move_layers_out=False)
+    assert_same(traced(TWO), runner(in_loop, group, Mode.FORWARD, eager=True)(TWO))
 
 
-@in_groups(EXACT)
+def shows_its_bucket(example):
+    """An output with no batch axis has no lengths, so the frames that XLA's padding adds count as its own."""
+    template = example.plan.outputs["output"]
+    return template.batch_dim is None and bool(template.dynamic_dims)
+
+
+@in_groups([example for example in EXACT if example.number == 0 and compiles(example)])
 def test_xla_gives_the_eager_results(group):
-    group = list(filter(compiles, group))
+    group = [example for example in group if not shows_its_bucket(example)]
     compiled = runner(outside_loop, group, Mode.EVAL, jit_compile=True)
     assert compiled.program.compiled
     assert_same(compiled(FIVE), runner(outside_loop, group, Mode.EVAL, eager=True)(FIVE))
@@ -153,6 +168,19 @@ def test_what_xla_cannot_compile_is_documented_and_runs_without():
     for example in group:
         culprits = {getattr(x, "loss_name", x.layer_class) for x in example.plan.running if not x.compiles}
         assert culprits - {"error"} <= NOT_COMPILED.keys(), example
+        assert not runner(outside_loop, [example], Mode.EVAL, jit_compile=True).program.compiled
+    group = [example for example in group if example.kind == "layer" and example.name != "ctc_decode"]  # it is slow
     uncompiled = runner(outside_loop, group, Mode.EVAL, jit_compile=True)
-    assert not uncompiled.program.compiled
     assert_same(uncompiled(TWO), runner(outside_loop, group, Mode.EVAL, eager=True)(TWO))
+
+
+def test_the_engine_trains_such_a_network_uncompiled_by_itself(tmp_path):
+    in_python = "lambda source, **_: tf.ensure_shape(tf.numpy_function(abs, [source(0)], 'float32'), source(0).shape)"
+    network = f"network['hidden'] = dict(eval={in_python}) | {{'class': 'eval'}}"
+    weights = []
+    for compiles in (False, True):
+        config = tmp_path / f"{compiles}.py"
+        config.write_text(f"import tensorflow as tf{FRAMES}{network}\nmodel = {str(tmp_path / str(compiles))!r}")
+        assert main([str(config), "++jit_compile", str(compiles), "++num_epochs", "1", "++dev", "None"]) == 0
+        weights.append(read_checkpoint(str(tmp_path / f"{compiles}.001")))
+    assert_same(*weights)

@@ -56,6 +56,7 @@ NOT_COMPILED = {
     "repeat": "When a layer gives the repetitions.",
     "slice_nd": "When a layer gives the size.",
     "prefix_in_time": "When a layer gives `repeat`, without `size_base`.",
+    "rec": "When it searches or runs to its `end`, in training or scoring.",
     "choice": "With `custom_score_combine`.",
 }
 

@@ -12,7 +12,7 @@ from rnnframe.errors import ConfigError, unknown
 from rnnframe.layers.common import Common, Ref, noise_dims, refs_in
 from rnnframe.layers.initializers import initializer
 from rnnframe.layers.out_type import check_stated_type, with_lengths_of
-from rnnframe.layers.params import Param
+from rnnframe.layers.params import Param, folder_name
 from rnnframe.layers.scope import Scope
 from rnnframe.lazy import Tensor
 from rnnframe.options import Configurable
@@ -82,7 +82,7 @@ class Layer(Configurable):
         self.name = name
         self.scope = scope
         self.path = scope.path + name
-        self.param_path = f"{scope.param_path}{name}/"
+        self.param_path = f"{scope.param_path}{folder_name(name)}/"
         self.given = given
         own = self.spellings()
         is_common = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,12 @@ import numpy as np
 from rnnframe.errors import ConfigError
 from rnnframe.layers.initializers import Initializer
 from rnnframe.lazy import Tensor
+
+
+def folder_name(layer_name: str) -> str:
+    """A layer's name as checkpoints spell it, which is as a scope of TensorFlow 1."""
+    name = re.sub(r"[-+:,() ]", "__", layer_name)
+    return re.sub(r"^[^A-Za-z0-9.]", lambda first: f".{ord(first[0])}.", name)
 
 
 @dataclass(frozen=True)

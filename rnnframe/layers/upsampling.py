@@ -76,9 +76,11 @@ class TransposedConv(Spatial, Activated):
         weights = tf.cast(weights, run.environment.matrix_dtype)
 
         def spread(tensor: Tensor) -> Tensor:
+            # On an input with no frame, TensorFlow leaves the weights' gradient uninitialised.
+            tensor = tf.pad(tensor, [[0, 0], *([0, at_least(1 - n, 0)] for n in sizes(tensor)[1:-1]), [0, 0]])
             batch, *extents, _ = sizes(tensor)
             full = [(n - 1) * step + size for n, step, size in zip(extents, self.steps, self.filter_size, strict=True)]
-            shape = [batch, *(at_least(n, 0) for n in full), self.output.width]
+            shape = [batch, *full, self.output.width]
             result = tf.nn.conv_transpose(tf.cast(tensor, weights.dtype), weights, tf.stack(shape), self.steps, "VALID")
             return tf.reshape(tf.cast(result, tf.float32), shape)
 

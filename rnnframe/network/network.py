@@ -68,6 +68,8 @@ class Network:
         for layer in sorted(running, key=lambda layer: -getattr(layer.scope, "depth", 0)):
             with blame_layer(layer):
                 layer.schedule(needed)
+            if mode.has_losses and getattr(layer, "searches", False):
+                layer.compiles = False  # the gradient of a search has sizes that XLA cannot know
         plan_beams(layers)  # only its schedule tells which choice of a loop is the last
         inputs: dict[str, Layer] = {layer.key: layer for layer in running if isinstance(layer, Input)}
         if mode is Mode.SEARCH and not any(layer.peeks_at_targets for layer in running):

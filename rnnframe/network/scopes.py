@@ -240,6 +240,7 @@ class ExtraScope(NetScope):
         self.has_losses = False
 
     def resolve(self, reference: str) -> Layer:
+        reference = reference.removeprefix(self.path)
         if reference in self.net_dict and reference not in self.layers and not self._differs(reference):
             return self.root.resolve(reference)
         return super().resolve(reference)

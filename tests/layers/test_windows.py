@@ -103,3 +103,10 @@ def test_conv_reads_an_input_in_any_order_of_axes(order):
     turned = {"turned": {"class": "transpose", "perm": order}, "output": conv | {"from": "turned"}}
     found, expected = (outputs_of(model_for(x, sequences), sequences) for x in (turned, {"output": conv}))
     assert_each(found, expected)
+
+
+def test_transposed_conv_has_no_gradient_from_a_batch_without_frames():
+    network = {"none": layer("slice", axis="T", slice_start=3)}
+    network |= net("transposed_conv", "none", filter_size=[3], strides=2, padding="valid", n_out=2, loss="as_is")
+    grads = model_for(network, SEQUENCES).gradients({"data": np.ones((1, 3, 4))}).grads
+    assert not grads["output/W_native_transposed_conv"].any()

@@ -155,7 +155,7 @@ def test_time_axes_that_the_user_named_are_never_paired():
 
 def test_paired_time_axes_are_checked_in_each_batch():
     run = Runner({"output": add("data", "data:other")}, Mode.FORWARD, eager=True)
-    with pytest.raises(DataError, match="layer 'output' pairs .* sequence 'second' has the lengths [45] in .* [45] in"):
+    with pytest.raises(DataError, match=r"layer 'output' pairs .* 'second' has the lengths [45] in .* [45] in"):
         run.program.feed(make_batch(frames=(3, 4), others=(3, 5)), ["first", "second"])
 
 

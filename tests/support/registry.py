@@ -57,6 +57,15 @@ def outside_loop(chosen):
     return {"output": {"class": "copy", "from": "data:vector"}, **network}, list(network)
 
 
+def time_major(chosen):
+    """Like `outside_loop`, with inputs whose templates hold time first, as a recurrent layer's output does."""
+    network, layers = outside_loop([])[0], [x.key for x in chosen]
+    for key in KEYS:
+        network[f"{key}_turned"] = {"class": "reinterpret_data", "from": f"data:{key}"}
+        network[f"{key}_turned"]["enforce_time_major"] = "shape" not in EXTERN_DATA[key] or key == "grid"
+    return network | {x.key: x.wrapped({key: f"{key}_turned" for key in KEYS}) for x in chosen}, layers
+
+
 def in_loop(chosen):
     """Each step has the whole inputs, time axes included. From the second step on, the floats are changed."""
     unit = {

@@ -64,7 +64,7 @@ def seeded_params(plan, spread=0.5):
     def drawn(param):
         if not (param.trainable and param.dtype == "float32"):
             return param.initial_value(0)
-        name = "/".join(part for part in param.name.split("/") if part != "rec" and not part.startswith("_"))
+        name = "/".join(part for part in param.name.split("/") if part != "rec" and not part.startswith(".95."))
         return np.random.default_rng(zlib.crc32(name.encode())).normal(0, spread, param.shape).astype(np.float32)
 
     return {name: drawn(param) for name, param in plan.params.items()}
