@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rnnframe.engine.functions import scalar, traced
+from rnnframe.engine.lookups import Lookups
 from rnnframe.engine.optimizers import Variables, update_rule, zeros_like
 from rnnframe.engine.settings import Settings
 from rnnframe.lazy import Tensor, tf
@@ -20,6 +21,8 @@ class Changes(NamedTuple):
     norm: Tensor
     statistics: dict[str, Tensor]
     """New values of running statistics."""
+    lookups: Mapping[str, Lookups] = {}
+    """For the parameters that are only embeddings."""
 
 
 def global_norm(grads: Mapping[str, Tensor]) -> Tensor:
@@ -54,12 +57,9 @@ class Updater:
             grads = {name: self._accumulated(name, grad, is_due) for name, grad in changes.grads.items()}
             if not is_due:
                 return
-            grads = {name: self._treated(name, grad, step) for name, grad in grads.items()}
-            if limit := self.settings.gradient_clip_global_norm:
-                is_unchanged = all(grad is changes.grads[name] for name, grad in grads.items())
-                factor = limit / tf.maximum(changes.norm if is_unchanged else global_norm(grads), limit)
-                grads = {name: grad * factor for name, grad in grads.items()}
-            self._rule.apply(grads, rate)
+            grads = {name: self._with_noise(name, grad, step) for name, grad in grads.items()}
+            uses = {name: each.uses for name, each in changes.lookups.items()}
+            self._rule.apply(self._clipped(grads, changes), rate, uses)
 
     def _accumulated(self, name: str, grad: Tensor, is_due: bool) -> Tensor:
         if self.settings.gradient_nan_inf_filter:
@@ -69,14 +69,31 @@ class Updater:
             self._sums[name].assign(tf.zeros_like(grad) if is_due else grad, read_value=False)
         return grad
 
-    def _treated(self, name: str, grad: Tensor, step: Tensor) -> Tensor:
-        settings = self.settings
-        if settings.gradient_noise:
-            stream = (settings.random_seed % 2**31) << 32 | zlib.crc32(f"gradient noise/{name}".encode())
-            seed = tf.stack([tf.constant(stream, "int64"), step])
-            grad += tf.random.stateless_truncated_normal(grad.shape, seed, stddev=settings.gradient_noise, alg="philox")
-        if settings.gradient_clip:
-            grad = tf.clip_by_value(grad, -settings.gradient_clip, settings.gradient_clip)
-        if settings.gradient_clip_norm:
-            grad = tf.clip_by_norm(grad, settings.gradient_clip_norm)
-        return grad
+    def _with_noise(self, name: str, grad: Tensor, step: Tensor) -> Tensor:
+        deviation = self.settings.gradient_noise
+        if not deviation:
+            return grad
+        stream = (self.settings.random_seed % 2**31) << 32 | zlib.crc32(f"gradient noise/{name}".encode())
+        seed = tf.stack([tf.constant(stream, "int64"), step])
+        return grad + tf.random.stateless_truncated_normal(grad.shape, seed, stddev=deviation, alg="philox")
+
+    def _clipped(self, grads: dict[str, Tensor], changes: Changes) -> dict[str, Tensor]:
+        settings, lookups = self.settings, changes.lookups
+        if limit := settings.gradient_clip:
+            grads = {name: tf.clip_by_value(grad, -limit, limit) for name, grad in grads.items()}
+            grads |= {name: each.clipped[0] for name, each in lookups.items()}
+        if not (settings.gradient_clip_norm or settings.gradient_clip_global_norm):
+            return grads
+        squares = {name: lookups[name].squares if name in lookups else 2 * tf.nn.l2_loss(grads[name]) for name in grads}
+        if limit := settings.gradient_clip_norm:
+            grads = {name: grad * _factor(squares[name], limit) for name, grad in grads.items()}
+            squares = {name: tf.minimum(each, limit**2) for name, each in squares.items()}
+        if limit := settings.gradient_clip_global_norm:
+            factor = _factor(tf.add_n(list(squares.values())), limit)
+            grads = {name: grad * factor for name, grad in grads.items()}
+        return grads
+
+
+def _factor(squares: Tensor, limit: float) -> Tensor:
+    """What brings a norm down to `limit`."""
+    return limit / tf.maximum(tf.sqrt(squares), limit)

@@ -10,7 +10,8 @@ from tests.support.runs import FRAMES, WORDS, Project, assert_same_weights, exit
 
 # The last batch has one sequence, so one replica is left without any.
 CLIPPED = """
-network["hidden"]["L2"] = 0.01
+network["hint"] = {"class": "linear", "from": "data:classes", "n_out": 2, "activation": None}
+network["hidden"] |= {"from": ["data", "hint"], "L2": 0.01}
 network["output"]["loss_opts"] = {"use_normalized_loss": True}
 gradient_clip_global_norm = 0.3
 num_epochs = 3
