@@ -1,4 +1,4 @@
-"""The benchmarks' config: plain net dicts that RETURNN runs too. Environment variables choose the model and its data."""
+"""The benchmarks' config: plain net dicts that RETURNN runs too. The environment chooses the model and its data."""
 
 import os
 
