@@ -74,9 +74,11 @@ def recurrent(matrix: Matrix) -> Matrix:
     return dataclasses.replace(matrix, once_per_step=True)
 
 
+REFUSED_UNITS = dict.fromkeys(("NativeLstmLowMem", "NativeLstm2StoreStates"), "use 'nativelstm2'")
+
 CellClass = TypeVar("CellClass", bound=type[Cell])
 
-CELLS: Registry[type[Cell]] = Registry("unit", per_config=True)
+CELLS: Registry[type[Cell]] = Registry("unit", REFUSED_UNITS, per_config=True)
 
 
 def register_cell_class(cell_class: CellClass) -> CellClass:

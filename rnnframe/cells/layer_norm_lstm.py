@@ -17,6 +17,7 @@ class LayerNormLstm(Lstm):
     """An LSTM that by default normalises the products of input and state, and the cell."""
 
     unit_names = ("layernormvariantslstm",)
+    ignored_options = {"forget_bias": "RETURNN does not apply it in this unit"}
 
     global_norm: bool = option(True, "Normalise the input's product and the state's, each over all gates.")
     global_norm_joined: bool = option(False, "Normalise their sum instead.")
@@ -24,7 +25,6 @@ class LayerNormLstm(Lstm):
     cell_norm: bool = option(True, "Normalise the cell.")
     cell_norm_in_output: bool = option(True, "If False, only the next step sees the normalised cell.")
     hidden_norm: bool = option(False, "Normalise the output.")
-    forget_bias: float = option(0.0, "Added to the forget gate.")
     variance_epsilon: float = option(1e-12, "Added to each variance.", minimum=0)
 
     @property
@@ -68,7 +68,7 @@ class LayerNormLstm(Lstm):
 
         gates = normalized(projected, "input_below") + normalized(run.matrices["state"](state["h"]), "state_below")
         i, j, f, o = tf.split(normalized(gates, "lstm_in"), 4, 1)
-        i, j, f, o = map(normalized, (i, j, f + self.forget_bias, o), _GATES)
+        i, j, f, o = map(normalized, (i, j, f, o), _GATES)
         raw = tf.sigmoid(f) * state["c"] + tf.sigmoid(i) * tf.tanh(j)
         c = normalized(raw, "new_c")
         h = normalized(tf.sigmoid(o) * tf.tanh(c if self.cell_norm_in_output else raw), "new_h")

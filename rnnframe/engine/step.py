@@ -9,6 +9,7 @@ from typing import Any
 from rnnframe.engine.devices import Devices
 from rnnframe.engine.feeding import Share, fed, named, within_memory
 from rnnframe.engine.functions import scalar, traced
+from rnnframe.engine.lookups import lookups_of
 from rnnframe.engine.scores import Tally
 from rnnframe.engine.settings import Settings
 from rnnframe.engine.updater import Changes, global_norm
@@ -31,7 +32,7 @@ class Step:
     def __init__(
         self, plan: Plan, parameters: Parameters, settings: Settings, devices: Devices, training: bool
     ) -> None:
-        self.devices, self.training = devices, training
+        self.settings, self.devices, self.training = settings, devices, training
         self.program = Program(plan, parameters, settings)
         self._scales_loss = training and settings.mixed_precision == "float16"
         self._layout: list[tuple[str, str]] = []
@@ -87,12 +88,13 @@ class Step:
             outcome, grads = self.program.gradients(
                 tensors, step, replica, totals, scale if self._scales_loss else None
             )
-            grads, statistics, voters = summed((grads, dict(outcome.updates), tf.ones(())))
+            lookups = lookups_of(outcome.lookups, grads, self.settings, scale if self._scales_loss else 1.0)
+            grads, lookups, statistics, voters = summed((grads, lookups, dict(outcome.updates), tf.ones(())))
             if self._scales_loss:
                 grads = {name: grad / scale for name, grad in grads.items()}
             if self.devices.replicas > 1:
                 statistics = {name: value / voters for name, value in statistics.items()}
-            changes = Changes(grads, global_norm(grads), statistics)
+            changes = Changes(grads, global_norm(grads), statistics, lookups)
         else:
             outcome = self.program.run(tensors, step, replica)
         self._layout = [(kind, layer) for kind in ("losses", "errors", "counts") for layer in getattr(outcome, kind)]

@@ -247,6 +247,7 @@ class GaussWindowAttention(Layer):
     """
 
     layer_class = "gauss_window_attention"
+    refused_options = dict.fromkeys(("inner_size", "inner_size_step"), "use one layer for each centre, and 'stack'")
 
     base: Ref = option(help="The values.")
     window_size: int = option(help="The number of frames read.", minimum=1)

@@ -61,6 +61,11 @@ class Environment:
         """Training's forward pass is one chain, which would leave a core idle if each operation has one thread."""
         return self.training and self.takes_fast_paths and tf.config.threading.get_intra_op_parallelism_threads() == 1
 
+    @property
+    def keeps_lookups(self) -> bool:
+        """Outside loops, an embedding's gradient stays a row for each label read, which the updater clips."""
+        return isinstance(self.step, int)
+
     def is_real(self, rows: Rows) -> Tensor:
         """For each row, whether its sequence is no filler."""
         sequence = tf.range(rows.count) if rows is self.rows else rows.index_in(self.rows)

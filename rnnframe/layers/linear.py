@@ -108,6 +108,7 @@ class Linear(Activated):
     """
 
     layer_class = "linear"
+    refused_options = {"darc1": "compute the penalty in an 'eval' layer with the loss 'as_is'"}
 
     with_bias: bool = option(True, "Whether to add the bias `b`.")
     forward_weights_init: Any = option("glorot_uniform", "The initial value of `W`.")
@@ -140,7 +141,7 @@ class Linear(Activated):
         return {"W": Matrix(run.param("W"), bias, self.use_transposed_weights, once_per_step=once)}
 
     def call(self, run: Call) -> Data:
-        tensor = run.matrices["W"].apply(run.input)
+        tensor = run.matrices["W"].apply(run.input, run.environment.keeps_lookups)
         if self.grad_filter:
             tensor = _filter_gradient(tensor, self.grad_filter)
         return self.activated(run, run.result(tensor))

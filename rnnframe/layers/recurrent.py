@@ -25,7 +25,6 @@ from rnnframe.tensor.matrix import Matrix
 from rnnframe.tensor.scan import StepInputs, scan
 
 _FILLS = {"zeros": 0.0, "ones": 1.0}
-_KEYWORDS = (*_FILLS, "var", "keep_over_epoch", "keep_over_epoch_no_init")
 _ONLY_FOR_LOOPS = "it concerns only a unit that is a net dict"
 
 
@@ -70,7 +69,9 @@ class RnnCell(Layer):
         for name, start in self.starts.items():
             if name not in names:
                 raise ConfigError(unknown("key of 'initial_state'", name, names))
-            if isinstance(start, str) and start not in _KEYWORDS:
+            if isinstance(start, str) and start.startswith("keep_over_epoch"):
+                raise ConfigError(f"'initial_state' {start!r} would make a result depend on the batch before")
+            if isinstance(start, str) and start not in (*_FILLS, "var"):
                 self.links[name] = self.scope.resolve(start)
 
     def guess(self) -> Guess | None:
@@ -115,8 +116,12 @@ class RnnCell(Layer):
             self.declare_param(f"rec/{name}", map(sum, parts), init, parts=parts)
         for name, start in self.starts.items():
             if start == "var":
-                suffix = f"_{name}" if len(self.cell.state_names) > 1 else ""
-                self.declare_param(f"rec/initial{suffix}", [self.cell.width], 0.0)
+                self.declare_param(self._start_param(name), [self.cell.width], 0.0)
+
+    def _start_param(self, state: str) -> str:
+        """As RETURNN names it, which depends on whether the unit could leave its loop."""
+        folder = "" if self.feeds_back and self.input.time_dim is None else "rec/"
+        return f"{folder}initial_{state if len(self.cell.state_names) > 1 else 'var'}"
 
     def multiply_adds(self, size: Any) -> Any:
         weights = sum(param.size for param in self.params.values() if len(param.shape) > 1)
@@ -130,6 +135,10 @@ class RnnCell(Layer):
         if self.time:  # its steps are not the enclosing loop's
             return {key: dataclasses.replace(matrix, once_per_step=False) for key, matrix in matrices.items()}
         return matrices | {"input": dataclasses.replace(matrices["input"], once_per_step=not self.input.sparse)}
+
+    @property
+    def start_inputs(self) -> list[Layer]:
+        return [self.links[name] for name in self.states if name in self.links]
 
     def first_state(self, run: Call) -> None:
         for name, tensor in self._starts(run).items():
@@ -195,13 +204,9 @@ class RnnCell(Layer):
     def _start(self, run: Call, name: str) -> Tensor:
         start = self.starts.get(name)
         if name in self.links:
-            if name not in run.links:
-                raise ConfigError("'initial_state' must name a layer outside the loop, as 'base:NAME'")
             return run[name].placeholder
         if start == "var":
-            return run.param(f"rec/initial_{name}" if len(self.cell.state_names) > 1 else "rec/initial")
-        if isinstance(start, str) and start not in _FILLS:
-            raise ConfigError(f"'initial_state' {start!r} would make a result depend on the batch before; use 'zeros'")
+            return run.param(self._start_param(name))
         return tf.constant(_FILLS[start] if isinstance(start, str) else 0.0 if start is None else start, tf.float32)
 
 

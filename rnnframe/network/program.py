@@ -14,6 +14,7 @@ from rnnframe.network.feeding import ROWS, Arrays, Feeder
 from rnnframe.network.filling import can_fill, cut_back, filled, zero_in_filler
 from rnnframe.network.parameters import Parameters
 from rnnframe.network.plan import Mode, Plan
+from rnnframe.network.prelude import Prelude
 from rnnframe.network.results import Result, result_of
 from rnnframe.network.runner import Values, run_layers
 from rnnframe.network.settings import NetworkSettings
@@ -33,6 +34,8 @@ class Outcome(NamedTuple):
     updates: dict[str, Any]
     """New values of running statistics, by checkpoint name."""
     outputs: dict[str, Result]
+    lookups: Mapping[str, tuple[Any, Any]] = {}
+    """With gradients: for each parameter that is only an embedding, the labels read and the gradient of each."""
 
 
 Grads = dict[str, Tensor]
@@ -48,9 +51,11 @@ class Program:
         # Counting errors, such as edit distances, need not keep XLA from the rest.
         errors = {name: loss.error for name, loss in plan.losses.items() if loss.error and not loss.error.compiles}
         errors = {name: node for name, node in errors.items() if not any(x.output.beam for x in node.inputs)}
-        compiles = all(layer.compiles or layer in errors.values() for layer in plan.running)
+        self._prelude = Prelude(plan, errors.values())
+        outside = {*errors.values(), *self._prelude.layers}
+        compiles = all(layer.compiles or layer in outside for layer in plan.running)
         self.compiled = settings.jit_compile and compiles and not settings.eager
-        """Whether XLA runs it. A network with a layer that XLA cannot compile runs without."""
+        """Whether XLA runs it. A network with any other layer that XLA cannot compile runs without."""
         self._late_errors = errors if self.compiled else {}
         self._late_inputs = list(dict.fromkeys(other for node in self._late_errors.values() for other in node.inputs))
         self._fills = self.compiled and can_fill(plan)
@@ -123,7 +128,7 @@ class Program:
         )
 
     def input_values(self, tensors: Arrays, rows: Rows) -> Values:
-        layers = self.plan.input_layers
+        layers = self.plan.input_layers | {key: x for key, x in self._prelude.results.items() if key in tensors}
         values = unflatten(_like(layers.values()), [tensors[key] for key in layers], rows)
         return {layer: masked(value) for layer, value in zip(layers.values(), values, strict=True)}
 
@@ -136,7 +141,10 @@ class Program:
             return self._compute(tensors, params, step, replica, scale, totals)[:2]
         environment = self.environment(tensors, params, step, replica).replace(fixed_shapes=False)
         count = tf.convert_to_tensor(environment.rows.count) if self._fills else None
-        tensors = tensors if count is None else filled(tensors, self.plan.inputs, count)
+        early = run_layers(self._prelude.layers, environment, self.input_values(tensors, environment.rows))
+        tensors = {**tensors, **{key: tuple(_flat(early[x])) for key, x in self._prelude.results.items()}}
+        templates = self.plan.inputs | {key: layer.output for key, layer in self._prelude.results.items()}
+        tensors = tensors if count is None else filled(tensors, templates, count)
         function = tf.function(self._compute, jit_compile=True, autograph=False)
         outcome, grads, late = function(tensors, params, step, replica, scale, totals, count)
         for name, template in self.plan.outputs.items():
@@ -170,7 +178,9 @@ class Program:
             outcome = self._outcome(values, environment, totals)
             scaled = outcome.objective * scale if trained else None
         grads = tape.gradient(scaled, trained, unconnected_gradients="zero") if trained else {}
-        late = [[x.placeholder, *map(x.lengths_of, x.dynamic_dims)] for x in map(values.__getitem__, self._late_inputs)]
+        late = [_flat(values[layer]) for layer in self._late_inputs]
+        sparse = {name: grad for name, grad in grads.items() if isinstance(grad, tf.IndexedSlices)}
+        outcome = outcome._replace(lookups={name: (grad.indices, grad.values) for name, grad in sparse.items()})
         return outcome, {name: tf.convert_to_tensor(grad) for name, grad in grads.items()}, late
 
     def _outcome(self, values: Values, environment: Environment, totals: Any) -> Outcome:
@@ -193,6 +203,10 @@ class Program:
                 terms.append(2 * param.l2 * is_first_replica * tf.nn.l2_loss(environment.params[name]))
         outputs = {name: result_of(values[layer]) for name, layer in self.plan.output_layers.items()}
         return Outcome(tf.add_n(terms), losses, errors, counts, dict(environment.updates), outputs)
+
+
+def _flat(value: Data) -> list[Tensor]:
+    return [value.placeholder, *map(value.lengths_of, value.dynamic_dims)]
 
 
 def _like(layers: Any) -> Sequence[Data]:

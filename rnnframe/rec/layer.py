@@ -200,6 +200,9 @@ class RecLayer(Layer):
         for name, layer in self.limit_layers.items():
             if layer.output.time_dim is None:
                 raise ConfigError(f"in 'max_seq_len', expected a time axis in {name!r}, found {layer.output}")
+        varying = {*self.order.body, *self.order.feeds}
+        for start in (start for layer in self.order.body for start in layer.start_inputs if start in varying):
+            raise ConfigError(f"{start.path!r} is an initial value, so it must be outside the loop: 'base:NAME'")
         for layer in results:
             if self.order.grows(layer.output):
                 raise ConfigError(f"{layer.path!r} grows with each step, so it can only be read inside the loop")

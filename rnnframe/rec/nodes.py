@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from rnnframe.cells.state import StateStore, select
 from rnnframe.errors import ConfigError
@@ -15,6 +17,7 @@ from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.frames import Frames
 from rnnframe.tensor.masking import along
+from rnnframe.tensor.matching import match_dims
 from rnnframe.tensor.rows import Rows, finest, per_row
 
 if TYPE_CHECKING:
@@ -115,10 +118,20 @@ class InitialOutput:
         if isinstance(self.given, str) and self.given == "var":
             self.holder.declare_param(self.param, [size or 1 for size in template.shape], 0.0)
 
+    def check(self) -> None:
+        """Once the templates are final."""
+        template, found = self.holder.states["output"], self.holder.links.get("initial")
+        if found:
+            matched = match_dims(found.output, template)
+            if any(dim.size != 1 for dim in found.output.dims if dim not in matched):
+                raise ConfigError(f"expected an initial value like {template}, found {found.output}")
+        elif shape := np.shape(self.given):
+            sizes = zip(reversed(shape), reversed(template.shape), strict=False)
+            if len(shape) > len(template.dims) or any(size not in (1, wanted) for size, wanted in sizes):
+                raise ConfigError(f"expected an initial value like {template}, found the shape {list(shape)}")
+
     def value(self, run: Call) -> Any:
         if "initial" in self.holder.links:
-            if "initial" not in run.links:
-                raise ConfigError(f"the 'initial_output' of {self.target.path!r} must be outside the loop: 'base:NAME'")
             return run["initial"]
         if not isinstance(self.given, str):
             return self.given
@@ -156,6 +169,9 @@ class Previous(Layer):
         template = with_batch(self.target.output)
         self.initial.declare(template)
         return template
+
+    def schedule(self, running: Collection[Layer]) -> None:
+        self.initial.check()
 
     def hypotheses(self) -> int | None:
         return self.scope.loop.hypotheses()

@@ -51,12 +51,13 @@ class Matrix:
         *leading, width = sizes(tensor)
         return tf.reshape(self(tf.reshape(tensor, [-1, width])), [*leading, self.shape[1]])
 
-    def apply(self, data: Data) -> Tensor:
+    def apply(self, data: Data, keeps_lookups: bool = False) -> Tensor:
         """On features, or on labels as if they were one-hot. The result has the dims of `data.with_features(...)`."""
         if not data.sparse:
             return self(data.with_last(data.features).placeholder)
         table = tf.transpose(self.weights) if self.transposed else self.weights
-        return self._biased(take(table, tf.cast(data.placeholder, tf.int32)))
+        look_up = tf.gather if keeps_lookups and not self.transposed else take
+        return self._biased(look_up(table, tf.cast(data.placeholder, tf.int32)))
 
     def _times(self, rows: Tensor) -> Tensor:
         return self._biased(product(rows, self.factor, transpose_b=self.transposed))
