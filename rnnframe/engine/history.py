@@ -146,6 +146,7 @@ def watched_key(settings: Settings, keys: Iterable[str], layers: Mapping[str, st
     named = settings.learning_rate_control_error_measure
     if named:
         names: Sequence[str] = [named] if isinstance(named, str) else named
+        names = [*names, *(name.replace("_error_", "_score_", 1) for name in names)]  # for a loss that counts no errors
         if found := next(filter(None, (find_key(name, keys, layers) for name in names)), None):
             return found
         problem = unknown("score", names[0], keys)

@@ -92,6 +92,7 @@ def test_a_score_is_found_with_or_without_its_layer():
     assert watched("dev_score_output", one) == "dev_score"
     assert watched("dev_score", two) == watched(None, two) == "dev_score_output"
     assert watched(["dev_error", "dev_score_aux"], two) == "dev_score_aux"
+    assert watched("dev_error_aux", two) == "dev_score_aux"
     with pytest.raises(ConfigError, match="unknown score 'dev_score_aux'"):
         watched("dev_score_aux", one)
 
