@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from rnnframe.errors import ConfigError
+from rnnframe.layers.axis_order import laid_out
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
 from rnnframe.layers.common import Ref
@@ -125,10 +126,9 @@ class SliceNd(AlongAxis):
             if given.shape or data.batch_dim is None:
                 raise ConfigError(f"a length that varies needs one number for each sequence, found {given}")
         self.broadcasts, self.compiles = self.taken.is_static, not isinstance(size, Ref)
-        result = data.with_dims(spliced(data.dims, self.over, (*self.lookup.own, self.taken))).with_first()
-        if self.over == data.time_dim and result.time_dim is None:
-            result = result.replace(time_dim=self.taken)
-        return result.replace(feature_dim=data.feature_dim) if data.feature_dim != self.over else result
+        result = laid_out(data, spliced(data.dims, self.over, (*self.lookup.own, self.taken))).with_first()
+        is_time = self.over == data.time_dim and result.time_dim is None and result.feature_dim != self.taken
+        return result.replace(time_dim=self.taken) if is_time else result
 
     def call(self, run: Call) -> Data:
         data = run.input

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from rnnframe.errors import ConfigError
+from rnnframe.layers.axis_order import laid_out
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
 from rnnframe.layers.registry import register_layer_class
@@ -49,12 +50,9 @@ class Window(Layer):
             raise ConfigError("expected an 'axis' other than the batch")
         self.counted = self.derive(self.slid, self.slide.count)
         template = source.with_replaced({self.slid: self.counted})
-        features = self.added if self.slid == source.feature_dim or not source.feature_dim else source.feature_dim
         if self.scope.behavior_version >= 18:
             return template.with_dims((self.added, *self.input.with_replaced({self.slid: self.counted}).dims))
-        return template.with_dims(
-            spliced(template.dims, self.counted, (self.counted, self.added)), feature_dim=features
-        )
+        return laid_out(template, spliced(template.dims, self.counted, (self.counted, self.added)))
 
     def _reach(self, size: int) -> tuple[int, int]:
         if self.in_loop and (self.window_left, self.window_right) == (size, None):

@@ -87,6 +87,7 @@ class NetScope(Scope):
             wrapper = LAYERS["batch_norm"](name, {**options, **outer, **shared}, self)
             layer.path += ":before_batch_norm"
             wrapper.source_layers = [layer]
+            wrapper.param_path += "rec/" if layer.layer_class == "rec" else ""
             return self.add(wrapper)
 
     def resolve(self, reference: str) -> Layer:

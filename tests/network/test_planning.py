@@ -197,3 +197,13 @@ def test_batch_norm_cannot_take_statistics_in_a_loop():
 def test_a_learnt_first_state_has_the_name_that_returnn_gives_it(unit, sources, name):
     network = {"output": loop({"output": lstm(sources, unit=unit, initial_state="var")})}
     assert f"output/rec/output/{name}" in plan_of(network).params
+
+
+def test_the_option_batch_norm_of_a_rec_layer_keeps_its_parameters_beside_the_units():
+    assert "output/rec/batch_norm/v2_mean" in plan_of({"output": lstm("data", batch_norm={"param_version": 2})}).params
+
+
+@pytest.mark.parametrize("layer", [{"class": "window", "window_size": 3}, {"class": "slice_nd", "size": 3}])
+def test_a_new_last_axis_becomes_the_feature_as_in_returnn(layer):
+    network = {"weights": {"class": "softmax_over_spatial"}, "output": layer | {"from": "weights"}}
+    assert plan_of(network).outputs["output"].dim == 3
