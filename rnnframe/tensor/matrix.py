@@ -6,11 +6,15 @@ import dataclasses
 from collections.abc import Callable
 
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.channels import first_rows, padded_rows
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.rows import take
 
 WORTH_HALVING = 1 << 16
 """The number of weights from which a product for all frames of a batch outweighs joining two halves of it."""
+
+_OCTAVES = [64 << octave for octave in range(20)]
+_UNITS = [4, *(size // 8 for size in _OCTAVES)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +97,22 @@ class Matrix:
         return tf.nn.bias_add(tensor, self.bias) if len(tensor.shape) > 1 else tensor + self.bias
 
 
-def product(left: Tensor, right: Tensor, **transposes: bool) -> Tensor:
+def product(left: Tensor, right: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """A matrix product in the precision of `right`. Sums and everything else stay in float32."""
-    return tf.cast(tf.matmul(tf.cast(left, right.dtype), right, **transposes), tf.float32)
+    if right.dtype == tf.float32:
+        return tf.matmul(tf.cast(left, tf.float32), right, transpose_a, transpose_b)
+    count = axis_size(left, 0)
+    left, right = _in_few_shapes(tf.cast(left, right.dtype)), _in_few_shapes(right) if transpose_a else right
+    result = tf.matmul(left, right, transpose_a, transpose_b)
+    return tf.cast(result if transpose_a else first_rows(result, count), tf.float32)
+
+
+def _in_few_shapes(rows: Tensor) -> Tensor:
+    """With rows of zeros up to one of eight numbers per octave, as oneDNN compiles a kernel for each shape."""
+    if rows.shape[0] is not None:
+        return rows
+    count = tf.shape(rows)[0]
+    unit = tf.gather(_UNITS, tf.reduce_sum(tf.cast(count > _OCTAVES, tf.int32)))
+    padded = padded_rows(rows, (count + unit - 1) // unit * unit)
+    padded.set_shape([None, rows.shape[1]])
+    return padded
