@@ -75,6 +75,7 @@ class ReturnnDialect(Dialect):
         super().__init__()
         self.tf = WithOldNames()
         self._variables = variables
+        self._config = variables["config"]  # the file may use that name for something else
         self._folder = os.path.dirname(variables["__file__"])
 
     def adapt_to(self, tree: ast.AST) -> None:
@@ -94,7 +95,7 @@ class ReturnnDialect(Dialect):
             **_OTHER_NAMES,
             "v1": self.tf.compat.v1,
             "v2": self.tf.compat.v2,
-            "get_global_config": lambda **_: self._variables["config"],
+            "get_global_config": lambda **_: self._config,
             "generic_import_module": self._module_from_file,
             "auto_register_layer_classes": self._register_layer_classes,
         }
