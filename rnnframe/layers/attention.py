@@ -36,7 +36,8 @@ class Contracting(Layer):
 class Dot(Contracting):
     """The product of two sources, summed over one or more axes of each.
 
-    Output: the axes that both have, then `var1`, then `var2`.
+    Output: the axes that both have, then `var1`, then `var2`. Before `behavior_version` 14, axes of one size count
+    as the same.
     """
 
     layer_class = "dot"
@@ -64,6 +65,10 @@ class Dot(Contracting):
             raise ConfigError("expected the option 'reduce', or both 'red1' and 'red2'")
         own = [None if axes == "auto" else find_dims(source, axes) for source, axes in ((left, var1), (right, var2))]
         reduced = find_dims(left, red1), find_dims(right, red2)
+        if self.scope.behavior_version >= 14 and own == [None, None]:  # equal sizes no longer make axes the same
+            kept = [x.without(x.batch_dim, *dims).dims for x, dims in zip(self.sources, reduced, strict=True)]
+            shared = {dim.original for dim in kept[0]} & {dim.original for dim in kept[1]}
+            own = [tuple(dim for dim in dims if dim.original not in shared) for dims in kept]
         self.contraction = self.paired(Contraction(left, right, reduced, (own[0], own[1])))
         template = self.contraction.template
         self.unit = self.new_dim(1) if self.add_var2_if_empty and not self.contraction.own_dims[1] else None

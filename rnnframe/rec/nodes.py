@@ -11,6 +11,7 @@ from rnnframe.cells.state import StateStore, select
 from rnnframe.errors import ConfigError
 from rnnframe.layers.base import Layer, Part
 from rnnframe.layers.call import Call
+from rnnframe.layers.recurrent import RnnCell
 from rnnframe.layers.scope import Scope
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data
@@ -178,6 +179,8 @@ class Previous(Layer):
 
     def first_state(self, run: Call) -> None:
         own = run.store.state_vars.get(self.target.path) if isinstance(self.target, Part) else None
+        if isinstance(self.target, RnnCell) and self.initial.given is None:  # a unit's output is its state h
+            own = run.store.state_vars.get(f"{self.target.path}/h")
         run.create_state_var("output", own.initial if own else self.initial.value(run))
 
     def begin_step(self, store: StateStore) -> Data:

@@ -207,3 +207,10 @@ def test_the_option_batch_norm_of_a_rec_layer_keeps_its_parameters_beside_the_un
 def test_a_new_last_axis_becomes_the_feature_as_in_returnn(layer):
     network = {"weights": {"class": "softmax_over_spatial"}, "output": layer | {"from": "weights"}}
     assert plan_of(network).outputs["output"].dim == 3
+
+
+@pytest.mark.parametrize(("version", "shape"), [(13, (4,)), (14, (4, 4))])
+def test_dot_pairs_axes_by_their_size_only_in_older_versions(version, shape):
+    network = {"a": linear("data", 4), "b": linear("data", 4)}
+    network["output"] = {"class": "dot", "from": ["a", "b"], "reduce": "T"}
+    assert plan_of(network, behavior_version=version).outputs["output"].shape == shape

@@ -153,3 +153,12 @@ def test_sums_and_masked_units_start_from_their_initial_output(settings):
     frames = batch["data"][0][0, :3]
     assert_close(found["output"].values[0], 1 + frames.cumsum(0))
     assert_close(found["output/held"].values[0], [[2] * 6, *frames[1:]])
+
+
+@pytest.mark.parametrize("settings", [{"eager": True}, PLAIN])
+def test_before_the_first_step_a_units_output_is_its_initial_state(settings):
+    start = {"c": "ones", "h": "base:data:vector"}
+    unit = {"state": lstm("data:source", 6, initial_state=start), "output": {"class": "copy", "from": "prev:state"}}
+    batch = make_batch()
+    found = Runner({"output": loop(unit)}, Mode.FORWARD, **settings).outputs(batch)["output"].values
+    assert_close(found[:, 0], batch["vector"][0])
