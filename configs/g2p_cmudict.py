@@ -30,5 +30,5 @@ gradient_clip_global_norm = 5.0
 learning_rate = 0.005
 learning_rate_warmup_steps = 200
 learning_rate_step_decay = "linear"
-num_epochs = 16
+num_epochs = 15
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}

@@ -6,8 +6,7 @@
 WORDS has a word in each line, with or without its phones. github.com/sigmorphon/2020 (task 1) has 15 lexicons to try.
 """
 
-from rnnframe import blocks
-from rnnframe.datasets import open_dataset
+from rnnframe import blocks, open_dataset
 
 task = "train"
 model = "work/lexicon/model"

@@ -6,7 +6,7 @@
 The score that ends in ":exp" is the perplexity per subword. For shallow fusion, train on the translation model's
 subwords, with `++subwords work/translation/model.shared.subwords.model`, and give its search a checkpoint:
 
-    python rnn.py configs/translation_transformer.py ++corpus DIR ++task search ++lm work/lm/model.008
+    python rnn.py configs/translation_transformer.py ++corpus DIR ++task search ++lm work/lm/model.006
 """
 
 model = "work/lm/model"
@@ -42,6 +42,6 @@ gradient_clip_global_norm = 5.0
 learning_rate = 0.006
 learning_rate_warmup_steps = 100
 learning_rate_step_decay = "linear"
-num_epochs = 8
+num_epochs = 6
 calculate_exp_loss = True
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}

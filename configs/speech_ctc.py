@@ -21,7 +21,8 @@ def recordings(takes, **options):
         found = re.search(r"(\d)_[a-z]+_(\d+)\.wav$", name)
         return DIGITS[int(found[1])] if found and int(found[2]) in takes else None
 
-    audio = {"features": "log_mel_filterbank", "norm_mean": "per_seq", "norm_std_dev": "per_seq"}
+    # One word is too short to be normalised by its own mean: that would take its vowel away.
+    audio = {"features": "log_mel_filterbank", "feature_options": {"min_amp": 1e-7}, "norm_mean": -8, "norm_std_dev": 4}
     options |= {"audio": audio, "targets": {"units": "characters", "end_label": False}}
     return {"class": "AudioTableDataset", "path": corpus, "transcripts": transcript, **options}
 
@@ -32,7 +33,7 @@ dev, search_data = recordings(range(5, 10)), recordings(range(5))
 features = blocks.SpecAugment()(blocks.Placeholder())
 frames = blocks.Conv([5], "same", 96, strides=2, activation="relu")(features)
 network = blocks.net_dict(
-    encoder=blocks.BlstmEncoder(layers=2, width=96)(frames),
+    encoder=blocks.BlstmEncoder(layers=2, width=96, dropout=0.2)(frames),
     letters={"class": "softmax", "from": "encoder", "target": "classes", "loss": "ctc", "loss_opts": {"beam_width": 1}},
     output={"class": "ctc_decode", "from": "letters", "target": "classes", "beam_size": 8, "only_on_search": True},
 )
@@ -44,6 +45,6 @@ gradient_clip_global_norm = 5.0
 learning_rate = 0.005
 learning_rate_warmup_steps = 100
 learning_rate_step_decay = "linear"
-num_epochs = 20
+num_epochs = 30
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
 search_merge_subwords = True

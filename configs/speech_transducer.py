@@ -20,7 +20,8 @@ def recordings(takes, **options):
         found = re.search(r"(\d)_[a-z]+_(\d+)\.wav$", name)
         return DIGITS[int(found[1])] if found and int(found[2]) in takes else None
 
-    audio = {"features": "log_mel_filterbank", "norm_mean": "per_seq", "norm_std_dev": "per_seq"}
+    # One word is too short to be normalised by its own mean: that would take its vowel away.
+    audio = {"features": "log_mel_filterbank", "feature_options": {"min_amp": 1e-7}, "norm_mean": -8, "norm_std_dev": 4}
     options |= {"audio": audio, "targets": {"class": "CharacterTargets", "labels": LABELS, "unknown_label": None}}
     return {"class": "AudioTableDataset", "path": corpus, "transcripts": transcript, **options}
 
@@ -76,6 +77,6 @@ gradient_clip_global_norm = 5.0
 learning_rate = 0.003
 learning_rate_warmup_steps = 150
 learning_rate_step_decay = "linear"
-num_epochs = 20
+num_epochs = 30
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
 search_merge_subwords = True

@@ -48,6 +48,6 @@ gradient_clip_global_norm = 5.0
 learning_rate = 0.003
 learning_rate_warmup_steps = 400
 learning_rate_step_decay = "linear"
-num_epochs = 17
+num_epochs = 16
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
 search_merge_subwords = True
