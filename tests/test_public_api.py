@@ -74,6 +74,7 @@ def test_each_listed_name_exists_and_takes_the_listed_arguments():
 def test_nothing_is_exported_that_is_not_listed():
     top = {name for owner, name, _ in listed() if owner is None}
     assert set(rnnframe.__all__) == {name for name in top if name.isidentifier()}
+    assert set(dir(rnnframe)) == set(rnnframe.__all__)
     layers = {name.title().replace("_", "") for name in LAYERS.entries}
     assert {f"blocks.{name}" for name in blocks.__all__ if name not in layers} <= top
     for name in ("Model", "<decoder>", "<stream>"):

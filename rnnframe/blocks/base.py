@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import re
+import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rnnframe.blocks.context import blamed, changed, current
@@ -14,6 +15,14 @@ from rnnframe.tensor.shape import Shape
 
 Count = tuple[int, int | None]
 """The least and the most inputs. None is no limit."""
+Link = Callable[..., Any] | tuple[Any, ...]
+"""One side of `>>`: a block, a function of values, or a tuple of these as branches."""
+
+_UNPACKING = re.compile(r"(?:too many|not enough) values to unpack \(expected (\d+)")
+
+
+class NotATupleError(TypeError):
+    """One value was unpacked or indexed."""
 
 
 class Block:
@@ -25,7 +34,7 @@ class Block:
     def __init__(self, name: str) -> None:
         self.name = name
         self.identity = current().new_identity(f"{type(self).__name__} {name}")
-        current().say(lambda: f"define {self!r}")
+        current().print_trace(lambda: f"define {self!r}")
 
     def apply(self, *inputs: Any) -> Any:
         raise NotImplementedError
@@ -43,14 +52,14 @@ class Block:
             inputs = flat
         with blamed(self.name), changed(depth=current().depth + 1):
             results = self.apply(*inputs)
-        current().say(lambda: f"apply {self.name}: {_shapes(flat)} -> {_shapes(results)}")
+        current().print_trace(lambda: f"apply {self.name}: {_shapes(flat)} -> {_shapes(results)}")
         return results
 
-    def __rshift__(self, other: Block | Callable[..., Any]) -> Block:
-        return Chain(self, other) if callable(other) else NotImplemented
+    def __rshift__(self, other: Link) -> Block:
+        return Chain(self, other) if callable(other) or isinstance(other, tuple) else NotImplemented
 
-    def __rrshift__(self, other: Callable[..., Any]) -> Block:
-        return Chain(other, self) if callable(other) else NotImplemented
+    def __rrshift__(self, other: Link) -> Block:
+        return Chain(other, self) if callable(other) or isinstance(other, tuple) else NotImplemented
 
     def clone(self, name: str | None = None) -> Block:
         """The same block with parameters of its own. `name` goes before the names of its layers."""
@@ -95,7 +104,12 @@ class Function(Block):
 
     def apply(self, *inputs: Any) -> Any:
         with changed(function=self.identity, made=Counter(), prefix=prefixed(self.prefix)):
-            results = self.function(*inputs)
+            try:
+                results = self.function(*inputs)
+            except (ValueError, NotATupleError) as error:
+                if mismatch := _nesting_mismatch(error, inputs):
+                    raise TypeError(f"block {self.name!r} {mismatch}").with_traceback(error.__traceback__) from None
+                raise
         if not all(getattr(result, "is_value", False) for result in leaves(results)) or results in ((), []):
             raise TypeError(f"block {self.name!r} must return a value or a tuple of values, not {results!r:.80}")
         return results
@@ -104,8 +118,8 @@ class Function(Block):
 class Chain(Block):
     """What `first >> second` gives. A tuple of results becomes the next block's inputs."""
 
-    def __init__(self, *links: Block | Callable[..., Any]) -> None:
-        blocks = [as_block(link) for link in links]
+    def __init__(self, *links: Link) -> None:
+        blocks = [Branches(link) if isinstance(link, tuple) else as_block(link) for link in links]
         self.links: list[Block] = [x for link in blocks for x in (link.links if isinstance(link, Chain) else [link])]
         self.input_count = self.links[0].input_count
         self.name = " >> ".join(link.name for link in self.links)
@@ -124,7 +138,29 @@ class Chain(Block):
         return self.links[0].takes_labels(position, rank)
 
 
+class Branches(Block):
+    """Applies each branch to the same inputs, and gives the tuple of all their results."""
+
+    def __init__(self, branches: Sequence[Callable[..., Any]]) -> None:
+        if not branches:
+            raise TypeError("expected at least one branch, found none")
+        self.branches = [as_block(branch) for branch in branches]
+        self.name = f"({', '.join(branch.name for branch in self.branches)})"
+
+    def apply(self, *inputs: Any) -> tuple[Any, ...]:
+        return tuple(leaves([branch(*inputs) for branch in self.branches]))
+
+    @property
+    def state_count(self) -> int:
+        return self.branches[0].state_count
+
+    def takes_labels(self, position: int, rank: int) -> bool:
+        return self.branches[0].takes_labels(position, rank)
+
+
 class Clone(Block):
+    """What `original.clone()` gives."""
+
     def __init__(self, original: Block, name: str | None) -> None:
         self.original, self.input_count = original, original.input_count
         self.prefix = checked_name(name) if name else ""
@@ -171,6 +207,28 @@ def checked_name(name: Any) -> str:
         with blamed(str(name)):
             raise ConfigError("a name consists of letters, digits, '_', '.' and '-'")
     return name
+
+
+def _nesting_mismatch(error: Exception, inputs: Sequence[Any]) -> str | None:
+    """How a function's inputs are nested otherwise than it unpacks them, if that is what `error` says.
+
+    Only unpacking shows how long a function expects a tuple to be: its signature does not.
+    """
+    if isinstance(error, NotATupleError):
+        return f"expects a tuple, but was given 1 value: {error}"
+    _, *frames = traceback.walk_tb(error.__traceback__)
+    unpacking = _UNPACKING.match(str(error))
+    if not unpacking or len(frames) != 1:  # it arose in something that the function called
+        return None
+    found = [size for size in _tuple_sizes(inputs) if size != int(unpacking[1])]
+    return f"takes a tuple of {unpacking[1]} values, but was given {found[0]}" if found else None
+
+
+def _tuple_sizes(inputs: Sequence[Any]) -> Iterator[int]:
+    for given in inputs:
+        if isinstance(given, tuple | list):
+            yield len(given)
+            yield from _tuple_sizes(given)
 
 
 def _in_words(count: Count) -> str:

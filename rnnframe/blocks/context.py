@@ -43,7 +43,7 @@ class Context:
             identity = identity.within(clone)
         return identity
 
-    def say(self, text: Callable[[], str]) -> None:
+    def print_trace(self, text: Callable[[], str]) -> None:
         if self.trace:
             print("  " * self.depth + text(), file=self.trace)
 

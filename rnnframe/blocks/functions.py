@@ -6,9 +6,10 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from rnnframe.blocks.base import Block, as_block, leaves
+from rnnframe.blocks.axes import axis_name
+from rnnframe.blocks.base import Block, Branches, leaves
 from rnnframe.blocks.context import blamed
-from rnnframe.blocks.values import LayerBlock, Value
+from rnnframe.blocks.values import LayerBlock, Value, elementwise
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.tensor.axes import Axis
 from rnnframe.tensor.classic import dtype_name
@@ -16,8 +17,7 @@ from rnnframe.tensor.shape import Shape
 
 Reduction = Literal["keep", "sum", "mean"]
 
-_REDUCING = {"sum": "sum", "mean": "mean", "prod": "prod", "max": "max", "min": "min", "and": "all", "or": "any"}
-_REDUCING |= {"logsumexp": "logsumexp"}
+_REDUCING = {mode: mode for mode in ("sum", "mean", "prod", "max", "min", "logsumexp")} | {"and": "all", "or": "any"}
 _ELEMENTWISE = {"elemwise_sum": "add", "elemwise_mul": "mul"}
 MERGE_MODES = ("concat", *_REDUCING, *_ELEMENTWISE)
 
@@ -58,7 +58,7 @@ def _variable(name: str, init: Any, dims: Any, dtype: Any, device: str | None, t
 def sum(value: Value, axes: Axis | Sequence[Axis] | None = None) -> Value:
     """The sum over `axes`, by default over all. Padding is left out. An integer counts the axes of `value.shape`."""
     with blamed("sum"):
-        spelt = "all" if axes is None else [spelling(value, axis) for axis in leaves(axes)]
+        spelt = "all" if axes is None else [_named(value, axis) for axis in leaves(axes)]
     return LayerBlock("reduce", "sum", spelt, name="sum")(value)
 
 
@@ -94,7 +94,7 @@ def minimize(value: Value, scale: float = 1.0) -> Value:
 
 
 class Merge(Block):
-    """Joins its inputs or, given `branches`, what each of those makes of the input.
+    """Joins its inputs or, given `branches`, what each of those makes of the input. `Merge("sum")` names a mode.
 
     "concat" joins along `axis`. "sum", "mean", "prod", "max", "min", "and", "or" and "logsumexp" do so too, and then
     reduce that axis. "elemwise_sum" and "elemwise_mul" work value by value, and broadcast.
@@ -103,37 +103,30 @@ class Merge(Block):
     input_count = (1, None)
 
     def __init__(
-        self, branches: Sequence[Block | Callable[..., Any]] | None = None, mode: str = "concat", axis: Axis = -1
+        self, branches: Sequence[Callable[..., Any]] | str | None = None, mode: str = "concat", axis: Axis = -1
     ) -> None:
+        if isinstance(branches, str) and mode == "concat":
+            mode = branches
+            branches = None
         with blamed("merge"):
             if mode not in MERGE_MODES:
                 raise ConfigError(unknown("mode", mode, MERGE_MODES))
             if branches is not None and not (isinstance(branches, list | tuple) and branches):
-                hint = f"; write Merge(mode={branches!r})" if branches in MERGE_MODES else ""
-                raise ConfigError(f"expected a list of blocks as 'branches', found {branches!r:.80}{hint}")
-        self.branches = None if branches is None else [as_block(branch) for branch in branches]
+                raise ConfigError(f"expected a list of blocks as 'branches', found {branches!r:.80}")
+        self.branches = None if branches is None else Branches(branches)
         self.mode, self.axis = mode, axis
         super().__init__("merge")
 
     def apply(self, *inputs: Any) -> Value:
-        values = list(leaves([branch(*inputs) for branch in self.branches] if self.branches else inputs))
+        values = list(leaves(self.branches.apply(*inputs) if self.branches else inputs))
         if self.mode in _ELEMENTWISE:
-            return LayerBlock("combine", _ELEMENTWISE[self.mode], name=self.name)(values)
-        joined = LayerBlock("concat", [(value, spelling(value, self.axis)) for value in values], name=self.name)()
+            return elementwise(_ELEMENTWISE[self.mode], values, self.name)
+        joined = LayerBlock("concat", [(value, _named(value, self.axis)) for value in values], name=self.name)()
         if self.mode == "concat":
             return joined
-        return LayerBlock("reduce", _REDUCING[self.mode], spelling(joined, self.axis), name=self.mode)(joined)
+        return LayerBlock("reduce", _REDUCING[self.mode], _named(joined, self.axis), name=self.mode)(joined)
 
 
-def spelling(value: Value, axis: Any) -> Axis:
-    """In a net dict an integer counts the axes as RETURNN would hold them, which may be time first."""
-    if not isinstance(axis, numbers.Integral) or not isinstance(value, Value):
-        return axis
-    template, index = value.node.template, int(axis)
-    if template is None:
-        return "B" if index == 0 else f"except_batch:{index - (index > 0)}"
-    dims = template.result_dims
-    if not -len(dims) <= index < len(dims):
-        raise ConfigError(f"there is no axis {index} in {template}")
-    roles = {template.feature_dim: "F", template.time_dim: "T", template.batch_dim: "B"}
-    return roles.get(dims[index]) or f"except_batch:{template.without(template.batch_dim).axis(dims[index])}"
+def _named(value: Value, axis: Any) -> Axis:
+    is_index = isinstance(axis, numbers.Integral) and isinstance(value, Value)
+    return axis_name(value.node.template, int(axis)) if is_index else axis

@@ -33,27 +33,27 @@ class Looping(Block):
                     raise ConfigError(f"an initial state is a number, a value or 'var', not {start!r:.80}")
         super().__init__(checked_name(name))
 
-    def stepped(self, frame: Value) -> list[Value]:
+    def take_step(self, frame: Value) -> list[Value]:
         """The results of one step."""
         starts = enumerate(leaves(self.initial_state))
         state = mapped(self.initial_state, lambda _: _previous_state(*next(starts)))
         nested = [state] if self.step.input_count == (2, 2) and state != () else list(leaves(state))
         return list(leaves(self.step(frame, *nested)))
 
-    def kept(self, state: Sequence[Value]) -> dict[str, Value]:
-        """The layers that `stepped` has read as the state, from their new values."""
+    def state_layers(self, state: Sequence[Value]) -> dict[str, Value]:
+        """A layer for each new value of the state. The next step reads them as "prev:state0" and so on."""
         starts = list(leaves(self.initial_state))
         if len(state) != len(starts):
             raise TypeError(f"block {self.step.name!r} takes {len(starts)} values of state, but returns {len(state)}")
-        kept = {}
+        layers = {}
         for index, (value, start) in enumerate(zip(state, starts, strict=True)):
             before, after = (x.node.template if isinstance(x, Value) else None for x in (start, value))
             if before and after and before.batch_dim and before.shape != after.shape:
                 raise ConfigError(f"{self.step.name!r} turns the state {before} into {after}; its shape must stay")
-            kept[f"state{index}"] = LayerBlock("copy", initial_output=start, name=f"state{index}")(value)
-        return kept
+            layers[f"state{index}"] = LayerBlock("copy", initial_output=start, name=f"state{index}")(value)
+        return layers
 
-    def closed(self, loop: Loop, named: Mapping[str, Value], options: Mapping[str, Any]) -> Value:
+    def rec_layer(self, loop: Loop, named: Mapping[str, Value], options: Mapping[str, Any]) -> Value:
         unit = Unit(loop, {name: value.node for name, value in named.items()}, tuple(loop.losses))
         node = Applied(
             name=prefixed(self.name),
@@ -94,9 +94,9 @@ class Recurrence(Looping):
         source = sources[0] if len(sources) == 1 else LayerBlock("copy", name="joined")(sources)
         source, loop = self._directed(source), Loop(current().loop)
         with changed(loop=loop, prefix=""):
-            results = self.stepped(_loop_input("data:source", _frame(source)))
-            state = self.kept(results if list(leaves(self.initial_state)) else results[1:])
-        result = self.closed(loop, {**state, "output": state.get("state0", results[0])}, {"from": source.node})
+            results = self.take_step(_loop_input("data:source", _frame(source)))
+            state = self.state_layers(results if list(leaves(self.initial_state)) else results[1:])
+        result = self.rec_layer(loop, {**state, "output": state.get("state0", results[0])}, {"from": source.node})
         if not self.all_states:
             return self._directed(result)
         return tuple(map(self._directed, (result, *map(result.part, list(state)[1:]))))
@@ -140,12 +140,12 @@ class Decoder(Looping):
         if label and not (label.sparse and len(label.dims) == 1):
             raise ConfigError(f"expected a target that is a sequence of labels, found {target.node.template}")
         with changed(loop=loop, prefix=""):
-            probabilities, *new_state = self.stepped(_loop_input("prev:output", label))
-            state = self.kept(new_state)
+            probabilities, *new_state = self.take_step(_loop_input("prev:output", label))
+            state = self.state_layers(new_state)
             choice = LayerBlock("choice", target=target, beam_size=self.beam_size, initial_output=0)(probabilities)
             end = LayerBlock("compare", value=0, name="end")(choice)
         options = {"from": [], "target": target.node, "max_seq_len": Phrase(self.limit, source.node)}
-        return self.closed(loop, {**state, "output": choice, "end": end}, options)
+        return self.rec_layer(loop, {**state, "output": choice, "end": end}, options)
 
 
 def _frame(sequence: Value) -> Data | None:

@@ -38,9 +38,16 @@ def names_its_sources(kind: type[Layer]) -> bool:
     return "from" in kind.spellings()
 
 
+class _SomeValue(str):
+    """Stands for a value where a net dict has a layer's name."""
+
+    def __repr__(self) -> str:
+        return "a value of blocks"
+
+
 def check_options(layer_class: str, options: Mapping[str, Any]) -> None:
     """What can be refused before any input is known."""
-    entry = mapped(dict(options), lambda value: "input" if isinstance(value, Node) else value)
+    entry = mapped(dict(options), lambda value: _SomeValue("input") if isinstance(value, Node) else value)
     try:
         sources: dict[str, Any] = {} if names_its_sources(LAYERS[layer_class].variant(entry)) else {"from": []}
         layer = _Sketch({}, {}, Mode.FORWARD).build("block", {**sources, **entry, "class": layer_class})
@@ -139,7 +146,7 @@ class _SketchWriter(Writer):
         mapped(node.options, texts.append)
         if any(isinstance(text, str) and self.names[node] in text for text in texts):
             self.names[node] = _marked(node)  # an option may mean a hand-written layer of that name
-        self.lenders = {}
+        self.param_owners = {}
 
     def sketch(self) -> dict[str, Any]:
         entries = self.net_dict(self.node.loop)

@@ -26,7 +26,7 @@ def output_shape(block: Block, given: Sequence[Any]) -> Any:
         bindings = _bindings(shapes)
         trials = [_applied(block, inputs, width, bindings) for width in TRIAL_WIDTHS[: 2 if open_widths else 1]]
         results = (
-            _agreed(first, last, open_widths).subs(bindings)
+            _common_shape(first, last, open_widths).subs(bindings)
             for first, last in zip(leaves(trials[0]), leaves(trials[-1]), strict=True)
         )
         return mapped(trials[0], lambda _: next(results))
@@ -88,7 +88,7 @@ def _check_lengths(results: Any, bindings: Mapping[str, Any]) -> None:
                 raise ConfigError(f"{node.name!r} expects sequences of one length, found {one} and {other}")
 
 
-def _agreed(first: Value, last: Value, open_widths: Sequence[Any]) -> Shape:
+def _common_shape(first: Value, last: Value, open_widths: Sequence[Any]) -> Shape:
     """A size that differs between the trials depends on the unknown number of features."""
     if first.shape is None or last.shape is None:
         raise ConfigError("its shape depends on an input whose shape is not known here")

@@ -10,7 +10,8 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from rnnframe.blocks.base import Block, Count, checked_name, leaves, prefixed
+from rnnframe.blocks.axes import axis_name, missing_axes, unit_axes
+from rnnframe.blocks.base import Block, Count, NotATupleError, checked_name, leaves, prefixed
 from rnnframe.blocks.context import blamed, changed, current, users_line
 from rnnframe.blocks.graph import Applied, Given, Loop, Node, PartOf, Unit, ancestors, enclosing, mapped, with_nodes
 from rnnframe.blocks.planning import check_options, names_its_sources, plan_node, plan_part
@@ -63,11 +64,11 @@ class Value(Block):
         given = [value.node for value in leaves(inputs)]
         if len(given) != len(self._placeholders):
             return self(*leaves(inputs))
-        return Value(_repeated(self.node, dict(zip(self._placeholders, given, strict=True))))
+        return Value(_reapplied(self.node, dict(zip(self._placeholders, given, strict=True))))
 
     def _combined(self, other: Any, kind: str, is_left: bool = True) -> Any:
         if isinstance(other, Value):
-            return LayerBlock("combine", kind=kind, name=kind)(*((self, other) if is_left else (other, self)))
+            return elementwise(kind, (self, other) if is_left else (other, self), kind)
         if not isinstance(other, numbers.Real) or not math.isfinite(other):
             return NotImplemented
         sides = ["source(0)", _literal(other)]
@@ -91,9 +92,15 @@ class Value(Block):
         return LayerBlock("eval", f"source(0) ** {_literal(exponent)}", name="power")(self)
 
     def __getitem__(self, key: Any) -> NoReturn:
-        raise TypeError(
-            f"{self.name!r} is one value, and no tuple. A cell gets a tuple if its initial state is one, "
+        raise NotATupleError(
+            f"{self.name!r} cannot be unpacked or indexed. A cell gets a tuple if its initial state is one, "
             "as in Recurrence(cell, (0, 0)); Slice and Gather take a part of a value"
+        )
+
+    def __tf_tensor__(self, dtype: Any = None, name: Any = None) -> NoReturn:
+        raise TypeError(
+            f"{self.name!r} is a value of blocks, which TensorFlow's functions cannot take. "
+            'Use a block, such as Activation("tanh") or Eval("tf.tanh(source(0))")'
         )
 
     def __repr__(self) -> str:
@@ -112,7 +119,7 @@ class Placeholder(Value):
                 raise ConfigError(f"expected a name that is a string, found {name!r:.80}")
             template = shape if shape is None or isinstance(shape, Data) else _template(shape, name, classes, dtype)
         super().__init__(Given(name=name, layer=Known(name, template.copy_template()) if template else None))
-        current().say(lambda: f"define Placeholder {self!r}")
+        current().print_trace(lambda: f"define Placeholder {self!r}")
 
 
 class LayerBlock(Block):
@@ -155,6 +162,28 @@ class LayerBlock(Block):
         return f"{self.name}({', '.join(f'{key}={reprlib.repr(value)}' for key, value in options.items())})"
 
 
+def elementwise(kind: str, values: Sequence[Value], name: str) -> Value:
+    """The layer `combine`. It pairs axes by role and size; where that is ambiguous, their places decide."""
+    for line_up in (_with_missing_axes, _without_unit_axes):
+        templates = [template for value in values if (template := value.node.template)]
+        if len(templates) == len(values):
+            values = [line_up(value, own, templates) for value, own in zip(values, templates, strict=True)]
+    return LayerBlock("combine", kind=kind, name=name)(values)
+
+
+def _with_missing_axes(value: Value, template: Data, operands: Sequence[Data]) -> Value:
+    if not (count := missing_axes(template, operands)):
+        return value
+    return LayerBlock("split_dims", axis_name(template, 0), [*[1] * count, -1], name="expanded")(value)
+
+
+def _without_unit_axes(value: Value, template: Data, operands: Sequence[Data]) -> Value:
+    multiples, dropped = unit_axes(template, operands)
+    for axis, times in multiples.items():
+        value = LayerBlock("tile", {axis: times}, name="stretched")(value)
+    return LayerBlock("squeeze", dropped, name="squeezed")(value) if dropped else value
+
+
 def added(node: Applied) -> Applied:
     """A new node, checked and planned."""
     node.line = node.line or users_line()
@@ -167,7 +196,7 @@ def added(node: Applied) -> Applied:
     return node
 
 
-def _repeated(result: Node, replacements: Mapping[Node, Node]) -> Node:
+def _reapplied(result: Node, replacements: Mapping[Node, Node]) -> Node:
     """`result` made again from other inputs, on the same parameters."""
     context, nodes, new = current(), ancestors([result]), dict(replacements)
     loops: dict[Loop | None, Loop] = {}

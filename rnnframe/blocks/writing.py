@@ -23,10 +23,10 @@ class Writer:
         self.fixed: dict[Loop | None, Mapping[str, Any]] = {top: named}
         self.fixed.update((node.unit.loop, node.unit.named) for node in self.layers if node.unit)
         self.members: dict[Loop | None, list[Applied]] = defaultdict(list)
-        self.lenders: dict[Identity | None, Applied] = {}
+        self.param_owners: dict[Identity | None, Applied] = {}
         for node in self.layers:
             self.members[node.loop].append(node)
-            self.lenders.setdefault(node.identity, node)
+            self.param_owners.setdefault(node.identity, node)
         self.names: dict[Node, str] = {}
         for loop in self.fixed:
             self._name_members(loop)
@@ -74,9 +74,9 @@ class Writer:
         entry = {"class": node.layer_class, **self._written(node.options, node.loop)}
         entry = {**entry, **{key: x for key, x in _latest_defaults(node.layer_class).items() if key not in entry}}
         shared = {}
-        lender = self.lenders.get(node.identity, node)
-        if node.identity and lender is not node and node.identity.shapes != {}:
-            shared = {"reuse_params": self.reference(lender, node.loop)}
+        owner = self.param_owners.get(node.identity, node)
+        if node.identity and owner is not node and node.identity.shapes != {}:
+            shared = {"reuse_params": self.reference(owner, node.loop)}
         if normalization := entry.get("batch_norm"):
             own = normalization if isinstance(normalization, Mapping) else {}
             entry["batch_norm"] = {**_latest_defaults("batch_norm"), **own, **shared}

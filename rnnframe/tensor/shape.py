@@ -51,9 +51,9 @@ class Shape:
         """The dims as they are held: an integer, the planner's `Size`, or an expression that was given."""
         return self._sizes
 
-    def subs(self, bindings: Mapping[Any, Any]) -> Shape:
+    def subs(self, bindings: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> Shape:
         """With values for unknowns. A key is an unknown, such as `shape[0]`, or a name, for all that bear it."""
-        values = {key: _checked(value) for key, value in bindings.items()}
+        values = {key: _checked(value) for key, value in dict(bindings).items()}
         is_plain = all(isinstance(key, str) and isinstance(value, int | Size) for key, value in values.items())
         return Shape(
             bound(size, values) if is_plain and isinstance(size, int | Size) else _substituted(size, values)

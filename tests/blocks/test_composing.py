@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from rnnframe import ConfigError, Layer, Shape, blocks
 from rnnframe.blocks import Linear, Placeholder, Recurrence, block, net_dict
@@ -12,7 +13,7 @@ from rnnframe.blocks.graph import mapped
 from rnnframe.blocks.writing import BEHAVIOR_VERSION
 from rnnframe.layers.registry import LAYERS
 from rnnframe.network import Mode
-from tests.support.composing import BATCH, INPUTS, computed, runner_of
+from tests.support.composing import BATCH, INPUTS, computed, runner_of, sequences
 from tests.support.registry import all_examples
 from tests.support.running import Runner, assert_close, plan_of
 
@@ -114,6 +115,35 @@ def test_a_wrong_number_of_arguments_names_the_block_and_both_counts():
         Linear(3)(Linear(4))
     with pytest.raises(TypeError, match="must return a value"):
         block(lambda x: None)(DATA)
+
+
+def test_a_wrongly_nested_argument_names_the_block_and_both_counts():
+    @block
+    def cell(x, state):
+        h, c = state
+        return h + c
+
+    for state, count in (((DATA,) * 3, 3), ((DATA,), 1)):
+        with pytest.raises(TypeError, match=f"'cell' takes a tuple of 2 values, but was given {count}"):
+            cell(DATA, state)
+    with pytest.raises(TypeError, match="'cell' expects a tuple, but was given 1 value"):
+        cell(DATA, DATA)
+    with pytest.raises(ValueError, match="invalid literal"):
+        block(lambda x, state: int("its own fault"))(DATA, (DATA,))
+
+
+def test_a_tuple_in_a_chain_is_branches():
+    found = computed(y=((lambda x: x + 1, lambda x: 2 * x) >> blocks.Merge("elemwise_mul"))(DATA))["y"]
+    for row, frames in enumerate(sequences("data")):
+        assert_close(found[row, : len(frames)], (frames + 1) * 2 * frames)
+    assert (Linear(3) >> (Linear(2), Linear(5)) >> blocks.Merge()).compute_output_shape([2, 9, None]) == [2, 9, 7]
+
+
+def test_a_value_in_the_wrong_place_is_explained():
+    with pytest.raises(TypeError, match="Use a block, such as Activation"):
+        (Linear(3) >> tf.tanh)(DATA)
+    with pytest.raises(ConfigError, match="must be a number, not a value of blocks"):
+        blocks.SampleGumbelSoftmax(temperature=blocks.ones())
 
 
 def test_every_registered_class_is_a_block(monkeypatch):
@@ -249,7 +279,7 @@ MISTAKES = {
     "Linear(3, activation='rellu')": "Did you mean 'relu'",
     "Linear(3, forward_weights_init='glorrot_uniform')": "Did you mean 'glorot_uniform'",
     "Rec('lsmt', 3)": "Did you mean 'lstm'",
-    "Merge('sum')": "write Merge(mode='sum')",
+    "Merge('summ')": "Did you mean 'sum'",
     "Merge().compute_output_shape([2, 7, 3], [2, 8, 4])": "one length, found",
     "Merge().compute_output_shape([2, 3], [4, 3])": "one batch size, found 2 and 4",
     "Merge(axis=1).compute_output_shape([2, 7, 3], [2, 8, 4])": "found [B, 7, 3], [B, 8, 4]",

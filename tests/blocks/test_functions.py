@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -34,6 +36,20 @@ def test_elementwise_merges_broadcast():
     for row, (frames, vector) in enumerate(zip(sequences("data"), BATCH["vector"][0], strict=True)):
         assert_close(found["sum"][row], frames + vector)
         assert_close(found["mul"][row], frames**2 * vector)
+
+
+def test_axes_of_size_one_broadcast_as_in_numpy():
+    shapes = [(3, 1), (1, 3), (3, 3), (3,), (1, 1), (2, 1, 3), (1, 3, 1), (3, 3, 3)]
+    pairs = [*itertools.combinations(map(blocks.rand_uniform, shapes), 2)]
+    pairs += [(blocks.rand_uniform(shape), DATA) for shape in [(1, 6), (1, 1, 6), (1, 1, 1)]]
+    pairs += [(GRID, blocks.rand_uniform(GRID.shape[2], 1)), (blocks.ones(3, 1), blocks.ones(1, 4))]
+    operands = {f"{side}{n}": x for n, pair in enumerate(pairs) for side, x in zip("ab", pair, strict=True)}
+    found = computed(**operands, **{f"sum{n}": Merge("elemwise_sum")(pair) for n, pair in enumerate(pairs)})
+    for n, pair in enumerate(pairs):
+        result, expected = found[f"sum{n}"], found[f"a{n}"] + found[f"b{n}"]
+        unpadded = BATCH["data"][1].argmax() if DATA in pair or GRID in pair else ...
+        assert result.shape == expected.shape, pair
+        assert_close(result[unpadded], expected[unpadded], str(pair))
 
 
 def test_variables_have_their_shapes_dtypes_and_values():
