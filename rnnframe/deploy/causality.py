@@ -10,24 +10,19 @@ import numpy as np
 from rnnframe.deploy.carriers import Carrier, Prefixing, Sliding, Stepping, streamed_inputs, time_of
 from rnnframe.errors import ConfigError
 from rnnframe.layers.base import Layer, Part
-from rnnframe.layers.call import Environment
 from rnnframe.layers.sampling import Sampling
-from rnnframe.lazy import tf
 from rnnframe.network import Plan
-from rnnframe.network.runner import evaluate
 from rnnframe.network.templates import blame_layer
+from rnnframe.rec.choice import Choice
 from rnnframe.rec.layer import RecLayer
 from rnnframe.rec.nodes import StepOf
-from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
-from rnnframe.tensor.rows import Rows
 from rnnframe.tensor.windows import Slide
 
 _FRAMES_COMPARED = 1 << 14
-_TRIAL_PIECES = (slice(0, 1), slice(1, 14), slice(14, 32))
 
 # If the time axis comes out of these as it went in, each frame was computed on its own.
-_BY_FRAME = """
+_FRAMEWISE = """
     activation alternating_real_to_complex cast combine combine_dims compare complex_linear_projection
     complex_to_alternating_real concat cond copy dot dot_attention concat_attention dropout expand_dims gating
     generic_attention hidden layer_norm linear math_norm mel_filterbank merge_dims reduce reduce_out reinterpret_data
@@ -36,14 +31,14 @@ _BY_FRAME = """
 """.split()  # noqa: SIM905
 
 
-def _slides(layer: Any) -> Collection[Dim]:
+def _slid_dims(layer: Any) -> Collection[Dim]:
     return getattr(layer, "spatial", ())  # a pooling of size 1 has none
 
 
 # The dims along which these mix frames, or tell them apart.
-_ALONG: dict[str, Callable[[Any], Collection[Dim]]] = {
+_MIXED_DIMS: dict[str, Callable[[Any], Collection[Dim]]] = {
     **dict.fromkeys(("rec", "rnn_cell", "self_attention", "positional_encoding"), lambda layer: [layer.time]),
-    **dict.fromkeys(("conv", "pool", "transposed_conv"), _slides),
+    **dict.fromkeys(("conv", "pool", "transposed_conv"), _slid_dims),
     **dict.fromkeys(("stft", "multichannel_stft_layer"), lambda layer: [layer.input.time]),
     **dict.fromkeys(
         ("cumsum", "gather", "prefix_in_time", "postfix_in_time", "seq_len_mask", "shift_axis", "slice"),
@@ -96,7 +91,7 @@ _CARRIERS: dict[str, Callable[[Any, Dim], Carrier | None]] = {
     "pad": _padded,
     "prefix_in_time": _prefixed,
 }
-_CURES = {
+_HINTS = {
     **dict.fromkeys(("rec", "rnn_cell"), "it runs backwards"),
     "self_attention": "set 'attention_left_only'",
     **dict.fromkeys(("conv", "pool"), "put a 'pad' on the left before \"valid\" padding"),
@@ -112,44 +107,48 @@ class Causality:
         self.carriers: dict[Layer, Carrier] = {}
         self.on_trial: list[Layer] = []
         """Layers that run the user's code, of which only a run can tell."""
-        self._clocks: dict[Layer, np.ndarray] = {}
+        self._frame_counts: dict[Layer, np.ndarray] = {}
         """For each layer with time, the frames that it has given after 0, 1, 2, ... frames of input."""
         for layer in plan.order:
             with blame_layer(layer):
                 self._add(layer, layer in plan.input_layers.values())
         for name, layer in plan.output_layers.items():
-            if layer not in self._clocks:
+            if layer not in self._frame_counts:
                 raise ConfigError(f"{name!r} reads no input with a time axis, so there is nothing to give in pieces")
-        self.timeless = [layer for layer in plan.order if layer not in self._clocks]
+            if isinstance(layer, RecLayer) and isinstance(layer.template_links["output"], Choice):
+                with blame_layer(layer):
+                    raise refusal("outside a search its 'choice' only repeats the target; see `Model.decoder`")
+        self.timeless = [layer for layer in plan.order if layer not in self._frame_counts]
 
     def _add(self, layer: Layer, is_input: bool) -> None:
-        clocks = [self._clocks[other] for other in layer.inputs if other in self._clocks]
-        if not clocks and not layer.output.dynamic_dims:
+        counts = [self._frame_counts[other] for other in layer.inputs if other in self._frame_counts]
+        if not counts and not layer.output.dynamic_dims:
             return
         if isinstance(layer, RecLayer):
             self.carriers[layer] = _carrier_of_loop(layer)
-        if len(layer.output.dynamic_dims) != 1 or layer.output.batch_dim != BATCH or not (clocks or is_input):
-            raise _refusal(f"it gives {layer.output}, and not frames that follow those of the input")
+        if len(layer.output.dynamic_dims) != 1 or layer.output.batch_dim != BATCH or not (counts or is_input):
+            raise refusal(f"it gives {layer.output}, and not frames that follow those of the input")
         if is_input:
-            self._clocks[layer] = np.arange(_FRAMES_COMPARED)
+            self._frame_counts[layer] = np.arange(_FRAMES_COMPARED)
             return
-        if not all(np.array_equal(clock, clocks[0]) for clock in clocks):
-            raise _refusal("one of its inputs runs ahead of another")
+        if not all(np.array_equal(each, counts[0]) for each in counts):
+            raise refusal("one of its inputs runs ahead of another")
         if not isinstance(layer, RecLayer | Part) and (carrier := self._carrier(layer)):
             self.carriers[layer] = carrier
-        self._clocks[layer] = self.carriers[layer].count(clocks[0]) if layer in self.carriers else clocks[0]
+        self._frame_counts[layer] = self.carriers[layer].count(counts[0]) if layer in self.carriers else counts[0]
 
     def _carrier(self, layer: Layer) -> Carrier | None:
         kind, times = layer.layer_class, [time_of(other.output) for other in streamed_inputs(layer)]
         is_users = kind == "eval" or not type(layer).__module__.startswith("rnnframe.")
-        if not is_users and kind in _ALONG and (along := [dim for dim in _ALONG[kind](layer) if dim in times]):
+        mixed = _MIXED_DIMS[kind](layer) if kind in _MIXED_DIMS and not is_users else ()
+        if along := [dim for dim in mixed if dim in times]:
             if carrier := kind in _CARRIERS and _CARRIERS[kind](layer, along[0]):
                 return carrier
-            raise _refusal("it looks ahead" + (f"; {_CURES[kind]}" if kind in _CURES else ""))
+            raise refusal("it looks ahead" + (f"; {_HINTS[kind]}" if kind in _HINTS else ""))
         own = time_of(layer.output)
         paired = {own, *(dim for pair in layer.pairs if own in pair for dim in pair)}
-        if not paired.issuperset(times) or not (is_users or kind in _ALONG or kind in _BY_FRAME):
-            raise _refusal("it works on whole sequences")
+        if not paired.issuperset(times) or not (is_users or kind in _MIXED_DIMS or kind in _FRAMEWISE):
+            raise refusal("it works on whole sequences")
         # Without features, an activation such as the softmax may act along time.
         if is_users or (getattr(layer, "activation", None) and layer.output.feature_dim in (None, own)):
             self.on_trial.append(layer)
@@ -158,45 +157,16 @@ class Causality:
 
 def _carrier_of_loop(loop: RecLayer) -> Carrier:
     if loop.searches:
-        raise _refusal("it decides its number of steps itself")
+        raise refusal("it decides its number of steps itself")
     for layer in (*loop.order.before, *loop.order.feeds, *loop.order.body):
         whole = [other for other in streamed_inputs(layer) if other in loop.order.outer]
         with blame_layer(layer):
             if whole and not isinstance(layer, StepOf):
-                raise _refusal(f"it looks ahead, as each step reads all of {whole[0].path!r}")
+                raise refusal(f"it looks ahead, as each step reads all of {whole[0].path!r}")
             if isinstance(layer, Sampling):
-                raise _refusal("its samples would depend on where the pieces are cut")
+                raise refusal("its samples would depend on where the pieces are cut")
     return Stepping.of_loop(loop)
 
 
-def _refusal(reason: str) -> ConfigError:
+def refusal(reason: str) -> ConfigError:
     return ConfigError(f"cannot take the input in pieces: {reason}")
-
-
-def try_in_pieces(layer: Layer, environment: Environment) -> None:
-    """Refuse a layer that gives something else for made-up pieces than for the whole of them."""
-    random, rows = np.random.default_rng(0), Rows(2)
-
-    def made_up(template: Data) -> Data:
-        shape = [2 if dim.is_batch else dim.dimension or _TRIAL_PIECES[-1].stop for dim in template.dims]
-        is_real = template.dtype.startswith(("float", "complex"))
-        values = random.normal(size=shape) if is_real else random.integers(template.sparse_dim or 2, size=shape)
-        tensor = tf.as_string(values) if template.dtype == "string" else tf.constant(values.astype(template.dtype))
-        return template.replace(placeholder=tensor, rows=rows if template.batch_dim else None)
-
-    def cut(value: Data, frames: slice) -> Data:
-        tensor = value.placeholder[tuple(frames if dim.is_dynamic else slice(None) for dim in value.dims)]
-        lengths = {dim: tf.fill([2], frames.stop - frames.start) for dim in value.dynamic_dims}
-        return value.replace(placeholder=tensor, lengths=lengths)
-
-    def output(frames: slice) -> Data:
-        return evaluate(layer, environment.replace(rows=rows), {x: cut(inputs[x], frames) for x in inputs})[layer]
-
-    inputs = {other: made_up(other.output.with_first()) for other in layer.inputs}
-    with blame_layer(layer):
-        whole = output(slice(0, _TRIAL_PIECES[-1].stop))
-        for frames in _TRIAL_PIECES:
-            found, expected = output(frames).placeholder.numpy(), cut(whole, frames).placeholder.numpy()
-            is_inexact = found.dtype.kind in "fc" and found.shape == expected.shape
-            if not (np.allclose(found, expected, 1e-3, 1e-4, True) if is_inexact else np.array_equal(found, expected)):
-                raise _refusal("its code makes a frame depend on other frames, or on its position")

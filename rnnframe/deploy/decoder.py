@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnframe.deploy.flat import Layout, State
-from rnnframe.deploy.halves import LABELS, LOG_PROBS, MAX_STEPS, SEQUENCE, Halves
+from rnnframe.deploy.flat import Layout, State, as_mapping, count_rows
+from rnnframe.deploy.halves import LABELS, LOG_PROBS, MAX_STEPS, SEQUENCE, DecoderFunctions
 from rnnframe.deploy.runtime import Runtime
 from rnnframe.errors import DataError
 
@@ -27,7 +27,7 @@ class SearchOptions(NamedTuple):
     include_eos: bool
 
 
-def search_options(halves: Halves) -> SearchOptions:
+def search_options(halves: DecoderFunctions) -> SearchOptions:
     owners = {name: halves.loop if name == "include_eos" else halves.choice for name in SearchOptions._fields}
     return SearchOptions(**{name: getattr(owner, name) for name, owner in owners.items()})
 
@@ -40,7 +40,7 @@ class Decoder:
     """
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._halves = runtime, Halves(runtime)
+        self._runtime, self._halves = runtime, DecoderFunctions(runtime)
         self.options = search_options(self._halves)
 
     def start(self, batch: Mapping[str, Any]) -> tuple[dict[str, Any], State]:
@@ -55,38 +55,42 @@ class Decoder:
     def step(self, encoded: Mapping[str, Any], state: Mapping[str, Any]) -> tuple[np.ndarray, State]:
         """The log-probabilities [hypotheses, labels] of the next label, and the state that waits for it."""
         halves = self._halves
-        if _WAITING in state:
+        if _WAITING in as_mapping(state, "the state"):
             raise DataError("this state has taken its step and waits for labels; call `feed` first")
-        self._check(encoded, state, halves.state)
+        state = self._checked(encoded, state, halves.state)
         tensors = halves.functions["step"]({**encoded, **state})
         log_probs = tensors[LOG_PROBS].numpy()
-        return log_probs, _arrays(tensors, halves.pending) | {_WAITING: np.ones(len(log_probs), bool)}
+        return log_probs, _arrays(tensors, halves.waiting) | {_WAITING: np.ones(len(log_probs), bool)}
 
     def feed(self, encoded: Mapping[str, Any], state: Mapping[str, Any], labels: ArrayLike) -> State:
         """The state after a label for each hypothesis. `state` comes from `step`, perhaps through `select`."""
         halves = self._halves
-        if _WAITING not in state:
+        if _WAITING not in as_mapping(state, "the state"):
             raise DataError("this state waits for no labels; call `step` first")
-        count = self._check(encoded, state, halves.pending)
+        state = self._checked(encoded, state, halves.waiting)
         labels = _indices(labels, halves.choice.output.width, "labels")
-        if len(labels) != count:
-            raise DataError(f"expected a label for each of {count} hypotheses, found {len(labels)}")
+        if len(labels) != count_rows(state):
+            raise DataError(f"expected a label for each of {count_rows(state)} hypotheses, found {len(labels)}")
         return _arrays(halves.functions["feed"]({**encoded, **state, LABELS: labels}), halves.state)
 
     @staticmethod
     def select(state: Mapping[str, Any], rows: ArrayLike) -> State:
         """The hypotheses at `rows`, which may repeat, reorder and leave out. Flags for all hypotheses work too."""
+        if SEQUENCE not in as_mapping(state, "the state"):
+            raise DataError(f"the state lacks {SEQUENCE!r}")
         rows = np.asarray(rows)
         if rows.dtype != bool or rows.shape != np.shape(state[SEQUENCE]):
             rows = _indices(rows, len(state[SEQUENCE]), "rows")
         return {name: np.asarray(value)[rows] for name, value in state.items()}
 
-    @staticmethod
-    def _check(encoded: Mapping[str, Any], state: Mapping[str, Any], layout: Layout) -> int:
-        if not (count := layout.count_rows(state)):
+    def _checked(self, encoded: Mapping[str, Any], state: Mapping[str, Any], layout: Layout) -> State:
+        if missing := self._halves.encoded.specs.keys() - as_mapping(encoded, "'encoded'").keys():
+            raise DataError(f"expected the first result of `start` as 'encoded', but it lacks {min(missing)!r}")
+        arrays = layout.checked(state)
+        if not count_rows(arrays):
             raise DataError("the state holds no hypothesis")
-        _indices(state[SEQUENCE], len(encoded[MAX_STEPS]), f"the state's entries {SEQUENCE!r}")
-        return count
+        _indices(arrays[SEQUENCE], len(encoded[MAX_STEPS]), f"the state's entries {SEQUENCE!r}")
+        return arrays
 
 
 def _arrays(tensors: Mapping[str, Any], layout: Layout) -> State:

@@ -20,7 +20,13 @@ from rnnframe.engine.experiment import Experiment, output_layers
 from rnnframe.engine.inference import Trained
 from rnnframe.engine.learner import training_plans
 from rnnframe.errors import ConfigError
-from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_bindings, parse_with_overrides
+from rnnframe.inspection.command_line import (
+    OVERRIDES_HELP,
+    add_bind_option,
+    opened_config,
+    parse_bindings,
+    parse_with_overrides,
+)
 from rnnframe.network import Mode, Parameters
 from rnnframe.storage import StorageError, failed_write
 from rnnframe.version import __version__
@@ -37,14 +43,7 @@ def export_model(words: Sequence[str]) -> None:
     parser.add_argument("config", help="the config file; `++load_epoch` chooses the checkpoint")
     parser.add_argument("out_dir", type=Path, help="a new or empty folder, or an earlier export, which is replaced")
     parser.add_argument("--stablehlo", choices=["train", "search"], help="write this as StableHLO instead")
-    parser.add_argument(
-        "--bind",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="NAME=SIZE",
-        help="the sizes for StableHLO: B=32 T=500",
-    )
+    add_bind_option(parser, "the sizes for StableHLO")
     arguments, overrides = parse_with_overrides(parser, words)
     sizes = parse_bindings(arguments.bind)
     if sizes and not arguments.stablehlo:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from rnnframe.engine.functions import traced
 from rnnframe.errors import DataError
 from rnnframe.layers.base import Layer
 from rnnframe.lazy import Tensor, tf
@@ -67,37 +65,32 @@ class Layout:
     def ungrouped(self, arrays: Mapping[str, tuple[Any, ...]]) -> Tensors:
         return {key: x for name in self.templates for key, x in zip(self._keys(name), arrays[name], strict=True)}
 
-    def count_rows(self, state: Mapping[str, Any]) -> int:
-        """Check a caller's state, so that a mistake gets a message which names the entry."""
-        if missing := self.specs.keys() - state.keys():
+    def checked(self, state: Any) -> State:
+        """A caller's state as arrays of the right types. A mistake gets a message which names the entry."""
+        if missing := self.specs.keys() - as_mapping(state, "the state").keys():
             raise DataError(f"the state lacks {min(missing)!r}")
-        count = len(state[next(iter(self.specs))]) if self.specs else 0
+        arrays = {
+            name: np.atleast_1d(np.asarray(state[name], x.dtype.as_numpy_dtype)) for name, x in self.specs.items()
+        }
         for name, spec in self.specs.items():
-            expected, found = [count, *spec.shape[1:]], list(np.shape(state[name]))
+            expected, found = [count_rows(arrays), *spec.shape[1:]], list(arrays[name].shape)
             if not tf.TensorShape(expected).is_compatible_with(found):
                 raise DataError(f"expected the shape {expected} for {name!r} in the state, found {found}")
-        return count
+        return arrays
 
     def _keys(self, name: str) -> list[str]:
         return [name, *self.lengths_names(name).values()]
 
 
-@dataclasses.dataclass
-class Function:
-    """A computation from named tensors to named tensors. A call traces it once, and ignores further names."""
+def as_mapping(given: Any, what: str) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        hint = "; unpack the pair that the last call gave" if isinstance(given, tuple) else ""
+        raise DataError(f"expected {what} as a dict, found a {type(given).__name__}{hint}")
+    return given
 
-    compute: Callable[[Tensors], Tensors]
-    specs: dict[str, Any]
-    eager: bool
-    device: str
 
-    def __call__(self, given: Mapping[str, Any]) -> Tensors:
-        with tf.device(self.device):
-            return self._run({name: given[name] for name in self.specs})
-
-    @functools.cached_property
-    def _run(self) -> Callable[..., Any]:
-        return traced(self.compute, [self.specs], self.eager)
+def count_rows(state: State) -> int:
+    return len(next(iter(state.values())))
 
 
 def inputs_of(plan: Plan) -> Layout:

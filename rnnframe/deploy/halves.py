@@ -44,7 +44,7 @@ class CallersRows(GridRows):
         return tf.gather(tf.reshape(tensor, [self.sequences.count * self._width, *sizes(tensor)[2:]]), self._places)
 
 
-class Halves:
+class DecoderFunctions:
     """`start`, `step` and `feed`, as functions of named tensors."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -62,12 +62,12 @@ class Halves:
 
         self.encoded = Layout({MAX_STEPS: COUNTER} | {name: x.output for name, x in self._shared.items()})
         self.state = Layout({SEQUENCE: COUNTER, STEP: COUNTER, ENDED: Data.of([BATCH], "bool")} | states_of(body))
-        self.pending = Layout(self.state.templates | {name: x.output for name, x in self._carried.items()})
+        self.waiting = Layout(self.state.templates | {name: x.output for name, x in self._carried.items()})
         """The state between `step` and `feed`, which also holds what the rest of the step will read."""
         self.functions = {
             "start": runtime.function(self._start, runtime.inputs),
             "step": runtime.function(self._step, self.encoded, self.state),
-            "feed": runtime.function(self._feed, self.encoded, self.pending, Layout({LABELS: COUNTER})),
+            "feed": runtime.function(self._feed, self.encoded, self.waiting, Layout({LABELS: COUNTER})),
         }
 
     def _start(self, tensors: Tensors) -> Tensors:
@@ -88,10 +88,10 @@ class Halves:
         state |= _advanced(self._early, environment, values, state)
         state |= {name: per_row(values[layer], environment.rows) for name, layer in self._carried.items()}
         scores = per_row(values[self.choice.source_layers[0]], environment.rows).placeholder
-        return {LOG_PROBS: self.choice.log_probs(scores)} | self.pending.flat(state)
+        return {LOG_PROBS: self.choice.log_probs(scores)} | self.waiting.flat(state)
 
     def _feed(self, tensors: Tensors) -> Tensors:
-        environment, values, state = self._resumed(tensors, self.pending)
+        environment, values, state = self._resumed(tensors, self.waiting)
         values |= {layer: state[name] for name, layer in self._carried.items()}
         values[self.choice] = self.choice.output.replace(placeholder=tensors[LABELS], rows=environment.rows)
         state |= _advanced(self._late, environment, values, state)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from rnnframe.deploy.flat import Function, Layout, Tensors, flat_results, inputs_of
+from rnnframe.deploy.flat import Layout, Tensors, flat_results, inputs_of
+from rnnframe.engine.functions import traced
 from rnnframe.engine.settings import Settings
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Environment
@@ -17,6 +20,24 @@ from rnnframe.network.runner import Values, run_layers
 def device_of(settings: Settings) -> str:
     """For `tf.device`. The empty name leaves it to the caller's scope, or else to TensorFlow, which prefers a GPU."""
     return "/CPU:0" if settings.device == "cpu" else ""
+
+
+@dataclasses.dataclass
+class Function:
+    """A computation from named tensors to named tensors. A call traces it once, and ignores further names."""
+
+    compute: Callable[[Tensors], Tensors]
+    specs: dict[str, Any]
+    eager: bool
+    device: str
+
+    def __call__(self, given: Mapping[str, Any]) -> Tensors:
+        with tf.device(self.device):
+            return self._run({name: given[name] for name in self.specs})
+
+    @functools.cached_property
+    def _run(self) -> Callable[..., Any]:
+        return traced(self.compute, [self.specs], self.eager)
 
 
 class Runtime:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from rnnframe.deploy.decoder import search_options
-from rnnframe.deploy.flat import Function, Layout, Tensors
-from rnnframe.deploy.halves import Halves
-from rnnframe.deploy.runtime import Runtime
-from rnnframe.deploy.stream import Pieces
+from rnnframe.deploy.flat import Layout, Tensors
+from rnnframe.deploy.halves import DecoderFunctions
+from rnnframe.deploy.runtime import Function, Runtime
+from rnnframe.deploy.stream import StreamFunctions
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import tf
 from rnnframe.network import Mode
@@ -78,7 +78,7 @@ class Signatures:
             self._attempt("stream", lambda: self._add_stream(runtime))
 
     def _add_stream(self, runtime: Runtime) -> None:
-        pieces = Pieces(runtime)
+        pieces = StreamFunctions(runtime)
         self._add(runtime, pieces.functions if pieces.state.specs else {"stream": pieces.functions["stream"]})
         self._details["stream"] = {"state": self._entries(pieces.state, pieces.state.templates)}
 
@@ -88,17 +88,16 @@ class Signatures:
             self._attempt("step", lambda: self._add_steps(runtime))
 
     def _add_steps(self, runtime: Runtime) -> None:
-        halves = Halves(runtime)
+        halves = DecoderFunctions(runtime)
         self._add(runtime, halves.functions)
+        only_waiting = [name for name in halves.waiting.templates if name not in halves.state.templates]
         self._details["decoder"] = {
             "loop": halves.loop.path,
             "labels": halves.choice.output.width,
             "options": search_options(halves)._asdict(),
             "encoded": self._entries(halves.encoded, halves.encoded.templates),
             "state": self._entries(halves.state, halves.state.templates),
-            "waiting": self._entries(
-                halves.pending, [x for x in halves.pending.templates if x not in halves.state.specs]
-            ),
+            "waiting": self._entries(halves.waiting, only_waiting),
         }
 
     def _add(self, runtime: Runtime, functions: Mapping[str, Function]) -> None:

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from rnnframe.deploy.carriers import stretch, time_of
-from rnnframe.deploy.causality import Causality, try_in_pieces
-from rnnframe.deploy.flat import Layout, State, Tensors, flat_results, result_names
+from rnnframe.deploy.causality import Causality
+from rnnframe.deploy.flat import Layout, State, Tensors, count_rows, flat_results, result_names
 from rnnframe.deploy.runtime import Runtime
+from rnnframe.deploy.trial import try_in_pieces
 from rnnframe.engine.functions import to_numpy
 from rnnframe.errors import DataError
 from rnnframe.network import Result
@@ -17,7 +18,7 @@ from rnnframe.network.runner import run_layers
 from rnnframe.network.templates import blame_layer
 
 
-class Pieces:
+class StreamFunctions:
     """`stream_start` and `stream`, as functions of named tensors."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -57,7 +58,7 @@ class Stream:
     """It keeps nothing between calls. A state is a dict of NumPy arrays, with one row for each sequence."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._pieces = runtime, Pieces(runtime)
+        self._runtime, self._pieces = runtime, StreamFunctions(runtime)
 
     def push(self, piece: Mapping[str, Any], state: Mapping[str, Any] | None = None) -> tuple[dict[str, Result], State]:
         """The frames that this piece adds to each output, and the state for the next piece.
@@ -69,8 +70,10 @@ class Stream:
         sequences = next(len(tensors[key]) for key, x in self._runtime.inputs.templates.items() if x.batch_dim)
         if state is None:
             state = functions["stream_start"](tensors) if layout.specs else {}
-        elif layout.specs and (count := layout.count_rows(state)) != sequences:
-            raise DataError(f"the state is that of {count} sequences, but the piece has {sequences}")
+        elif layout.specs:
+            state = layout.checked(state)
+            if (count := count_rows(state)) != sequences:
+                raise DataError(f"the state is that of {count} sequences, but the piece has {sequences}")
         arrays = to_numpy(functions["stream"]({**tensors, **state}))
         results = {name: Result(*map(arrays.get, result_names(name))) for name in self._runtime.plan.outputs}
         return results, {name: arrays[name] for name in layout.specs}

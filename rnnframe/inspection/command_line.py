@@ -17,13 +17,22 @@ from rnnframe.errors import ConfigError
 OVERRIDES_HELP = "`++key value` changes a variable of the config."
 
 
+def add_bind_option(parser: argparse.ArgumentParser, purpose: str) -> None:
+    """`parse_with_overrides` lets it take each further NAME=SIZE. argparse's `nargs` would swallow the config too."""
+    parser.add_argument("--bind", action="append", default=[], metavar="NAME=SIZE ...", help=f"{purpose}: B=32 T=500")
+
+
 def parse_with_overrides(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """The tool's own arguments, and the words of the `++key value` among them."""
-    own, overrides, remaining = [], [], iter(words)
+    own: list[str] = []
+    overrides, remaining, binds = [], iter(words), False
     for word in remaining:
         if word.startswith("++"):
             overrides += [word, *itertools.islice(remaining, "=" not in word)]
+        elif binds and "=" in word and not word.startswith("-") and own[-1] != "--bind":
+            own += ["--bind", word]
         else:
+            binds = word.startswith("--bind") or own[-1:] == ["--bind"]
             own.append(word)
     return parser.parse_args(own), overrides
 

@@ -10,6 +10,7 @@ from typing import Any
 from rnnframe.engine.experiment import Experiment
 from rnnframe.inspection.command_line import (
     OVERRIDES_HELP,
+    add_bind_option,
     opened_config,
     parse_bindings,
     parse_with_overrides,
@@ -27,9 +28,7 @@ def dump_layer_shapes(words: Sequence[str]) -> None:
         epilog=f"{OVERRIDES_HELP} `++task search` shows the beams.",
     )
     parser.add_argument("config", help="the config file")
-    parser.add_argument(
-        "--bind", nargs="+", action="extend", default=[], metavar="NAME=SIZE", help="give sizes values: B=32 T=500"
-    )
+    add_bind_option(parser, "give sizes values")
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     parser.add_argument("--graph", metavar="FILE", help="draw the network: .dot, or with Graphviz .svg, .pdf or .png")
     arguments, overrides = parse_with_overrides(parser, words)

@@ -61,8 +61,8 @@ class Summary:
         loops = [layer for layer in plan.running if isinstance(layer, RecLayer)]
         self.loops: dict[Layer, Loop] = {loop: Loop(loop, bound(loop.time.size, self.bindings)) for loop in loops}
         self._places = {layer: place for loop in loops for layer, place in _places(loop, optimize_loops).items()}
-        self._turns = {layer: turn for turn, layer in enumerate([*plan.order, *self._places])}
-        self._once = {layer for loop in loops for layer in loop.order.before}
+        self._run_order = {layer: turn for turn, layer in enumerate([*plan.order, *self._places])}
+        self._run_once = {layer for loop in loops for layer in loop.order.before}
         self.by_layer = {layer: self._row(layer) for layer in plan.layers if is_shown(layer)}
         self.top_rows: list[Row] = []
         for row in sorted(self.by_layer.values(), key=self._rank):
@@ -100,12 +100,14 @@ class Summary:
 
     @property
     def unbound(self) -> list[str]:
-        """The sizes of the running layers that have no value."""
-        return sorted(_size_names(row.layer for row in self.rows if row.runs) - self.bindings.keys())
+        """The sizes of the running layers that have no value, but for axes that grow, which count as their steps."""
+        layers = [row.layer for row in self.rows if row.runs]
+        dims = (dim for layer in layers for dim in _dims(layer) if not self._grows(layer, dim))
+        return sorted(_size_names(dims) - self.bindings.keys())
 
     def _checked(self, bindings: dict[str, int]) -> dict[str, int]:
         """Where no size is called T, that stands for the time of the main input, whatever the config calls it."""
-        names = _size_names(self.plan.layers)
+        names = _size_names(dim for layer in self.plan.layers for dim in _dims(layer))
         inputs = sorted((x for x in self.plan.layers if isinstance(x, Input)), key=lambda x: x.name != "data:data")
         times = (str(x.output.time.size) for x in inputs if x.output.time_dim and x.output.time.is_dynamic)
         if "T" in bindings and "T" not in names and (time := next(times, None)) and time not in bindings:
@@ -117,7 +119,7 @@ class Summary:
     def _rank(self, row: Row) -> tuple[bool, int, int]:
         """Inputs come first, then the layers in the order in which they run, then those that do not."""
         place = PLACES.index(row.place) if row.place else 0 if row.runs else len(PLACES)
-        return not isinstance(row.layer, Input), place, self._turns.get(row.layer, 0)
+        return not isinstance(row.layer, Input), place, self._run_order.get(row.layer, 0)
 
     def _row(self, layer: Layer) -> Row:
         stored = {param.name: param for param in layer.params.values() if not param.derived}
@@ -142,15 +144,18 @@ class Summary:
         """How often the layer runs for one sequence."""
         count = Formula.of(layer.output.beam or 1)
         while (loop := layer.scope.loop) in self.loops:
-            count *= 1 if layer in self._once else self.loops[loop].steps
+            count *= 1 if layer in self._run_once else self.loops[loop].steps
             layer = loop
         return count
 
     def _extent(self, layer: Layer, dim: Dim) -> Formula:
         """An axis that grows in a loop counts at its last size."""
+        grows = self._grows(layer, dim)
+        return Formula.of(self.loops[layer.scope.loop].steps if grows else bound(dim.size, self.bindings))
+
+    def _grows(self, layer: Layer, dim: Dim) -> bool:
         loop = self.loops.get(layer.scope.loop)
-        grows = loop and dim.is_dynamic and loop.layer.order.grows(Data.of([dim]))
-        return Formula.of(loop.steps if loop and grows else bound(dim.size, self.bindings))
+        return loop is not None and dim.is_dynamic and loop.layer.order.grows(Data.of([dim]))
 
 
 def is_shown(layer: Layer) -> bool:
@@ -165,9 +170,12 @@ def holder_of(layer: Layer) -> Layer | None:
     return getattr(layer.scope, "owner", None)
 
 
-def _size_names(layers: Iterable[Layer]) -> set[str]:
-    templates = (template for layer in layers for template in (layer.output, *layer.states.values()))
-    sizes = {dim.size for template in templates for dim in template.dims}
+def _dims(layer: Layer) -> list[Dim]:
+    return [dim for template in (layer.output, *layer.states.values()) for dim in template.dims]
+
+
+def _size_names(dims: Iterable[Dim]) -> set[str]:
+    sizes = {dim.size for dim in dims}
     return {symbol.name for size in sizes if isinstance(size, Size) for symbol in size.symbols}
 
 

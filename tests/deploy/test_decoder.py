@@ -119,6 +119,12 @@ def test_the_encoder_is_not_repeated_for_each_hypothesis(monkeypatch):
     assert encoded["base:encoder"].shape not in shapes
 
 
+def test_a_state_may_come_back_as_lists(started):
+    decoder, encoded, state = started
+    as_lists = {name: value.tolist() for name, value in state.items()}
+    np.testing.assert_array_equal(decoder.step(encoded, as_lists)[0], decoder.step(encoded, state)[0])
+
+
 def test_a_mistake_of_the_caller_gets_a_message(started):
     decoder, encoded, state = started
     waiting = decoder.step(encoded, state)[1]
@@ -131,6 +137,9 @@ def test_a_mistake_of_the_caller_gets_a_message(started):
         (lambda: decoder.select(state, [-1]), "rows from 0 to 3, found -1"),
         (lambda: decoder.step(encoded, decoder.select(state, [])), "no hypothesis"),
         (lambda: decoder.step(encoded, {"sequence": [0]}), "the state lacks"),
+        (lambda: decoder.step(state, encoded), "the first result of `start`"),
+        (lambda: decoder.step(encoded, (encoded, state)), "unpack the pair"),
+        (lambda: decoder.select(encoded, [0]), "the state lacks 'sequence'"),
         (lambda: decoder.step(encoded, state | {"output/state/c": np.zeros((3, 4))}), r"\[4, 4\] for 'output/state/c'"),
         (lambda: decoder.step(encoded, state | {"sequence": np.arange(1, 5)}), "from 0 to 3, found 4"),
     ]:

@@ -130,6 +130,17 @@ def test_a_layer_that_looks_ahead_is_named(culprit, message):
         model_of({**late, "culprit": culprit, "output": layer("copy", "culprit")}).stream()
 
 
+def test_a_decoder_is_refused_though_outside_a_search_it_reads_only_its_target():
+    step = {
+        "prob": layer("softmax", "prev:output", target="classes"),
+        "output": layer("choice", "prob", target="classes", beam_size=2),
+    }
+    model = Model({"output": layer("rec", [], unit=step, target="classes")}, EXTERN_DATA, eager=True)
+    with pytest.raises(ConfigError, match=r"layer 'output'.*only repeats the target"):
+        model.stream()
+    assert_pieces_give_the_whole(model, model.stream(["output/prob"]), ["output/prob"])
+
+
 def test_every_example_is_refused_or_gives_the_whole_result():
     accepted = 0
     for example in (each for each in all_examples() if each.kind != "loss"):

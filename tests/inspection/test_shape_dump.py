@@ -78,6 +78,19 @@ def test_bound_costs_are_the_values_of_the_formulas(dump, text):
     assert text("--bind", "B=2,T=5").split()[-3:] == ["not", "bound:", "T_classes"]
 
 
+def test_the_config_may_follow_the_bindings(config, capsys):
+    dump_layer_shapes(["--json", "--bind", "B=2", "T=8", config()])
+    assert json.loads(capsys.readouterr().out)["layers"]["pooled"]["shape"] == [2, 2, 4]
+
+
+def test_an_axis_that_grows_needs_no_binding(text):
+    heads = {"class": "self_attention", "num_heads": 1, "total_key_dim": 2, "n_out": 2, "attention_left_only": True}
+    network = {"output": {"class": "rec", "from": "data", "unit": {"output": {**heads, "from": "data:source"}}}}
+    shown = text("--bind", "B=2", "T=8", lines=[f"network = {network}"])
+    assert "[2, t, 1, 2]" in shown
+    assert "not bound" not in shown
+
+
 def test_t_is_the_main_inputs_time_whatever_its_name(dump):
     lines = ["extern_data = {'audio': {'dim': 5}}", "network = {'output': {'class': 'copy', 'from': 'data:audio'}}"]
     assert dump("--bind", "T=9", lines=lines)["layers"]["output"]["shape"] == ["B", 9, 5]
