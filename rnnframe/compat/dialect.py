@@ -19,7 +19,7 @@ from rnnframe.compat.views import LayerView, score_link, state_link
 from rnnframe.engine.pretrain import WrapEpochValue
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
-from rnnframe.layers.dialect import Dialect
+from rnnframe.layers.dialect import Dialect, names_in
 from rnnframe.layers.initializers import initializer
 from rnnframe.tensor import BATCH, Data, Dim
 
@@ -114,7 +114,7 @@ class ReturnnDialect(Dialect):
         return {**self._variables, **super().names(), **_TENSOR_NAMES, "tf_compat": self.tf.compat}
 
     def link(self, layer: Layer, code: str | Callable) -> None:
-        words = code if isinstance(code, str) else getattr(getattr(code, "__code__", None), "co_names", ())
+        words = names_in(code)
         for source in layer.source_layers:
             if "get_last_hidden_state" in words:
                 layer.links.update({state_link(source, x): part for x in ("c", "h") if (part := source.find_part(x))})

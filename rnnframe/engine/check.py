@@ -92,7 +92,8 @@ def _train_if_possible(experiment: Experiment) -> Parameters | None:
 def _train(stage: Stage, devices: Devices) -> Parameters:
     learner, progress = Learner(stage, devices, {}), Progress(stage.epoch, loss_scale=1.0)
     shares = [Share(made_up_batch(learner.plan))] * devices.replicas
-    measures, changes = learner.step(shares, 0)
+    with _naming_the_layer(learner.step.program, shares[0].batch):
+        measures, changes = learner.step(shares, 0)
     if not np.isfinite(measures.objective):
         raise Diverged(f"the loss is not finite on made-up inputs: {learner.step.culprit(shares, 0) or 'it overflows'}")
     # At a rate of 0, so that the search gets sound weights whatever the schedule.
@@ -108,13 +109,23 @@ def _infer(stage: Stage, mode: Mode, parameters: Parameters) -> None:
     parameters.ensure(plan.params)
     program, batch = Program(plan, parameters, stage.settings), made_up_batch(plan)
     step = traced(lambda x: program.run(x, tf.constant(0, "int64")).outputs, [program.signature], stage.settings.eager)
-    with within_memory(batch):
+    with within_memory(batch), _naming_the_layer(program, batch):
         to_numpy(step(fed(program, batch)))
     log.info(
         "one %s for layer %s works",
         "search" if mode is Mode.SEARCH else "forward pass",
         *map(repr, [*plan.outputs][:1]),
     )
+
+
+@contextlib.contextmanager
+def _naming_the_layer(program: Program, batch: Batch) -> Iterator[None]:
+    """A graph's error names no layer. Run operation by operation, a config's own code fails with one message."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError:
+        program.first_non_finite(fed(program, batch), tf.constant(0, "int64"))
+        raise
 
 
 def made_up_batch(plan: Plan, sizes: Mapping[str, int] | None = None) -> Batch:

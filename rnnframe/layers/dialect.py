@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import re
 import traceback
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,16 @@ _PLAIN = Dialect()
 
 def dialect_of(layer: Layer) -> Dialect:
     return getattr(layer.scope.config, "dialect", _PLAIN)
+
+
+def names_in(code: Any) -> set[str]:
+    """The variables and attributes that an expression or a function mentions."""
+    if isinstance(code, str):
+        return set(re.findall(r"\w+", code))
+    code = getattr(code, "__code__", code)
+    if not isinstance(code, CodeType):
+        return set()
+    return set(code.co_names).union(*(names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 @contextlib.contextmanager

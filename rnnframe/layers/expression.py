@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from rnnframe.errors import ConfigError
 from rnnframe.layers.call import Call
-from rnnframe.layers.dialect import config_code, dialect_of
+from rnnframe.layers.dialect import config_code, dialect_of, names_in
 from rnnframe.layers.elementwise import Elementwise
 from rnnframe.layers.linear import Activated
 from rnnframe.layers.out_type import with_stated_type
@@ -17,7 +17,9 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.masking import masked
+from rnnframe.tensor.rows import per_row
 
 _BOUNDED_NAMES = """
     tanh sigmoid relu relu6 elu gelu swish silu softplus log_sigmoid abs square negative sign sin cos floor ceil round
@@ -33,6 +35,7 @@ _NOT_FOR_XLA_NAMES = """
     segment_sum segment_mean segment_min segment_max segment_prod
 """
 _NOT_FOR_XLA = set(_NOT_FOR_XLA_NAMES.split())
+_ABOUT_TIME = {"time_dim_axis", "time_dimension", "get_sequence_lengths"}
 _LIBRARIES = {"source", "tf", "tf_compat", "numpy", "np", "int", "len", "min", "max"}
 
 Reach = Literal["bounded", "unbounded", "anything"]
@@ -121,9 +124,13 @@ class Eval(Elementwise, Activated):
             self.declare_param("b", [template.width], 0.0)
         self.keeps_shape = self.reach != "anything" and bool(self.source_layers) and self._fits(template)
         self.broadcasts = self.keeps_shape
+        if self._wants_sequence():
+            self.declare_state("steps", Data.of([BATCH]))  # having state gets it all steps in order
         return self.activated_template(template)
 
     def call(self, run: Call) -> Data:
+        for state in run.state_vars.values() if self.states else ():
+            state.set_final_value(state.read())
         fill = 1 if self.reach == "unbounded" else 0
         values = run.sources if self.reach == "bounded" else [masked(value, fill) for value in run.sources]
         if self.keeps_shape:
@@ -132,6 +139,27 @@ class Eval(Elementwise, Activated):
         else:
             tensor = self._evaluate(run, self._source_function(values))
             result = run.result(tensor).replace(dims=self.output.dims)
+        return self._finished(run, result)
+
+    def call_sequence(self, run: Call) -> Data:
+        steps = Dim.dynamic(f"time:{self.path}", "T")
+        value = masked(run.frames.unpack(per_row(run.sources[0], run.frames), steps)).with_first(steps)
+        value = value.replace(time_dim=steps)
+
+        def source(index: int, as_data: bool = False, **_: Any) -> Any:
+            return self.dialect.data(value) if as_data else value.placeholder
+
+        batch, *rest = self.output.with_first().dims
+        result = self.output.with_dims((batch, steps, *rest), steps, placeholder=self._evaluate(run, source))
+        return self._finished(run, run.frames.pack(result.replace(lengths=value.lengths, rows=value.rows), steps))
+
+    def _wants_sequence(self) -> bool:
+        """Code that asks a step's value for its time axis counts on running outside the loop, as SwitchOut does."""
+        if not self.in_loop or self.scope.search or len(self.sources) != 1 or self.sources[0].dynamic_dims:
+            return False
+        return self.sources[0].batch_dim is not None and not _ABOUT_TIME.isdisjoint(names_in(self.eval))
+
+    def _finished(self, run: Call, result: Data) -> Data:
         if self.with_bias:
             result = result.with_last(result.features)
             result = result.with_placeholder(result.placeholder + run.param("b"))

@@ -43,3 +43,11 @@ def test_a_search_that_lacks_something_fails_only_a_config_for_search(tmp_path, 
     assert "the config works, apart from the search" in output.out
     assert reason in output.err
     assert reason in Project(tmp_path, BY_TASK, lines, "task = 'search'").run(1, task="check").err
+
+
+def test_code_that_fails_only_on_real_sizes_gets_one_message(tmp_path):
+    lines = """
+num_outputs = {"data": (3, 2)}
+network = {"output": {"class": "eval", "eval": "tf.squeeze(source(0), 1)", "out_type": {"shape": (3,)}}}
+"""
+    assert "layer 'output': its 'eval' raised InvalidArgumentError" in Project(tmp_path, lines).run(1, task="check").err

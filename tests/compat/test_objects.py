@@ -96,3 +96,30 @@ def test_a_map_of_reused_parameters(configured):
     found, weights = run.output(), run.params["hidden/W"]
     assert run.params.keys() == {"hidden/W", "output/b"}
     assert_close(found[1], (run.data @ weights @ weights.T + run.params["output/b"])[1])
+
+
+def test_code_in_a_loop_that_asks_for_the_time_axis_gets_the_whole_sequence(configured):
+    run = configured("""
+        import tensorflow as tf
+        def backwards(source, **_):
+            data = source(0, as_data=True)
+            return tf.reverse_sequence(data.placeholder, data.get_sequence_lengths(), data.time_dim_axis)
+        step = {
+            "reversed": {"class": "eval", "from": "data:source", "eval": backwards},
+            "output": {"class": "combine", "kind": "add", "from": ["reversed", "prev:output"]},
+        }
+        network = {"output": {"class": "rec", "unit": step}}
+    """)
+    found = run.output()
+    for row, length in enumerate(run.batch["data"][1]):
+        assert_close(found[row, :length], run.data[row, :length][::-1].cumsum(0))
+
+
+def test_such_code_still_runs_step_by_step_where_it_is_fed_back(configured):
+    halve = "source(0) / (2 if source(0, as_data=True).time_dim_axis is None else 0)"
+    step = {
+        "half": {"class": "eval", "from": "prev:output", "eval": halve},
+        "output": {"class": "combine", "kind": "add", "from": ["data:source", "half"]},
+    }
+    run = configured(f"network = {{'output': {{'class': 'rec', 'unit': {step}}}}}")
+    assert_close(run.output()[:, 1], run.data[:, 1] + run.data[:, 0] / 2)
