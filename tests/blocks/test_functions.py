@@ -39,7 +39,7 @@ def test_elementwise_merges_broadcast():
 
 
 def test_axes_of_size_one_broadcast_as_in_numpy():
-    shapes = [(3, 1), (1, 3), (3, 3), (3,), (1, 1), (2, 1, 3), (1, 3, 1), (3, 3, 3)]
+    shapes = [(3, 1), (1, 3), (3, 3), (3,), (1, 1), (3, 1, 3), (1, 3, 1), (3, 3, 3)]
     pairs = [*itertools.combinations(map(blocks.rand_uniform, shapes), 2)]
     pairs += [(blocks.rand_uniform(shape), DATA) for shape in [(1, 6), (1, 1, 6), (1, 1, 1)]]
     pairs += [(GRID, blocks.rand_uniform(GRID.shape[2], 1)), (blocks.ones(3, 1), blocks.ones(1, 4))]
