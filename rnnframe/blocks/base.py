@@ -115,13 +115,26 @@ class Function(Block):
         return results
 
 
-class Chain(Block):
+class Composite(Block):
+    """Made of other blocks. Its inputs mean what they mean to `first`."""
+
+    first: Block
+
+    @property
+    def state_count(self) -> int:
+        return self.first.state_count
+
+    def takes_labels(self, position: int, rank: int) -> bool:
+        return self.first.takes_labels(position, rank)
+
+
+class Chain(Composite):
     """What `first >> second` gives. A tuple of results becomes the next block's inputs."""
 
     def __init__(self, *links: Link) -> None:
         blocks = [Branches(link) if isinstance(link, tuple) else as_block(link) for link in links]
         self.links: list[Block] = [x for link in blocks for x in (link.links if isinstance(link, Chain) else [link])]
-        self.input_count = self.links[0].input_count
+        self.first, self.input_count = self.links[0], self.links[0].input_count
         self.name = " >> ".join(link.name for link in self.links)
 
     def apply(self, *inputs: Any) -> Any:
@@ -130,52 +143,32 @@ class Chain(Block):
             inputs = results if isinstance(results, tuple) else (results,)
         return results
 
-    @property
-    def state_count(self) -> int:
-        return self.links[0].state_count
 
-    def takes_labels(self, position: int, rank: int) -> bool:
-        return self.links[0].takes_labels(position, rank)
-
-
-class Branches(Block):
+class Branches(Composite):
     """Applies each branch to the same inputs, and gives the tuple of all their results."""
 
     def __init__(self, branches: Sequence[Callable[..., Any]]) -> None:
         if not branches:
             raise TypeError("expected at least one branch, found none")
         self.branches = [as_block(branch) for branch in branches]
+        self.first = self.branches[0]
         self.name = f"({', '.join(branch.name for branch in self.branches)})"
 
     def apply(self, *inputs: Any) -> tuple[Any, ...]:
         return tuple(leaves([branch(*inputs) for branch in self.branches]))
 
-    @property
-    def state_count(self) -> int:
-        return self.branches[0].state_count
 
-    def takes_labels(self, position: int, rank: int) -> bool:
-        return self.branches[0].takes_labels(position, rank)
-
-
-class Clone(Block):
+class Clone(Composite):
     """What `original.clone()` gives."""
 
     def __init__(self, original: Block, name: str | None) -> None:
-        self.original, self.input_count = original, original.input_count
+        self.first, self.input_count = original, original.input_count
         self.prefix = checked_name(name) if name else ""
         super().__init__(name or f"clone of {original.name}")
 
     def apply(self, *inputs: Any) -> Any:
         with changed(clones=(*current().clones, self.identity), prefix=prefixed(self.prefix)):
-            return self.original.apply(*inputs)
-
-    @property
-    def state_count(self) -> int:
-        return self.original.state_count
-
-    def takes_labels(self, position: int, rank: int) -> bool:
-        return self.original.takes_labels(position, rank)
+            return self.first.apply(*inputs)
 
 
 def block(function: Callable[..., Any], name: str | None = None) -> Block:
