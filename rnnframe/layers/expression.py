@@ -8,18 +8,18 @@ from typing import Any, Literal
 
 from rnnframe.errors import ConfigError
 from rnnframe.layers.call import Call
-from rnnframe.layers.dialect import config_code, dialect_of, names_in
+from rnnframe.layers.dialect import config_code, dialect_of
 from rnnframe.layers.elementwise import Elementwise
 from rnnframe.layers.linear import Activated
 from rnnframe.layers.out_type import with_stated_type
 from rnnframe.layers.registry import register_layer_class
+from rnnframe.layers.whole_sequences import WholeSequences, wants_sequences
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.masking import masked
-from rnnframe.tensor.rows import per_row
 
 _BOUNDED_NAMES = """
     tanh sigmoid relu relu6 elu gelu swish silu softplus log_sigmoid abs square negative sign sin cos floor ceil round
@@ -35,7 +35,6 @@ _NOT_FOR_XLA_NAMES = """
     segment_sum segment_mean segment_min segment_max segment_prod
 """
 _NOT_FOR_XLA = set(_NOT_FOR_XLA_NAMES.split())
-_ABOUT_TIME = {"time_dim_axis", "time_dimension", "get_sequence_lengths"}
 _LIBRARIES = {"source", "tf", "tf_compat", "numpy", "np", "int", "len", "min", "max"}
 
 Reach = Literal["bounded", "unbounded", "anything"]
@@ -124,7 +123,7 @@ class Eval(Elementwise, Activated):
             self.declare_param("b", [template.width], 0.0)
         self.keeps_shape = self.reach != "anything" and bool(self.source_layers) and self._fits(template)
         self.broadcasts = self.keeps_shape
-        if self._wants_sequence():
+        if wants_sequences(self, self.eval):
             self.declare_state("steps", Data.of([BATCH]))  # having state gets it all steps in order
         return self.activated_template(template)
 
@@ -142,22 +141,13 @@ class Eval(Elementwise, Activated):
         return self._finished(run, result)
 
     def call_sequence(self, run: Call) -> Data:
-        steps = Dim.dynamic(f"time:{self.path}", "T")
-        value = masked(run.frames.unpack(per_row(run.sources[0], run.frames), steps)).with_first(steps)
-        value = value.replace(time_dim=steps)
+        whole = WholeSequences(self, run)
 
         def source(index: int, as_data: bool = False, **_: Any) -> Any:
+            value = whole.source(index)
             return self.dialect.data(value) if as_data else value.placeholder
 
-        batch, *rest = self.output.with_first().dims
-        result = self.output.with_dims((batch, steps, *rest), steps, placeholder=self._evaluate(run, source))
-        return self._finished(run, run.frames.pack(result.replace(lengths=value.lengths, rows=value.rows), steps))
-
-    def _wants_sequence(self) -> bool:
-        """Code that asks a step's value for its time axis counts on running outside the loop, as SwitchOut does."""
-        if not self.in_loop or self.scope.search or len(self.sources) != 1 or self.sources[0].dynamic_dims:
-            return False
-        return self.sources[0].batch_dim is not None and not _ABOUT_TIME.isdisjoint(names_in(self.eval))
+        return self._finished(run, whole.by_step(self._evaluate(run, source)))
 
     def _finished(self, run: Call, result: Data) -> Data:
         if self.with_bias:

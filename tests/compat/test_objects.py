@@ -123,3 +123,40 @@ def test_such_code_still_runs_step_by_step_where_it_is_fed_back(configured):
     }
     run = configured(f"network = {{'output': {{'class': 'rec', 'unit': {step}}}}}")
     assert_close(run.output()[:, 1], run.data[:, 1] + run.data[:, 0] / 2)
+
+
+def test_a_full_sum_loss_in_a_loop_is_that_of_the_whole_sequences(configured):
+    run = configured("""
+        from extern.HawkAaronWarpTransducer import rnnt_loss
+        from TFUtil import Data
+        def full_sum(source, **_):
+            scores, labels, frames = (source(i, as_data=True, auto_convert=False) for i in range(3))
+            lengths = frames.get_sequence_lengths(), labels.get_sequence_lengths()
+            return rnnt_loss(scores.get_placeholder_as_batch_major(), labels.placeholder, *lengths, blank_label=4)
+        step = {
+            "joint": {"class": "linear", "from": ["data:source", "base:lm"], "n_out": 5, "activation": "log_softmax"},
+            "loss": {"class": "eval", "from": ["joint", "base:data:classes", "base:data"], "eval": full_sum},
+            "output": {"class": "copy", "from": "data:source"},
+        }
+        step["loss"].update(loss="as_is", out_type=lambda **_: Data(name="loss", shape=()))
+        network = {
+            "history": {"class": "prefix_in_time", "from": "data:classes", "prefix": 0},
+            "lm": {"class": "linear", "from": "history", "n_out": 2, "activation": None, "with_bias": False},
+            "output": {"class": "rec", "from": "data", "unit": step},
+        }
+    """)
+    outcome, grads = run.gradients()
+    weights, bias, expected = run.params["output/rec/joint/W"], run.params["output/rec/joint/b"], 0
+    for frames, length, labels, count in zip(run.data, run.batch["data"][1], *run.batch["classes"], strict=True):
+        history = run.params["lm/W"][[0, *labels[:count]]]
+        logits = (frames[:length] @ weights[:6])[:, None] + history @ weights[6:] + bias
+        scores = logits - np.logaddexp.reduce(logits, -1, keepdims=True)
+        reach = np.full((length + 1, count + 1), -np.inf)
+        reach[0, 0] = 0
+        for t, u in np.ndindex(length, count + 1):
+            if u:
+                reach[t, u] = np.logaddexp(reach[t, u], reach[t, u - 1] + scores[t, u - 1, labels[u - 1]])
+            reach[t + 1, u] = reach[t, u] + scores[t, u, 4]
+        expected -= reach[length, count]
+    assert_close(outcome.losses["output/loss"], expected)
+    assert grads["lm/W"].any()
