@@ -23,7 +23,7 @@ tasks (++task NAME):
   eval      score a checkpoint on the dev and eval data
   search    decode ++search_data into ++search_output_file; `++search_data -` reads standard input
   forward   write a layer's output for ++forward_data to the HDF file ++output_file
-  check     try one training step and one search on made-up inputs; reads no data and writes nothing
+  check     try one training step and one search on made-up inputs, and write nothing
 
 options:
   -h, --help    show this text

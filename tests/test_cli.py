@@ -1,7 +1,9 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -84,23 +86,46 @@ def test_only_unused_near_misses_and_overrides_are_warned_of(tmp_path):
     ]
 
 
-def test_two_fresh_processes_at_once_and_without_a_compiler_agree_and_are_quiet(tmp_path):
-    projects, processes = [Project(tmp_path / name, FRAMES, LSTM_WITH_CTC) for name in "ab"], []
-    for seed, (project, command) in enumerate(zip(projects, (["rnn.py"], ["-m", "rnnframe"]), strict=True)):
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """Built offline, from a copy of the sources."""
+    folder = tmp_path_factory.mktemp("wheel")
+    shutil.copytree(ROOT / "rnnframe", folder / "rnnframe", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=folder, check=True)
+    return next(folder.glob("dist/*.whl"))
+
+
+def test_the_wheel_is_the_whole_package_in_pure_python_on_public_interfaces(wheel):
+    sources = wheel.parents[1]
+    wanted = {path.relative_to(sources).as_posix() for path in (sources / "rnnframe").rglob("*") if path.is_file()}
+    with zipfile.ZipFile(wheel) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    package = {name for name in files if name.startswith("rnnframe/")}
+    assert package == {name for name in wanted if "__pycache__" not in name}
+    assert {Path(name).suffix for name in package} == {".py"}
+    assert wheel.name.endswith("-py3-none-any.whl")
+    assert b"rnnframe = rnnframe.cli:main" in files[f"rnnframe-{rnnframe.__version__}.dist-info/entry_points.txt"]
+    private = re.compile(rb"^\s*(import|from) (tensorflow\.python|tensorflow_addons|tf_keras)", re.MULTILINE)
+    assert not [name for name in package if private.search(files[name])]
+
+
+def test_the_checkout_and_the_wheel_at_once_and_without_a_compiler_agree_and_are_quiet(tmp_path, wheel):
+    shutil.unpack_archive(wheel, tmp_path / "installed", "zip")
+    commands = {ROOT: ["rnn.py"], tmp_path / "installed": ["-m", "rnnframe"]}
+    projects, processes = [], []
+    for seed, (folder, command) in enumerate(commands.items()):
+        origin = f"import rnnframe; assert os.path.samefile(rnnframe.__path__[0], {str(folder / 'rnnframe')!r})"
+        projects.append(Project(tmp_path / str(seed), FRAMES, LSTM_WITH_CTC, origin))
         environment = os.environ | {"PYTHONHASHSEED": str(seed), "PATH": "", "CUDA_VISIBLE_DEVICES": ""}
         del environment["TF_CPP_MIN_LOG_LEVEL"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         processes.append(
-            subprocess.Popen([sys.executable, *command, project.config], cwd=ROOT, env=environment, **pipes)
+            subprocess.Popen([sys.executable, *command, projects[-1].config], cwd=folder, env=environment, **pipes)
         )
     assert [(each.communicate(timeout=300)[1], each.returncode) for each in processes] == [(b"", 0)] * 2
     assert projects[0].weights(10)["global_step"] == 50
     assert_same_weights(projects[0].weights(10), projects[1].weights(10))
     assert len(projects[0].run(task="search", search_data="dev").out.splitlines()) == 5
-
-
-def test_the_package_is_pure_python_on_public_interfaces():
-    files = [path for path in (ROOT / "rnnframe").rglob("*") if path.is_file() and "__pycache__" not in path.parts]
-    assert not [path for path in files if path.suffix in (".so", ".dll", ".dylib", ".pyd", ".c", ".cc", ".cu")]
-    private = re.compile(r"^\s*(import|from) (tensorflow\.python|tensorflow_addons|tf_keras)", re.MULTILINE)
-    assert not [path for path in files if path.suffix == ".py" and private.search(path.read_text(encoding="utf-8"))]

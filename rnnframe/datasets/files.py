@@ -20,6 +20,7 @@ FileName = str | os.PathLike | Callable[[], Any]
 """A path, or a function that gives it when the dataset is opened."""
 
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".pkl.gz")
+TEXT_SUFFIXES = (".tsv", ".csv", ".txt", ".dict")
 
 
 def path_of(name: FileName) -> Path:
@@ -47,7 +48,10 @@ def opened(name: FileName) -> Iterator[IO[bytes]]:
 
 
 def read_lines(name: FileName, *, final_empty: bool = False, lone_returns: bool = False) -> Iterator[str]:
-    """The lines of a UTF-8 file, without byte-order mark, line ends and, unless asked for, final empty lines."""
+    """The lines of a UTF-8 file, without byte-order mark, line ends and, unless asked for, final empty lines.
+
+    With `lone_returns`, a carriage return ends a line even in a file that has line feeds.
+    """
     path = path_of(name)
     with opened(path) as file:
         yield from decode_lines(file, str(path), final_empty, lone_returns)
@@ -64,9 +68,9 @@ def decode_lines(file: IO[bytes], name: str, final_empty: bool = False, lone_ret
         try:
             line = raw.decode("utf-8").removeprefix("\ufeff").rstrip("\r\n")
         except UnicodeDecodeError:
-            line = "\0"
-        if "\0" in line:  # valid UTF-8, but in practice the sign of UTF-16 or of a binary file
-            raise DataError(f"{name}, line {number}: not UTF-8 text; save the file as UTF-8")
+            raise _not_text(name, number) from None
+        if "\0" in line:  # valid UTF-8, but in no text
+            raise _not_text(name, number)
         if not line and not final_empty:
             empty_lines += 1
             continue
@@ -74,6 +78,10 @@ def decode_lines(file: IO[bytes], name: str, final_empty: bool = False, lone_ret
             yield from [""] * empty_lines
             empty_lines = 0
         yield line
+
+
+def _not_text(name: str, line: int) -> DataError:
+    return DataError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8")
 
 
 def _split_lines(file: IO[bytes]) -> Iterable[bytes]:
@@ -86,6 +94,10 @@ def _split_lines(file: IO[bytes]) -> Iterable[bytes]:
 
 def is_pickle(path: Path) -> bool:
     return path.name.endswith(PICKLE_SUFFIXES)
+
+
+def is_named_like_text(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(TEXT_SUFFIXES)
 
 
 def read_literal(name: FileName) -> Any:

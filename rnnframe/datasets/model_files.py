@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
 from rnnframe.datasets.files import opened
 from rnnframe.storage import write_whole
+
+log = logging.getLogger(__name__)
 
 
 class ModelFiles:
@@ -26,7 +29,7 @@ class ModelFiles:
         self._contents: dict[str, bytes] = {}
         self._prefix = ""
         self._derives = stored_with is None and describe_training is None
-        deriving = copy.copy(self)
+        deriving = copy.copy(self)  # copies share `_contents`
         deriving._derives = True
         self._derive_all = functools.cache(lambda: describe_training and describe_training(deriving))
 
@@ -45,6 +48,12 @@ class ModelFiles:
                     self._contents[key] = file.read()
             elif self._derives:
                 self._contents[key] = derive()
+                if self._stored_with:
+                    log.warning(
+                        "%s is missing, so it is built again from the training data. If that has changed since the "
+                        "model was trained, the results are wrong",
+                        self.place(name),
+                    )
             else:
                 self._derive_all()
         return self._contents.get(key)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from rnnframe.datasets.dataset import Dataset
+from rnnframe.datasets.files import is_named_like_text
 from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.errors import ConfigError
 from rnnframe.options import Registry
@@ -64,7 +65,10 @@ def _resolve(spec: Any, name: str | None) -> Dataset | tuple[type[Dataset], dict
     if callable(spec):
         return _resolve(spec(), name)
     if isinstance(spec, str | os.PathLike):
-        spec = os.fspath(spec).split(",")
+        if is_named_like_text(file := os.fspath(spec)):
+            table = f'{{"class": "TextPairsDataset", "file": "{file}"}}'
+            raise ConfigError(f"{name or 'a dataset'}: a bare name must be an HDF file's. For text, write {table}")
+        spec = file.split(",")
     if isinstance(spec, list | tuple):
         spec = {"class": "HDFDataset", "files": spec}
     if not isinstance(spec, Mapping) or "class" not in spec:

@@ -5,31 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 import logging
-import re
-import unicodedata
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 
 from rnnframe.datasets.cells import Row, choose_separator, rows_of
 from rnnframe.datasets.files import read_lines
+from rnnframe.datasets.headings import first_row_stands_out, is_prose, is_title, named_columns
 from rnnframe.errors import DataError, unknown
 from rnnframe.options import Configurable, option
 
 ROWS_SAMPLED = 500
 MOST_TITLE_ROWS = 200
-MOST_ROWS_OF_EVIDENCE = 10
-SHARE_OF_FULL_ROWS = 0.75
-LONGEST_SYMBOL = 3
-
-_SOURCE_NAMES = re.compile(
-    r"(words?|headword|term|entry|lemma|spelling|orth(ography)?|graphemes?|letters|source|src|input|"
-    r"audio|wav|recording|file|path)( ?(file|name|filename|path|filepath|text|sentence|words?))*"
-)
-_TARGET_NAMES = re.compile(
-    r"(pronunciations?|pron|phones?|phonemes?|phonetics?|ipa|arpabet|target|tgt|trg|output|reference|translation|"
-    r"transcripts?|transcriptions?|labels?)( ?(text|sentence|ipa|transcription))*"
-)
-_TEXT_NAMES = re.compile(r"text|sentence|utterance|words")
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +34,17 @@ class Table:
     """Iterating gives `(line number, first cell, second cell)`. A cell that a row lacks is empty.
 
     `in_text` holds the characters that a first cell is known to contain, which are unlikely separators.
+    `is_entry` knows the lone first cells that are data, although they stand where a title might.
     """
 
-    def __init__(self, path: Path, options: TableOptions, in_text: Container[str] = " ") -> None:
-        self.path, self.options = path, options
+    def __init__(
+        self,
+        path: Path,
+        options: TableOptions,
+        in_text: Container[str] = " ",
+        is_entry: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self.path, self.options, self._is_entry = path, options, is_entry
         lines = list(itertools.islice(filter(str.strip, read_lines(path, lone_returns=True)), ROWS_SAMPLED))
         self.separator = options.separator or choose_separator(lines, path, in_text)
         sample = list(itertools.islice(self._rows(), ROWS_SAMPLED))
@@ -88,9 +81,9 @@ class Table:
         if self.separator == " ":  # any title has several cells here, so only a comment is known as one
             count = next((n for n, row in enumerate(rows) if row.cells[0] not in ("#", ";;;")), 0)
         for number, row in enumerate(rows[count : count + 5], count):
-            if _known_names(row.cells) and all(len(title.cells) <= len(row.cells) for title in rows[count:number]):
-                return number if number == count or _is_prose(rows[:number], rows[number:]) else count
-        if count and (self.options.header or _is_title(rows[:count], rows[count:])):
+            if named_columns(row.cells) and all(len(title.cells) <= len(row.cells) for title in rows[count:number]):
+                return number if number == count or is_prose(rows[:number], rows[number:]) else count
+        if count and (self.options.header or is_title(rows[:count], rows[count:], self._is_entry)):
             _warn_once(f"{self.path}: taking all above line {rows[count].line}, from {rows[0].cells[0]!r}, as a title")
             return count
         return 0
@@ -98,9 +91,9 @@ class Table:
     def _has_header(self, body: Sequence[Row]) -> bool:
         if self.options.header is not None:
             return self.options.header
-        if _known_names(body[0].cells) or any(isinstance(column, str) for column in self.options.columns or ()):
+        if named_columns(body[0].cells) or any(isinstance(column, str) for column in self.options.columns or ()):
             return True
-        if found := _stands_out(body):
+        if found := first_row_stands_out(body):
             _warn_once(f"{self.path}: taking line {body[0].line} as a header")
         return found
 
@@ -108,7 +101,7 @@ class Table:
         """The positions to read, and the most cells that a row may have."""
         names = self._names or []
         if not self.options.columns:
-            return (_known_names(names) or (0, 1)), len(names) if _known_names(names) else 2
+            return (named_columns(names) or (0, 1)), len(names) if named_columns(names) else 2
         folded = [name.casefold() for name in names]
         widest = max((len(row.cells) for row in body), default=2)
         for column in self.options.columns:
@@ -124,46 +117,3 @@ class Table:
 def _warn_once(guess: str) -> None:
     """A table is read again for each vocabulary that is built from it."""
     log.warning("%s; if it is data, set the dataset's option header=False", guess)
-
-
-def _known_names(cells: Sequence[str]) -> tuple[int, int] | None:
-    """The positions of the two columns, if these cells are names that headers usually have."""
-    names = [re.sub(r"[\W_]+", " ", re.sub(r"\(.*\)|\[.*\]", "", cell)).strip().lower() for cell in cells]
-    targets = [n for n, name in enumerate(names) if _TARGET_NAMES.fullmatch(name)]
-    sources = [n for n, name in enumerate(names) if _SOURCE_NAMES.fullmatch(name)]
-    texts = [n for n, name in enumerate(names) if _TEXT_NAMES.fullmatch(name)]
-    pairs = itertools.chain(
-        *(itertools.product(*sides) for sides in ((sources, targets), (sources, texts), (texts, targets)))
-    )
-    return next(((source, target) for source, target in pairs if source != target), None)
-
-
-def _is_title(leading: Sequence[Row], body: Sequence[Row]) -> bool:
-    """A list of words, of which only some have a reference, may begin with rows of one cell too."""
-    full = sum(len(row.cells) > 1 for row in body)
-    if _is_prose(leading, body):
-        return full >= max(SHARE_OF_FULL_ROWS * len(body), min(len(leading), MOST_ROWS_OF_EVIDENCE))
-    are_words = len(leading) > 1 and all(row.cells[0].isalpha() for row in leading)
-    return full == len(body) > len(leading) + 1 and not are_words
-
-
-def _is_prose(titles: Sequence[Row], body: Sequence[Row]) -> bool:
-    """Whether the first title has more words than any first cell of the body, or a blank line follows the titles."""
-    words = len(" ".join(titles[0].cells).split())
-    set_apart = bool(body) and body[0].line > titles[-1].line + 1 and body[-1].line - body[0].line < len(body)
-    return set_apart or words > max((len(row.cells[0].split()) for row in body), default=words)
-
-
-def _stands_out(rows: Sequence[Row]) -> bool:
-    """Whether the first row names columns in any language: it has a word above phones, or above names of files."""
-    if len(rows) < 4 or len(rows[0].cells) < 2 or any(len(row.cells) < 2 for row in rows[:4]):
-        return False
-    has_suffix = [bool(re.search(r"\.(wav|flac|ogg|mp3|opus)$", row.cells[0], re.IGNORECASE)) for row in rows]
-    if all(has_suffix[1:]):
-        return "." not in rows[0].cells[0]
-    longest = [max(map(_count_letters, row.cells[1].split()), default=0) for row in rows if len(row.cells) > 1]
-    return max(longest[1:]) <= LONGEST_SYMBOL and longest[0] > max(longest[1:]) + 1
-
-
-def _count_letters(token: str) -> int:
-    return sum(unicodedata.category(character) in ("Lu", "Ll", "Lo") for character in token)

@@ -10,10 +10,13 @@ from rnnframe.datasets.files import FileName, existing, path_of, read_lines
 from rnnframe.datasets.opening import register_dataset
 from rnnframe.datasets.tables import ROWS_SAMPLED, Table, TableOptions
 from rnnframe.datasets.text import TextDataset
-from rnnframe.datasets.vocabulary import CharacterTargets, Vocabulary, composed
+from rnnframe.datasets.vocabulary import CharacterTargets, Vocabulary, composed, spellings_of
 from rnnframe.datasets.vocabulary_building import VocabularySpec, recipe_of, vocabulary_for
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.options import option
+
+SEARCHED = ("search_data", "eval")
+"""The names of the datasets that a config gives to a search."""
 
 Pair = tuple[int, Sequence[str]]
 """A line's number, with its source and its target."""
@@ -80,9 +83,9 @@ class TextPairsDataset(TextDataset, TableOptions):
         if self.source_file:
             return aligned_lines(existing(self.source_file), existing(self.target_file) if self.target_file else None)
         path = existing(self.file or "")
-        table = Table(path, self, self._source_characters())
+        table = Table(path, self, self._source_characters(), self._is_word_to_search)
         if table.separator == " " and not self.separator and not self._has_known_targets(table):
-            table = Table(path, self, " ")
+            table = Table(path, self, " ", self._is_word_to_search)
         return ((line, (" ".join(source.split()), " ".join(target.split()))) for line, source, target in table)
 
     def _source_characters(self) -> str:
@@ -92,6 +95,14 @@ class TextPairsDataset(TextDataset, TableOptions):
             return "".join(each for each in " ,;|" if not spelt or vocabulary.find(each) is not None)
         recipe = recipe_of(self.source)
         return "" if recipe and recipe.units == "characters" else " "
+
+    def _is_word_to_search(self, text: str) -> bool:
+        """A search owes a line to each word, so what the vocabulary spells letter for letter is no title."""
+        vocabulary = self.vocabularies.get("data")
+        if not isinstance(vocabulary, CharacterTargets) or self.name not in SEARCHED:
+            return False
+        letters = vocabulary.tokens(text.replace(" ", ""))
+        return all(any(form in vocabulary.ids for form in spellings_of(letter)) for letter in letters)
 
     def _has_known_targets(self, table: Table) -> bool:
         """Tells `cat K AE T` from `new york`, once the target vocabulary is known."""

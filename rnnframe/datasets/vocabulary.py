@@ -112,7 +112,7 @@ class Vocabulary(Configurable):
         self.end_ids |= set(ids)
 
     def spell(self, ids: Iterable[int]) -> str:
-        """Every label as it is, joined by spaces (characters by nothing): what a search output file holds."""
+        """Every label as it is, joined by spaces (characters by nothing)."""
         return self.joint.join(self.labels[label] for label in ids)
 
     def decode(self, ids: Iterable[int]) -> str:

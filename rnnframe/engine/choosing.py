@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping
 
 from rnnframe.engine.checkpoints import existing_checkpoint, existing_checkpoints, is_sound
-from rnnframe.engine.history import best_epochs
+from rnnframe.engine.ranking import best_epochs
 from rnnframe.engine.settings import Settings
 from rnnframe.engine.weights import preloads
 from rnnframe.errors import DataError

@@ -6,7 +6,8 @@ import logging
 from collections.abc import Collection, Sequence
 
 from rnnframe.engine.checkpoints import existing_checkpoints, remove_checkpoint
-from rnnframe.engine.history import History, find_key, ranked_epochs, scores_by_epoch
+from rnnframe.engine.history import History
+from rnnframe.engine.ranking import find_key, ranked_epochs, scores_by_epoch
 from rnnframe.engine.settings import Settings
 from rnnframe.errors import blame
 from rnnframe.options import Configurable, option

@@ -22,7 +22,6 @@ from rnnframe.engine.state import state_path
 from rnnframe.errors import ConfigError, UserError, unknown
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.options import Configurable
-from rnnframe.storage import check_writable
 
 importlib.import_module("rnnframe.rec")  # registers the loop layers
 
@@ -35,6 +34,7 @@ ABSENT = object()
 class ConfigVariables(Protocol):
     """What the engine needs of a config that has run."""
 
+    path: str
     overrides: dict[str, Any]
 
     @property
@@ -74,6 +74,8 @@ class Stage:
 
 
 class Experiment:
+    """Opens each dataset and builds each stage when it is first asked for."""
+
     def __init__(self, config: ConfigVariables, trains: bool | None = None) -> None:
         """Unless `trains` says otherwise, the config's task tells whether the run trains."""
         self.config = config
@@ -163,15 +165,6 @@ class Experiment:
             return dataset.encode_input
         raise ConfigError("plain input needs a dataset with a vocabulary or features, or a 'vocab' in 'extern_data'")
 
-    def check_outputs(self, *names: str) -> None:
-        """Refuse now the files of these settings that cannot be written, or whose place a dataset has."""
-        specs = [*self.settings.values(DATASET_SETTINGS).values(), self.settings.eval_datasets]
-        for name, path in self.settings.values(names).items():
-            if path:
-                check_writable(path)
-            if path and os.path.isfile(path) and _names_file(specs, path):
-                raise ConfigError(f"{name!r} is {path}, which a dataset reads; choose another name for the output")
-
     def inputs(self, settings: Settings) -> dict[str, Any]:
         """What each data key holds, in the form of `extern_data`."""
         declared = declared_inputs(settings)
@@ -232,13 +225,6 @@ class Experiment:
 
 def _is_alias(name: str, spec: Any) -> bool:
     return isinstance(spec, str) and spec in ("train", "dev", "eval") and spec != name
-
-
-def _names_file(spec: Any, path: str) -> bool:
-    if isinstance(spec, str | os.PathLike):
-        return os.path.isfile(spec) and os.path.samefile(spec, path)
-    parts = spec.values() if isinstance(spec, Mapping) else spec if isinstance(spec, list | tuple) else ()
-    return any(_names_file(part, path) for part in parts)
 
 
 def _at_epoch(spec: Any, epoch: int) -> Any:

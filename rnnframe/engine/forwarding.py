@@ -13,6 +13,7 @@ from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.feedback import Meter
 from rnnframe.engine.feeding import counted, report_dropped
 from rnnframe.engine.inference import Outputs, Trained
+from rnnframe.engine.overwriting import check_outputs
 from rnnframe.errors import ConfigError
 from rnnframe.network import Mode
 
@@ -25,7 +26,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     path = experiment.settings.output_file
     if not path:
         raise ConfigError("the task 'forward' needs 'output_file', the HDF file to write")
-    experiment.check_outputs("output_file")
+    check_outputs(experiment, "output_file")
     if os.path.exists(path) and not experiment.settings.forward_override_hdf_output:
         raise ConfigError(f"{path} exists already. To replace it, pass ++forward_override_hdf_output true")
     trained = Trained(experiment, Mode.FORWARD)

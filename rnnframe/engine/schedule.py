@@ -11,7 +11,8 @@ import types
 import numpy as np
 
 from rnnframe.engine.callbacks import call_back
-from rnnframe.engine.history import History, scores_by_epoch
+from rnnframe.engine.history import History
+from rnnframe.engine.ranking import scores_by_epoch
 from rnnframe.engine.settings import Settings
 from rnnframe.errors import ConfigError
 

@@ -14,6 +14,7 @@ from rnnframe.engine.feedback import Meter, listed
 from rnnframe.engine.feeding import report_dropped, shares
 from rnnframe.engine.functions import in_threads
 from rnnframe.engine.inference import Trained
+from rnnframe.engine.overwriting import check_outputs
 from rnnframe.engine.scores import Tally
 from rnnframe.engine.settings import Settings
 from rnnframe.engine.step import Step
@@ -33,7 +34,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     specs = stage.datasets_to_score()
     if not specs:
         raise ConfigError("the task 'eval' needs one of the datasets 'dev', 'eval' and 'eval_datasets'")
-    experiment.check_outputs("eval_output_file")
+    check_outputs(experiment, "eval_output_file")
     datasets = {name: experiment.dataset(name, spec, stage.epoch) for name, spec in specs.items()}
     devices = Devices(settings, cluster)
     with devices.mirrored():
@@ -61,7 +62,7 @@ def score(
     settings: Settings,
     epoch: int,
     global_step: int,
-    must_stop: Callable[[], bool] = bool,
+    must_stop: Callable[[], bool] = lambda: False,
 ) -> Tally | None:
     """The sums over a dataset, or None if the run was told to stop meanwhile."""
     batches = plan_batches(dataset, settings, epoch=epoch, purpose="eval", extern_data=plan.inputs)

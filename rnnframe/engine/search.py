@@ -19,6 +19,7 @@ from rnnframe.engine.feedback import Meter, duration
 from rnnframe.engine.feeding import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
 from rnnframe.engine.hypotheses import Beam, Transcriber, Writer
 from rnnframe.engine.inference import Outputs, Trained
+from rnnframe.engine.overwriting import check_outputs
 from rnnframe.engine.scoring import write_scores
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.network import Mode, Result
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def run(experiment: Experiment, cluster: Cluster) -> None:
-    experiment.check_outputs("search_output_file", "eval_output_file")
+    check_outputs(experiment, "search_output_file", "eval_output_file")
     trained = Trained(experiment, Mode.SEARCH)
     settings = trained.stage.settings
     name = "eval" if settings.search_data is None else "search_data"
@@ -43,6 +44,8 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
 
 
 class Search:
+    """Turns the inputs of a dataset, or of standard input, into the text of the output file."""
+
     def __init__(self, experiment: Experiment, trained: Trained, dataset: Dataset | None) -> None:
         self.trained, stage = trained, trained.stage
         self.settings = settings = stage.settings

@@ -48,7 +48,6 @@ class Progress:
     """The setting with which the run began. While it stays the same, it is not obeyed a second time."""
     newest_checkpoint: int = 0
     """A checkpoint of a later epoch is another program's, which has trained further."""
-
     learning_rate: float | None = None
     """The setting of that name when the state was saved."""
 

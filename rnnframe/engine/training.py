@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import os
 import time
 
 import numpy as np
@@ -45,6 +46,8 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         check_writable(path)
     if not settings.model:
         log.warning("'model' is not set, so no weights are saved")
+    elif not os.path.basename(settings.model):
+        log.warning("'model' is the start of each file's name, so files such as %s.001 will be hidden", settings.model)
     with locked(settings.model) if settings.model and cluster.is_chief else contextlib.nullcontext():
         trainer = Trainer(experiment, cluster, final_key)
         with trainer.stop:
@@ -63,13 +66,15 @@ def checked_for_training(experiment: Experiment) -> str:
 
 
 class Trainer:
+    """One run. Each epoch is trained, saved in the state, and only then written as a checkpoint and scored."""
+
     def __init__(self, experiment: Experiment, cluster: Cluster, final_key: str) -> None:
         self.experiment, self.final_key, self.stop = experiment, final_key, StopRequest()
         self.model = experiment.settings.model if cluster.is_chief else None
         self.devices = Devices(experiment.settings, cluster)
         start = find_start(experiment.settings)
         self.progress, self.history = start.progress, start.history
-        self._has_own_state = start.optimizer is not None
+        self._resumes_state = start.optimizer is not None
         self._check_that_workers_agree()
         self.stage = experiment.stage(self.progress.epoch)
         for name, spec in {"train": self.stage.settings.train, **self.stage.datasets_to_score()}.items():
@@ -159,7 +164,7 @@ class Trainer:
         stage = self.stage
         if "learning_rate" in stage.changes:
             return stage.settings.learning_rate
-        key = watching.key_or(stage, self.final_key)
+        key = watching.key_in_stage(stage, self.final_key)
         return epoch_rate(stage.settings, self.history, key, stage.epoch, self.experiment.pretraining_epochs)
 
     def _train_epoch(self) -> None:
@@ -224,13 +229,16 @@ class Trainer:
             self.events.add(values, progress.global_step)
 
     def _close_epoch(self, is_new: bool) -> bool:
-        """What follows an epoch's training; after a kill, what of it is still undone. Says whether to stop early."""
+        """Write the checkpoint, score and clean up. Says whether to stop early.
+
+        `is_new` is False if an earlier run trained the epoch. Then only what that run left undone is done.
+        """
         settings, epoch = self.stage.settings, self.progress.epoch
         if epoch % settings.save_interval == 0 or epoch == settings.num_epochs:
             self._write_checkpoint(is_new)
-        if is_new or self._has_own_state or epoch in self.history:
+        if is_new or self._resumes_state or epoch in self.history:
             self._score()
-        key = watching.key_or(self.stage, self.final_key)
+        key = watching.key_in_stage(self.stage, self.final_key)
         if is_new and watching.steers(settings):
             watching.warn_if_useless(self.history, key, epoch)
         must_end = watching.has_stalled(settings, self.history, key, epoch, self.experiment.pretraining_epochs)
@@ -241,7 +249,7 @@ class Trainer:
         return must_end
 
     def _write_checkpoint(self, is_new: bool) -> None:
-        if not self.model or not (is_new or self._has_own_state):
+        if not self.model or not (is_new or self._resumes_state):
             return
         path = checkpoint_path(self.model, self.progress.epoch)
         if not is_new and self.progress.epoch in existing_checkpoints(self.model):

@@ -6,8 +6,9 @@ import logging
 import math
 
 from rnnframe.engine.experiment import Stage
-from rnnframe.engine.history import History, ranked_epochs, scores_by_epoch, watched_key
+from rnnframe.engine.history import History
 from rnnframe.engine.learner import training_plans
+from rnnframe.engine.ranking import ranked_epochs, scores_by_epoch, watched_key
 from rnnframe.engine.scores import planned_keys
 from rnnframe.engine.settings import Settings
 from rnnframe.errors import ConfigError
@@ -28,7 +29,7 @@ def key_to_watch(stage: Stage) -> str:
     return keys[key]
 
 
-def key_or(stage: Stage, final_key: str) -> str:
+def key_in_stage(stage: Stage, final_key: str) -> str:
     """A stage of pretraining may lack the score that the config names."""
     try:
         return key_to_watch(stage)

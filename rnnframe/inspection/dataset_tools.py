@@ -7,15 +7,17 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from rnnframe.datasets import Batch, Dataset, HDFWriter, open_dataset
 from rnnframe.datasets.batching import Batching, plan_batches
-from rnnframe.datasets.files import existing, parse_literal, read_lines
+from rnnframe.datasets.files import existing, is_named_like_text, parse_literal, read_lines
 from rnnframe.datasets.tables import Table, TableOptions
 from rnnframe.datasets.vocabulary import UNKNOWN
 from rnnframe.datasets.vocabulary_building import VocabularyRecipe
 from rnnframe.engine.experiment import DATASET_SETTINGS
+from rnnframe.engine.overwriting import refuse_replacing_input
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides
 from rnnframe.inspection.dataset_report import KeyReport, report_lines
@@ -23,7 +25,6 @@ from rnnframe.storage import write_whole
 
 READING = Batching({"batch_size": 100_000, "max_seqs": 1000})
 HDF_SUFFIXES = {".hdf", ".hdf5", ".h5"}
-TABLE_SUFFIXES = {".tsv", ".csv", ".txt", ".dict"}
 
 
 def inspect_dataset(words: Sequence[str]) -> None:
@@ -53,6 +54,8 @@ def dataset_to_hdf(words: Sequence[str]) -> None:
     parser.add_argument("output", help="the HDF file to write")
     arguments, dataset = _parsed(parser, words)
     _refuse_overwriting(arguments.output, [arguments.source])
+    if Path(arguments.output).is_file() and not h5py.is_hdf5(arguments.output):
+        raise ConfigError(f"{arguments.output} exists and is no HDF file; choose another name for the output")
     skipped = np.any([np.zeros(len(dataset), bool), *dataset.unusable().values()], axis=0)
     skipped &= not skipped.all()  # a list without any targets is meant for a search
     labels = {key: vocabulary.labels for key, vocabulary in dataset.vocabularies.items()}
@@ -116,17 +119,19 @@ def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argp
         spec = parse_literal(source, "the dataset's dict")
     elif HDF_SUFFIXES & set(Path(source).suffixes):
         spec = [source]
-    elif Path(source.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES:
+    elif is_named_like_text(source):
         spec = {"class": "TextPairsDataset", "file": source}
     else:
-        return arguments, _of_config(source, overrides, arguments.dataset)
+        return arguments, _of_config(source, overrides, arguments.dataset, getattr(arguments, "output", None))
     if overrides:
         raise ConfigError(f"{overrides[0]} changes a config, but {source} is none")
     return arguments, open_dataset(spec)
 
 
-def _of_config(path: str, overrides: Sequence[str], name: str) -> Dataset:
+def _of_config(path: str, overrides: Sequence[str], name: str, output: str | None) -> Dataset:
     with opened_config(path, overrides) as experiment:
+        if output:
+            refuse_replacing_input(experiment, "the output", output)
         named = {**experiment.settings.values(DATASET_SETTINGS), **(experiment.settings.eval_datasets or {})}
         specs = {key: spec for key, spec in named.items() if spec is not None}
         if name not in specs:

@@ -58,6 +58,10 @@ def test_the_converter_keeps_order_and_labels(write, tmp_path):
     ]
     with pytest.raises(ConfigError, match="also the input"):
         dataset_to_hdf([output, output])
+    with pytest.raises(ConfigError, match="which a dataset reads"):
+        dataset_to_hdf([write("config.py", f"train = {output!r}"), output])
+    with pytest.raises(ConfigError, match="exists and is no HDF file"):
+        dataset_to_hdf([output, write("other.tsv", "a\tA\n")])
 
 
 @pytest.mark.parametrize(("units", "count"), [("words", 3), ("characters", 10), ("subwords", 3)])

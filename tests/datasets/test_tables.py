@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from rnnframe.datasets import model_files_for, open_dataset
-from rnnframe.errors import DataError
+from rnnframe.errors import ConfigError, DataError
 
 PAIRS = [("null", "N AH L"), ("NA", "N AA"), ("été", "e t e"), ("à la", "a l a"), ("nan", "N AE N"), ("a", "AH")]
 
@@ -72,6 +72,18 @@ def test_punctuation_in_a_cell_is_text(write):
 def test_a_word_list_with_or_without_references(write, content, expected):
     files = model_files_for({"class": "TextPairsDataset", "file": write("train", "cat\tK AE T\n")})
     assert read(write("words", content), files) == expected
+
+
+@pytest.mark.parametrize(("leading", "count"), [("été", 1), ("à la\nnull", 2), ("Lexicon", 0), ("a la la\n", 0)])
+def test_a_search_keeps_leading_words_without_a_reference_but_no_title(write, leading, count):
+    files = model_files_for({"class": "TextPairsDataset", "file": write("train", table())})
+    words = [(word, None) for word in leading.split("\n")[:count]]
+    assert read(write("words", table(before=f"{leading}\n")), files, name="search_data") == words + PAIRS
+
+
+def test_a_table_in_place_of_an_hdf_file_is_explained(write):
+    with pytest.raises(ConfigError, match=r'For text, write {"class": "TextPairsDataset", "file": ".*a\.tsv"}'):
+        open_dataset(write("a.tsv", table()))
 
 
 def test_options_settle_what_the_content_cannot(write):

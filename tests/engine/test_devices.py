@@ -39,14 +39,9 @@ def alone(tmp_path_factory):
     return project
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("localhost", 0))
-        return probe.getsockname()[1]
-
-
 def two_workers():
-    cluster = {"worker": [f"localhost:{free_port()}" for _ in range(2)]}
+    with socket.create_server(("localhost", 0)) as first, socket.create_server(("localhost", 0)) as second:
+        cluster = {"worker": [f"localhost:{probe.getsockname()[1]}" for probe in (first, second)]}
     return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": n}})} for n in range(2)]
 
 

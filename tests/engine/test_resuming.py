@@ -23,7 +23,23 @@ learning_rate_control = "newbob"
 newbob_relative_error_threshold = -0.9
 num_epochs = 3
 """
-SLOW = "import time\ndynamic_learning_rate = lambda learning_rate: time.sleep(0.01) or learning_rate"
+NEVER_FINISHES = """
+import time
+def dynamic_learning_rate(global_train_step, learning_rate):
+    is_last = global_train_step == 14
+    if is_last:
+        os.makedirs(f"{here}/waiting", exist_ok=True)
+    time.sleep(600 if is_last else 0.01)
+    return learning_rate
+"""
+DIES_BEFORE_RENAMING = """
+import pathlib, signal
+def replace(source, target):
+    if target.name == os.environ["FATAL_FILE"]:
+        signal.raise_signal(signal.SIGKILL)
+    os.replace(source, target)
+pathlib.Path.replace = replace
+"""
 
 
 def signal_at(step, name):
@@ -78,21 +94,30 @@ def test_a_signal_saves_the_state_and_the_same_command_resumes(frames, unbroken,
 
 
 def test_sigkill_at_random_moments_changes_no_bit(frames, unbroken):
-    project, chance = frames(NOISY, SLOW, "save_interval_seconds = 0"), random.Random(0)
-    state, kills = project.folder / "model.state", 0
+    project, chance = frames(NOISY, NEVER_FINISHES, "save_interval_seconds = 0"), random.Random(0)
+    state = project.folder / "model.state"
 
     def stamp():
         return state.stat().st_mtime_ns if state.exists() else None
 
-    for _ in range(4):
+    for _ in range(3):
         before, process = stamp(), project.start()
-        wait_until(lambda: stamp() != before or not process.is_alive())  # noqa: B023
+        wait_until(lambda: stamp() != before or (project.folder / "waiting").exists() or not process.is_alive())  # noqa: B023
         time.sleep(chance.uniform(0, 0.06))
         process.kill()
-        kills += exit_code(process) == -signal.SIGKILL
-    assert kills
-    project.run()
+        assert exit_code(process) == -signal.SIGKILL
+    frames(NOISY).run()
     assert_ends_as(project, unbroken)
+
+
+def test_sigkill_during_a_save_changes_no_bit(two_epochs, frames, unbroken):
+    project = frames(NOISY, DIES_BEFORE_RENAMING)
+    for name in ("model.state", "model.003.index"):
+        assert exit_code(project.start({"FATAL_FILE": name})) == -signal.SIGKILL
+        assert list(project.folder.glob(".*.part"))
+    frames(NOISY).run()
+    assert_ends_as(project, unbroken)
+    assert not list(project.folder.glob(".*"))
 
 
 @pytest.mark.parametrize("file", ["model.state", "model.003.data-00000-of-00001", "model.003.index", "model.scores"])
@@ -163,6 +188,10 @@ def test_a_run_goes_on_with_smaller_batches(frames):
     project.run(143)
     project.run(max_seqs=1, num_epochs=1)
     assert project.weights(1)["global_step"] == 2 + 7
+
+
+def test_a_folder_in_place_of_the_models_name_gets_a_warning(frames, tmp_path):
+    assert "will be hidden" in frames().run(model=f"{tmp_path}/", num_epochs=0).err
 
 
 def test_a_second_run_on_one_model_is_refused(frames):

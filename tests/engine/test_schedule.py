@@ -3,7 +3,8 @@ import math
 import pytest
 
 from rnnframe.engine.cleanup import Cleanup
-from rnnframe.engine.history import EpochRecord, format_history, parse_history, watched_key
+from rnnframe.engine.history import EpochRecord, format_history, parse_history
+from rnnframe.engine.ranking import watched_key
 from rnnframe.engine.schedule import StepRate, epoch_rate
 from rnnframe.engine.settings import Settings
 from rnnframe.errors import ConfigError, DataError

@@ -156,6 +156,21 @@ def test_a_test_set_is_scored_into_a_file_and_never_overwritten(speller, tmp_pat
     assert (rates["word error rate"], rates["sequence error rate"]) == (20, 50)
 
 
+@pytest.mark.parametrize("name", ["config.py", "model.030.index", "model.scores", "model.data.characters.json"])
+def test_a_result_replaces_neither_the_config_nor_the_model(speller, name):
+    before = (speller.folder / name).read_bytes()
+    assert "choose another name" in speller.error(task="search", search_output_file=speller.folder / name)
+    assert (speller.folder / name).read_bytes() == before
+
+
+def test_a_vocabulary_that_must_be_built_again_gets_a_warning(speller, tmp_path):
+    shutil.copytree(speller.folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "model.classes.words.json").unlink()
+    output = Project(tmp_path, SPELLING).run(task="search")
+    assert output.err.count("model.classes.words.json is missing, so it is built again") == 1
+    assert output.out.splitlines() == list(WORDS.values())
+
+
 def test_a_missing_model_is_named_before_the_vocabularies_that_are_missing_with_it(speller, tmp_path):
     project = Project(tmp_path, SPELLING, 'train = dev = {**train, "file": None}')
     assert "no weights to use" in project.error(task="search")

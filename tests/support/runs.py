@@ -122,7 +122,7 @@ class Project:
 
 
 def _run_alone(arguments, environment, log):
-    os.environ.update(environment)
+    os.environ.update(environment, no_grpc_proxy="localhost")  # workers must meet even where a proxy is set
     with open(log, "ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
