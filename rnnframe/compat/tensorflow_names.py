@@ -47,7 +47,7 @@ def _routed(name: str) -> Callable[..., Any]:
     return functools.partial(stateless, name)
 
 
-_GONE: dict[str, Callable[..., Any]] = {
+_GONE: dict[str, Any] = {
     "random_uniform": _routed("random.uniform"),
     "random_normal": _routed("random.normal"),
     "truncated_normal": _routed("random.truncated_normal"),
