@@ -53,7 +53,7 @@ def _trimmed(cells: Iterable[str]) -> list[str]:
 
 
 def rows_of(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
-    """The rows that hold anything."""
+    """The rows that are not blank. A quoted cell that spans two lines is refused, as it would read as two rows."""
     open_quote = None
     for number, line in enumerate(lines, 1):
         cells = cells_of(line, separator)

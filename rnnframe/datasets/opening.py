@@ -67,7 +67,10 @@ def _resolve(spec: Any, name: str | None) -> Dataset | tuple[type[Dataset], dict
     if isinstance(spec, str | os.PathLike):
         if is_named_like_text(file := os.fspath(spec)):
             table = f'{{"class": "TextPairsDataset", "file": "{file}"}}'
-            raise ConfigError(f"{name or 'a dataset'}: a bare name must be an HDF file's. For text, write {table}")
+            raise ConfigError(
+                f"{name or 'a dataset'} names a text file, but only HDF files may be given by name alone. "
+                f"For text, write {table} with the options that the training set has"
+            )
         spec = file.split(",")
     if isinstance(spec, list | tuple):
         spec = {"class": "HDFDataset", "files": spec}

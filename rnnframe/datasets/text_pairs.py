@@ -124,7 +124,7 @@ class TextPairsDataset(TextDataset, TableOptions):
 
 
 def aligned_lines(source: Path, target: Path | None) -> Iterator[Pair]:
-    """Without a target file, every target is empty."""
+    """Without a target file, every target is empty. Empty pairs are held back until text follows them."""
     targets = read_lines(target, final_empty=True) if target else iter(())
     sources = read_lines(source, final_empty=True)
     counts, held_back = [0, 0], 0
