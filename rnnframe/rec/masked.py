@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from rnnframe.cells.state import select
@@ -48,7 +48,10 @@ class Holding(Layer):
 
 
 class MaskedScope(InnerScope):
-    """Holds the unit, under its wrapper's name. Outside a loop, all that it reads is cut down to the masked frames."""
+    """Holds the unit, which stands in its wrapper's place: it has that name, and reads other layers as that does.
+
+    Outside a loop, all that it reads is cut down to the masked frames.
+    """
 
     owner: MaskedComputation
 
@@ -64,7 +67,11 @@ class MaskedScope(InnerScope):
         owner = self.owner
         if reference == "data" and owner.reads_sequence:
             return self.parent.resolve(owner.masked_from or "")
-        found = self.owners_input() if reference == "data" else self.parent.resolve(reference.removeprefix("base:"))
+        if reference.count("base:") > self.parent.depth:  # one "base:" too many can only mean the outermost network
+            reference = reference.removeprefix("base:")
+        found = self.owners_input() if reference == "data" else self.parent.resolve(reference)
+        if owner.in_loop and reference == "data":
+            return self.once("selected data", lambda: SelectedLabels(found, self))
         if owner.in_loop or owner.reads_sequence:
             return found
         return self.once(f"kept {reference}", lambda: KeptFrames(found, owner, self))
@@ -82,14 +89,17 @@ class MaskedComputation(Holding):
     drops_input = False
 
     mask: str | None = option(None, "The layer with a flag for each frame or step.")
-    unit: Mapping[str, Any] = option(help='One layer\'s dict. It reads the sources as "data".')
+    unit: Mapping[str, Any] = option(
+        help='One layer\'s dict. It reads the sources as "data", and other layers by their usual names.'
+    )
     masked_from: str | None = option(
         None, "A layer that holds just the masked frames. Outside search, `unit` runs on that whole sequence."
     )
 
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
         super().__init__(name, given, scope)
-        self.reads_sequence = self.masked_from is not None and (self.mask is None or not scope.search)
+        needs_steps = scope.search or (self.in_loop and _reads_any(self.unit, getattr(scope, "net_dict", ())))
+        self.reads_sequence = self.masked_from is not None and (self.mask is None or not needs_steps)
         if self.mask is None and not self.reads_sequence:
             raise ConfigError("expected a 'mask', or 'masked_from'")
         self.inner = MaskedScope(self)
@@ -115,6 +125,40 @@ class MaskedComputation(Holding):
 
     def call(self, run: Call) -> Data:
         return self.held(run) if self.states else run.raw_sources[0]
+
+
+def _reads_any(entry: Any, names: Container[str], prefix: str = "") -> bool:
+    """Whether a unit's entry may refer to one of these layers beside its wrapper. `prefix` leads from it to them."""
+    if isinstance(entry, str):
+        return entry.startswith(prefix) and entry.removeprefix(prefix).removeprefix("prev:").partition("/")[0] in names
+    if isinstance(entry, Mapping):
+        nested = ("subnetwork", "unit") if entry.get("class") == "rec" else ("subnetwork",)
+        return any(
+            _reads_any(item, names, prefix + "base:" * (key in nested)) for key, item in entry.items() if key != "class"
+        )
+    return isinstance(entry, list | tuple) and any(_reads_any(item, names, prefix) for item in entry)
+
+
+class SelectedLabels(Layer):
+    """The unit's input. It is computed at skipped steps too, where a label, such as a blank, may have no embedding."""
+
+    layer_class = "masked_labels"
+
+    def __init__(self, source: Layer, scope: Scope) -> None:
+        super().__init__(source.name, {}, scope)
+        self.source_layers = [source]
+
+    def plan(self) -> Data:
+        return self.input
+
+    def passed_on(self) -> Layer:
+        return self.source_layers[0]
+
+    def call(self, run: Call) -> Data:
+        value = run.input
+        if not (value.sparse and value.sparse_dim):
+            return value
+        return value.replace(placeholder=tf.minimum(value.placeholder, value.sparse_dim - 1))
 
 
 class KeptFrames(Layer):

@@ -97,7 +97,7 @@ def transducer(labels, beam_size):
                     "masked_computation",
                     "embedding",
                     mask="prev:is_label",
-                    unit={"class": "rec", "unit": "lstm", "n_out": 4, "reuse_params": "base:base:history"},
+                    unit={"class": "rec", "unit": "lstm", "n_out": 4, "reuse_params": "base:history"},
                 ),
                 "joint": layer("combine", ["frame", "history"], kind="add", activation="tanh"),
                 "scores": layer("softmax", "joint", n_out=labels + 1, reuse_params="base:scores"),

@@ -162,3 +162,35 @@ def test_before_the_first_step_a_units_output_is_its_initial_state(settings):
     batch = make_batch()
     found = Runner({"output": loop(unit)}, Mode.FORWARD, **settings).outputs(batch)["output"].values
     assert_close(found[:, 0], batch["vector"][0])
+
+
+@pytest.mark.parametrize("outer", ["base:summary", "base:base:summary"])
+def test_a_masked_unit_reads_other_layers_as_its_wrapper_does(outer):
+    unit = {
+        "summary": copy("data:source"),
+        "always": {"class": "compare", "from": ":i", "kind": "greater_equal", "value": 0},
+        "output": {"class": "masked_computation", "mask": "always", "unit": add("summary", outer)},
+    }
+    network = {"summary": copy("data:vector"), "output": loop(unit)}
+    found = Runner(network, Mode.FORWARD, eager=True).outputs(BATCH)["output"]
+    assert_close(found.values, VALID * (DATA + BATCH["vector"][0][:, None]))
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        linear(["data", "frame"], 3),
+        {"class": "subnetwork", "subnetwork": {"output": linear(["data", "base:frame"], 3)}},
+    ],
+)
+def test_masked_from_runs_step_by_step_if_the_unit_reads_the_loop(unit):
+    def network(**masking):
+        steps = {
+            "frame": copy("data:source"),
+            "flags": {"class": "compare", "from": "data:labels", "kind": "greater", "value": 1},
+            "kept": {"class": "masked_computation", "from": "frame", "mask": "flags", "unit": unit, **masking},
+            "output": {"class": "unmask", "from": "kept", "mask": "flags"},
+        }
+        return Runner({"output": loop(steps)}, Mode.FORWARD, eager=True)
+
+    assert_same(network(masked_from="base:data:other")(BATCH), network()(BATCH))
