@@ -126,18 +126,24 @@ class RecLayer(Layer):
 
     @functools.cached_property
     def _target_key(self) -> str | None:
-        choices = (entry.get("target") for entry in _entries(self.unit) if entry.get("class") == "choice")
-        return self.common.size_target or self.common.target_key or next(filter(None, choices), None)
+        targets = (choice.get("target") for choice in _choices(self.unit))
+        return self.common.size_target or self.common.target_key or next(filter(None, targets), None)
+
+    @functools.cached_property
+    def _knows_target(self) -> bool:
+        """Whether it may take the target's lengths. A search may only if it keeps the target in its beam."""
+        may_read = not self.scope.search or any(choice.get("cheating") for choice in _choices(self.unit))
+        return may_read and self._target_key is not None
 
     @functools.cached_property
     def runs_to_end(self) -> bool:
         """Whether the layer "end" decides the lengths."""
-        return "end" in self.unit and (self.scope.search or self._target_key is None)
+        return "end" in self.unit and not self._knows_target
 
     @functools.cached_property
     def lengths_from(self) -> Layer | None:
         """The layer with a frame for each step; if the loop runs to its end, for each step that it may take."""
-        follows_target = self._target_key and not self.scope.search and (self.common.size_target or "end" in self.unit)
+        follows_target = self._knows_target and (self.common.size_target or "end" in self.unit)
         has_source = self.common.sources if "end" in self.unit or self._target_key else self.source_names()
         if has_source and not follows_target:
             return self.inner.owners_input("source")
@@ -289,9 +295,10 @@ class RecLayer(Layer):
         return functools.reduce(tf.minimum, each), capacity
 
 
-def _entries(net_dict: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+def _choices(net_dict: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """The entries of the `choice` layers, also in subnetworks."""
     for entry in net_dict.values():
-        if isinstance(entry, Mapping):
+        if isinstance(entry, Mapping) and entry.get("class") == "choice":
             yield entry
-            if isinstance(entry.get("subnetwork"), Mapping):
-                yield from _entries(entry["subnetwork"])
+        elif isinstance(entry, Mapping) and isinstance(entry.get("subnetwork"), Mapping):
+            yield from _choices(entry["subnetwork"])

@@ -106,8 +106,11 @@ class Search:
         )
 
     def _array(self, dtype: Any, shape: Sequence[int | None]) -> Tensor:
-        size = self.capacity if self.fixed else 0
-        return tf.TensorArray(dtype, size, dynamic_size=not self.fixed, element_shape=[None, *shape], infer_shape=False)
+        if self.fixed:
+            return tf.TensorArray(dtype, self.capacity, element_shape=[None, *shape], infer_shape=False)
+        array = tf.TensorArray(dtype, 0, dynamic_size=True, element_shape=[None, *shape], infer_shape=False)
+        no_rows = tf.zeros([0, *(1 if size is None else size for size in shape)], dtype)
+        return array.write(0, no_rows)  # to have something to join if no sequence takes a step
 
     def _goes_on(self, now: Progress) -> Tensor:
         """For each running sequence, whether it takes step `now.index`."""

@@ -122,19 +122,17 @@ def test_scheduled_sampling_mixes_the_target_with_the_models_own_labels(gold):
 
 
 @pytest.mark.parametrize("cheating", [True, "exclusive"])
-def test_cheating_keeps_the_target_in_the_last_place(cheating):
+def test_cheating_keeps_the_target_in_the_last_place_and_takes_its_length(cheating):
     run = Runner(toy_network(choice={"target": "classes", "cheating": cheating, **RAW}), Mode.SEARCH, eager=True)
-    toy = Toy(run.params, VECTORS[2])
-    likely = beam_search(toy.log_probs, 3, 5, None)[0].labels
-    assert likely[-1] == 0
-    targets = [(3, 3, 2, 0), (1, 0), likely]
-    values = np.array([[*labels, *[0] * (5 - len(labels))] for labels in targets])
-    result = run.outputs(BATCH | {"classes": (values, np.array([*map(len, targets)]))})["output"]
-    for row, labels in enumerate(targets):
-        *_, last = hypotheses_in(result, row)
-        assert last.labels == labels
-        assert_close(last.log_prob, Toy(run.params, VECTORS[row]).log_prob(labels))
-    assert ([x.labels for x in hypotheses_in(result, 2)].count(likely) == 1) == (cheating == "exclusive")
+    likeliest = int(Toy(run.params, VECTORS[2]).log_probs(()).argmax())
+    targets = [(3, 3, 2, 0), (0, 1), (likeliest,)]
+    values = np.array([[*labels, *[0] * (4 - len(labels))] for labels in targets])
+    result = run.outputs(BATCH | {"classes": (values, np.array([4, 2, 1]))})["output"]
+    assert result.lengths.tolist() == [[4] * 3, [2] * 3, [1] * 3]
+    assert_close(result.values[:, -1], values)
+    expected = [Toy(run.params, vector).log_prob(labels) for vector, labels in zip(VECTORS, targets, strict=True)]
+    assert_close(result.log_probs[:, -1], expected)
+    assert (result.values[2, :, 0] == likeliest).sum() == (1 if cheating == "exclusive" else 2)
 
 
 def risk_network(**choice):
