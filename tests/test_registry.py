@@ -2,18 +2,20 @@
 
 import functools
 
+import numpy as np
 import pytest
 
-from rnnframe import ConfigError
+from rnnframe import ConfigError, Layer
 from rnnframe.cells import CELLS
 from rnnframe.cli import main
 from rnnframe.engine.checkpoints import read_checkpoint
 from rnnframe.inspection.reference import NOT_COMPILED
+from rnnframe.layers.params import folder_name
 from rnnframe.layers.registry import LAYERS
 from rnnframe.losses import LOSSES
 from rnnframe.network import Mode
 from rnnframe.tensor import BATCH
-from tests.support.registry import all_examples, in_loop, outside_loop, per_frame, time_major
+from tests.support.registry import all_examples, in_feedback, in_loop, outside_loop, per_frame, time_major
 from tests.support.running import (
     PLAIN,
     Runner,
@@ -23,6 +25,7 @@ from tests.support.running import (
     each_alone,
     make_batch,
     plan_of,
+    result_rows,
 )
 from tests.support.runs import FRAMES
 
@@ -108,7 +111,20 @@ def test_it_matches_its_plan_and_does_not_depend_on_its_batch(example):
         assert_close(result.values[tuple(map(slice, first.shape))], first)
 
 
-@in_groups([example for example in EXACT if example.plan.outputs["output"].batch_dim == BATCH])
+PER_SEQUENCE = [example for example in EXACT if example.plan.outputs["output"].batch_dim == BATCH]
+
+
+@in_groups([example for example in PER_SEQUENCE if example.name not in ACROSS_THE_BATCH])
+def test_an_empty_sequence_gives_alone_what_it_gives_in_a_batch(group):
+    run = runner(outside_loop, group, Mode.EVAL, eager=True)
+    batch = make_batch(frames=(0, 5), labels=(0, 2), others=(3, 0))
+    outcome, grads = run(batch)
+    assert all(np.isfinite(grad).all() for grad in grads.values())
+    first = {name: result_rows(result, [0]) for name, result in outcome.outputs.items()}
+    assert_same(run.outputs(each_alone(batch)[0]), first)
+
+
+@in_groups(PER_SEQUENCE)
 def test_the_order_of_batch_and_time_changes_nothing(group):
     turned, plain = (runner(build, group, Mode.FORWARD, eager=True) for build in (time_major, outside_loop))
     assert_same(turned.outputs(TWO), plain.outputs(TWO))
@@ -143,10 +159,28 @@ def test_the_others_refuse_a_loop(example):
         plan_of(network, layers=layers)
 
 
-@in_groups([example for example in LOOPED if example.number == 0 and example.kind != "loss"])
+FIRST_LOOPED = [example for example in LOOPED if example.number == 0 and example.kind != "loss"]
+
+
+def has_fast_gradient(example):
+    """A traced loop takes the gradients of matrices and of products out of its backward loop."""
+    kind = LAYERS[example.name] if example.kind == "layer" else Layer
+    return kind.matrices is not Layer.matrices or kind.is_product
+
+
+@in_groups([example for example in FIRST_LOOPED if not has_fast_gradient(example)])
 def test_a_traced_loop_gives_the_eager_results(group):
     traced = runner(in_loop, group, Mode.FORWARD, optimize_move_layers_out=False)
     assert_same(traced(TWO), runner(in_loop, group, Mode.FORWARD, eager=True)(TWO))
+
+
+def test_a_traced_loop_gives_the_gradients_of_the_plain_one():
+    group = list(filter(has_fast_gradient, FIRST_LOOPED))
+    _, grads = expected = runner(in_feedback, group, Mode.TRAIN, **PLAIN)(TWO)
+    assert all(
+        any(folder_name(example.key) in name and grad.any() for name, grad in grads.items()) for example in group
+    )
+    assert_same(runner(in_feedback, group, Mode.TRAIN)(TWO), expected)
 
 
 def shows_its_bucket(example):

@@ -77,6 +77,9 @@ class RnnCell(Layer):
     def guess(self) -> Guess | None:
         if self.axis is not None or not self.common.width:
             return None
+        times = (source.output.time_dim for source in self.source_layers if source.is_planned)
+        if time := next(filter(None, times), None):
+            return Confidence.SOME_INPUTS, Data.of([time, BATCH, self.out_features()], time_dim=time)
         return Confidence.SOME_INPUTS, Data.of([BATCH, self.out_features()])
 
     def plan(self) -> Data:

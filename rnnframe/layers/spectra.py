@@ -17,7 +17,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import Dim
-from rnnframe.tensor.masking import masked
+from rnnframe.tensor.masking import fit, masked
 from rnnframe.tensor.matrix import Matrix
 from rnnframe.tensor.windows import Slide, framed
 
@@ -72,7 +72,7 @@ class Spectra(Layer):
             samples = self.new_dim(size, "samples")
             frames = framed(value, value.time, Slide(size, self.frame_shift), (self.counted, samples), count)
             tensor = tf.cast(frames.with_last(*channels, samples).placeholder, tf.float32) * taper(self.window, size)
-            bins = tf.signal.rfft(tensor, [fft_size])
+            bins = tf.signal.rfft(fit(tensor, len(tensor.shape) - 1, fft_size))  # its own padding skips an empty tensor
             if not self.use_rfft:
                 bins = tf.concat([bins, tf.math.conj(tf.reverse(bins[..., 1 : (fft_size + 1) // 2], [-1]))], -1)
             parts.append(tf.reshape(bins, [*sizes(bins)[: -1 - len(channels)], self.nr_of_channels * bins.shape[-1]]))

@@ -79,6 +79,21 @@ def in_loop(chosen):
     return _looped(chosen, {key: f"{key}_now" for key in KEYS}, unit, "data:steps")
 
 
+def in_feedback(chosen):
+    """Like `in_loop`, but the floats depend on what the examples gave one step ago, so that they stay in the loop."""
+    network, layers = in_loop(chosen)
+    unit = network["output"]["unit"]
+    echoes = {
+        f"{x.key}_mean": {"class": "reduce", "from": f"{x.key}/probe", "mode": "mean", "axes": "except_batch"}
+        for x in chosen
+        if "probe" in unit[x.key]["subnetwork"] and x.plan.outputs["output"].batch_dim
+    }
+    scalar = {"out_type": {"shape": (), "dtype": "float32"}}
+    echoes["echo"] = {"class": "combine", "kind": "average", "from": list(echoes), **scalar}
+    unit.update(echoes, step=unit["output"], output=_mix(["step", "prev:echo"], "source(0) + source(1)", **scalar))
+    return network, layers
+
+
 def per_frame(chosen):
     """Each step has one frame of the inputs over T."""
     inputs = {key: f"data:{key}" if key in OVER_FRAMES else f"base:data:{key}" for key in KEYS}
