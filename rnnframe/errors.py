@@ -42,7 +42,10 @@ def blame(place: str) -> Iterator[None]:
 def nearest(name: object, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The valid name that `name` most likely misspells."""
     by_lower_case = {candidate.lower(): candidate for candidate in valid}
-    matches = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=cutoff)
+    typed = str(name).lower()
+    same_letters = [candidate for candidate in by_lower_case if sorted(candidate) == sorted(typed)]
+    matches = difflib.get_close_matches(typed, same_letters, n=1, cutoff=cutoff)  # swapped letters come first
+    matches = matches or difflib.get_close_matches(typed, by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import importlib
 import math
@@ -289,6 +290,9 @@ class Layer(Configurable):
         derived = dim.resized(length(dim.size), self.path)
         if derived.is_dynamic and derived != dim:
             self.derived[derived] = dim, length
+        elif derived.is_static and derived != dim:  # both sides of a square shrink alike, and must stay two dims
+            axis = next((source.axis(dim) for source in self.sources if dim in source.dims), None)
+            derived = dataclasses.replace(derived, origin=f"{self.path}:{axis}")
         return derived
 
     def paired(self, recipe: Recipe) -> Recipe:

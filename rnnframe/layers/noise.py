@@ -150,7 +150,7 @@ _STATELESS: dict[str, Callable[..., Any]] = {
 }
 
 
-def stateless(name: str, *arguments: Any, **named: Any) -> Any:
+def stateless(name: str, /, *arguments: Any, **named: Any) -> Any:
     """Call the TensorFlow function of this dotted name. Outside a layer there is no seed, and it is the real one."""
     if seeds := _SEEDS.get():
         return _STATELESS[name](seeds, *arguments, **named)

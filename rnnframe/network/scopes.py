@@ -205,6 +205,8 @@ class RootScope(NetScope):
         prefix, colon, name = reference.partition(":")
         if colon and prefix.partition(".")[0] == "extra":
             return self.extra(prefix).resolve(name)
+        if reference in self.extern_data and reference not in ("data", *self.net_dict):
+            raise ConfigError(f"unknown layer {reference!r}. Did you mean 'data:{reference}'?")
         return super().resolve(reference)
 
     def data(self, key: str) -> Layer:

@@ -214,3 +214,12 @@ def test_dot_pairs_axes_by_their_size_only_in_older_versions(version, shape):
     network = {"a": linear("data", 4), "b": linear("data", 4)}
     network["output"] = {"class": "dot", "from": ["a", "b"], "reduce": "T"}
     assert plan_of(network, behavior_version=version).outputs["output"].shape == shape
+
+
+def test_a_data_key_without_its_prefix_gets_the_hint():
+    assert "Did you mean 'data:classes'?" in message_of({"output": linear("classes", 3)})
+
+
+def test_swapped_letters_get_the_name_with_those_letters():
+    network = {"adam": linear("data", 3), "adamax": linear("data", 3), "output": linear("adma", 3)}
+    assert "Did you mean 'adam'?" in message_of(network)
