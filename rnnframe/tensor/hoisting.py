@@ -20,12 +20,19 @@ class HoistedMatrix:
         stored, flipped = matrix.factor, tf.transpose(matrix.factor)
         self.forward, self.backward = (flipped, stored) if matrix.transposed else (stored, flipped)
         self.inputs = Witness(matrix.shape[:1])
-        self.products = Tap(
-            frames, matrix.shape[1:], matrix.trained, lambda gradient: matrix.gradients(self.inputs.joined(), gradient)
-        )
+        self.products = Tap(frames, matrix.shape[1:], matrix.trained, self._gradients)
         self.channels = [self.inputs, self.products]
+        self.is_applied = False
+
+    def _gradients(self, of_products: Tensor) -> list[Tensor]:
+        if not self.is_applied:
+            return [tf.zeros_like(tensor) for tensor in self.matrix.trained]
+        return self.matrix.gradients(self.inputs.joined(), of_products)
 
     def in_step(self, index: Tensor) -> Matrix:
+        """The channels have room for one product of [rows, inputs] in each step. Any other is a plain one."""
+        self.is_applied = False
+
         @tf.custom_gradient
         def multiply(rows: Tensor) -> tuple[Tensor, Callable]:
             result = product(rows, self.forward)
@@ -33,6 +40,10 @@ class HoistedMatrix:
             return result, lambda gradient: product(gradient, self.backward)
 
         def apply(rows: Tensor) -> Tensor:
+            if self.is_applied or len(rows.shape) != 2:
+                return self.matrix(rows)
+            self.is_applied = True
+            rows = tf.cast(rows, tf.float32)
             self.inputs.write(index, rows)
             return self.products.through(index, multiply(rows))
 

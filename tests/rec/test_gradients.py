@@ -1,7 +1,10 @@
 """A traced loop trains with hand-written gradients. On unusual decoders they must be those of the eager plain loop."""
 
 import pytest
+import tensorflow as tf
 
+from rnnframe import Cell, Matrix, Weights
+from rnnframe.options import own_classes
 from tests.support.examples.shapes import layer
 from tests.support.families import add, linear, loop, lstm
 from tests.support.running import PLAIN, Runner, assert_same, make_batch
@@ -36,6 +39,12 @@ UNITS = {
         "unused": linear(["query", "prev:unused"], 2, is_output_layer=True),
         "output": linear(["stopped", "data:source"], 3, "tanh"),
     },
+    "flags as features": {
+        "signs": layer("compare", "query", kind="greater", value=0.0),
+        "counts": layer("cast", "signs", dtype="int32"),
+        "output": add("query", "of_counts", "of_signs"),
+        **{f"of_{name}": linear(name, 6, "tanh") for name in ("signs", "counts")},
+    },
     "nested loops": {
         "spread": add("base:memory", "query"),
         "backwards": lstm("spread", 6, direction=-1, initial_state="query"),
@@ -65,3 +74,26 @@ def test_the_fast_gradients_are_the_plain_loops(name):
     assert_same(traced(batch), expected)
     empty = make_batch(frames=(0, 0), others=(0, 0))
     assert_same(traced(empty), plain(empty))
+
+
+class Uneven(Cell):
+    """It applies one matrix twice, and another never."""
+
+    unit_names = ("uneven",)
+
+    def weights(self, inputs):
+        square = Weights([self.width, self.width], "state")
+        return {"input": Weights([inputs, self.width], "input"), "twice": square, "never": square}
+
+    def matrices(self, run):
+        return {name: Matrix(run.param(name)) for name in ("input", "twice", "never")}
+
+    def step(self, projected, state, run):
+        h = tf.tanh(projected + run.matrices["twice"](tf.tanh(run.matrices["twice"](state["h"]))))
+        return h, {"h": h}
+
+
+def test_a_unit_may_apply_a_matrix_any_number_of_times():
+    network, batch = {"output": layer("rec", unit="uneven", n_out=3, loss="as_is")}, make_batch()
+    with own_classes({("unit", "uneven"): Uneven}):
+        assert_same(Runner(network)(batch), Runner(network, **PLAIN)(batch))
