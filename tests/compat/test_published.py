@@ -59,3 +59,32 @@ def test_a_classic_config_is_checked_on_the_cpu_though_it_mentions_rasr(tmp_path
 )
 def test_what_cannot_work_says_so_when_it_is_used(tmp_path, line, task, message):
     assert message in Project(tmp_path, CLASSIC, line).error(task=task)
+
+
+def test_a_masked_unit_that_reads_the_loop_does_without_its_shortcut(configured):
+    lines = """
+        flags = {"class": "eval", "from": "data:source", "eval": "source(0)[:, 0] > 0"}
+        unit = {"class": "linear", "from": ["data", "base:doubled"], "n_out": 2, "activation": None}
+        step = {
+            "flags": flags | {"out_type": {"shape": (), "dtype": "bool"}},
+            "doubled": {"class": "eval", "from": "data:source", "eval": "2 * source(0)"},
+            "output": {"class": "masked_computation", "from": "data:source", "mask": "flags", "unit": unit},
+        }
+        network = {"output": {"class": "rec", "unit": step}}
+    """
+    shortcut = configured(lines, "step['output']['masked_from'] = 'base:data'")
+    assert (shortcut.output() == configured(lines).output()).all()
+
+
+def test_a_masked_unit_needs_no_embedding_for_the_label_that_it_skips(configured):
+    run = configured("""
+        unit = {"class": "linear", "n_out": 2, "activation": None, "with_bias": False}
+        step = {
+            "emits": {"class": "compare", "from": "data:source", "value": 3, "kind": "not_equal"},
+            "label": {"class": "reinterpret_data", "from": "data:source", "set_sparse_dim": 3},
+            "output": {"class": "masked_computation", "from": "label", "mask": "emits", "unit": unit},
+        }
+        network = {"output": {"class": "rec", "from": "data:classes", "unit": step}}
+    """)
+    run.batch = {"classes": ([[1, 3, 2]], [3])}
+    assert (run.output()[0] == run.params["output/rec/output/W"][[1, 1, 2]]).all()

@@ -93,3 +93,9 @@ def test_code_between_weights_runs_without_xla(configured, expression):
         jit_compile=True,
     )
     assert_close(run.output()[1], abs(run.data @ run.params["hidden/W"] + run.params["hidden/b"])[1])
+
+
+def test_a_routed_function_takes_a_name(configured):
+    expression = "source(0) + tf.random_uniform([], 2, 3, tf.float32, name='noise') // 1"
+    run = configured(f"network = {{'output': {{'class': 'eval', 'eval': {expression!r}}}}}")
+    assert_close(run.output()[1], run.data[1] + 2)
