@@ -81,6 +81,7 @@ def register_layer_class(layer_class: Any) -> Any:
     if not issubclass(layer_class, LayerBase):
         return registry.register_layer_class(layer_class)
     attributes = {"layer_class": layer_class.layer_class, "old_class": layer_class, "__doc__": layer_class.__doc__}
+    attributes["__module__"] = layer_class.__module__  # by which a config's own class stays with that config
     registry.register_layer_class(type(layer_class.__name__, (OldLayer,), attributes))
     return layer_class
 

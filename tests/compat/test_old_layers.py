@@ -63,3 +63,9 @@ def test_an_option_that_the_class_lacks_is_named(configured):
     run = configured(REGISTERED, "network = {'output': {'class': 'old_projection', 'n_out': 2, 'gian': 2}}")
     with pytest.raises(ConfigError, match=r"(?s)layer 'output'.*Projection has no option 'gian'"):
         run.program(Mode.FORWARD)
+
+
+def test_a_class_stays_with_the_config_that_registers_it(configured):
+    configured(REGISTERED)
+    with pytest.raises(ConfigError, match="unknown layer class 'old_projection'"):
+        configured("network = {'output': {'class': 'old_projection', 'n_out': 2}}").program()

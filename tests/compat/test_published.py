@@ -64,7 +64,7 @@ def test_what_cannot_work_says_so_when_it_is_used(tmp_path, line, task, message)
 def test_a_masked_unit_that_reads_the_loop_does_without_its_shortcut(configured):
     lines = """
         flags = {"class": "eval", "from": "data:source", "eval": "source(0)[:, 0] > 0"}
-        unit = {"class": "linear", "from": ["data", "base:doubled"], "n_out": 2, "activation": None}
+        unit = {"class": "linear", "from": ["data", "doubled"], "n_out": 2, "activation": None}
         step = {
             "flags": flags | {"out_type": {"shape": (), "dtype": "bool"}},
             "doubled": {"class": "eval", "from": "data:source", "eval": "2 * source(0)"},
