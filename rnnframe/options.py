@@ -168,6 +168,14 @@ class Registry(Generic[Registered]):
         if own is None or entry.__module__ in sys.modules:  # a module runs once, whichever configs import it
             self.entries[name] = _SHARED[self.what, name.lower()] = entry
 
+    def add_class(self, entry: Any, attribute: str) -> None:
+        """Under the name, or the names, in this attribute."""
+        names = getattr(entry, attribute)
+        if not names:
+            raise ConfigError(f"{entry.__name__} needs a name for net dicts: set its attribute {attribute!r}")
+        for name in [names] if isinstance(names, str) else names:
+            self.add(name, entry)
+
     def add_stand_in(self, name: str, entry: Registered) -> None:
         """For a refused name: something that can be planned, and gives the `refusal` only when it is to run."""
         _SHARED[self.what, name.lower()] = entry

@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
-from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor
 from rnnframe.options import Configurable, Registry
 from rnnframe.tensor.frames import Frames
@@ -83,8 +82,5 @@ CELLS: Registry[type[Cell]] = Registry("unit", REFUSED_UNITS, per_config=True)
 
 def register_cell_class(cell_class: CellClass) -> CellClass:
     """Let `rec` and `rnn_cell` layers use this class under its `unit_names`. Works as a decorator."""
-    if not cell_class.unit_names:
-        raise ConfigError(f"{cell_class.__name__} needs a name for net dicts: set its attribute 'unit_names'")
-    for name in cell_class.unit_names:
-        CELLS.add(name, cell_class)
+    CELLS.add_class(cell_class, "unit_names")
     return cell_class

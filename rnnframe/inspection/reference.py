@@ -29,23 +29,25 @@ layer works on one step, so that T is absent. "From 12" after a default means fr
 [Search](search.md) shows the layers of a search at work, and [Extending](extending.md) a class of your own.
 
 Also on this page: [units](#units), [losses](#losses), [initializers](#initializers), [activations](#activations),
-[what XLA does not compile](#what-xla-does-not-compile), [ignored options](#ignored-options) and
-[refused classes](#refused)."""
+[what XLA does not compile](#what-xla-does-not-compile), [where RETURNN differs](#where-returnn-differs),
+[ignored options](#ignored-options) and [refused classes](#refused)."""
 INITIALIZER_FORMS = """\
 An option that ends in `_init` takes a number, an array, a name, a call such as `"random_normal(stddev=0.1)"`, or a
 dict such as `{"class": "random_normal", "stddev": 0.1}`. A name may end in `_initializer`."""
 ACTIVATION_FORMS = """\
 `activation` takes a name, or two names or numbers joined by one of `+ - * /`, such as `"2*sigmoid"`."""
 WITHOUT_XLA = """\
-With `jit_compile=True`, a network that holds one of these runs uncompiled, with the same results. An error that XLA
-cannot count, such as that of `ctc` or `edit_distance`, is counted after the compiled step.
+With `jit_compile=True`, one of these that no layer with weights comes before, such as a config's own augmentation, runs
+before the compiled step. Any other makes the network run uncompiled, with the same results. An error that XLA cannot
+count, such as that of `ctc` or `edit_distance`, is counted after the compiled step.
 
 A compiled batch is padded to 8, 12, 16, 24, ... frames and filled up to 1, 2, 3, 4, 6, 8, ... sequences. It is not
 filled if a layer reads across the batch (other than `batch_norm` over time), or if an output has a merged batch axis:
 then each number of sequences is compiled anew."""
 
 NOT_COMPILED = {
-    "eval": "With a function, or an expression that uses `self`.",
+    "eval": "With a function, or an expression that calls one of the config's or uses `self`, loops, strings, "
+    "`py_function` or shapes that depend on values.",
     "edit_distance": "Always, as a layer.",
     "expected_loss": "Around `edit_distance`.",
     "loss": "Around a loss or an error that is not compiled.",
@@ -59,6 +61,25 @@ NOT_COMPILED = {
     "rec": "When it searches or runs to its `end`, in training or scoring.",
     "choice": "With `custom_score_combine`.",
 }
+
+DIFFERENCES: list[tuple[str, ...]] = [
+    (
+        "`ce` or `ctc` on the activation `log_softmax`, with no option that says so",
+        "Takes the logarithm a second time, so that the loss is a constant",
+        "Reads log-probabilities",
+    ),
+    (
+        "`ce` on `softmax_over_spatial`",
+        "Scores a softmax of the energies over the features",
+        "Scores the layer's output",
+    ),
+    (
+        "The error of `ctc` with `ctc_merge_repeated=False`",
+        "Merges repeated labels all the same",
+        "Keeps them, as the loss does",
+    ),
+    ("`complex_linear_projection` after a recurrent layer", "Exchanges batch and time", "Keeps both"),
+]
 
 
 def reference_page() -> str:
@@ -83,6 +104,7 @@ def reference_page() -> str:
         "Initializers": [INITIALIZER_FORMS, table(("Name", "Arguments"), list(_initializers()))],
         "Activations": [ACTIVATION_FORMS, ", ".join(activations)],
         "What XLA does not compile": [WITHOUT_XLA, table(("Class", "When"), _named(NOT_COMPILED))],
+        "Where RETURNN differs": [table(("Case", "RETURNN", "rnnframe"), DIFFERENCES)],
         "Ignored options": [_ignored({"any layer": Common, "`out_type`": DataOptions, **owners})],
         "Refused": [
             *(

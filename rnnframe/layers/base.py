@@ -15,6 +15,7 @@ from rnnframe.layers.initializers import initializer
 from rnnframe.layers.out_type import check_stated_type, with_lengths_of
 from rnnframe.layers.params import Param, folder_name
 from rnnframe.layers.scope import Scope
+from rnnframe.layers.traits import Traits
 from rnnframe.lazy import Tensor
 from rnnframe.options import Configurable
 from rnnframe.tensor.align import Concatenation
@@ -41,7 +42,7 @@ class Confidence(enum.IntEnum):
 Guess = tuple[Confidence, Data]
 
 
-class Layer(Configurable):
+class Layer(Configurable, Traits):
     """A subclass declares its options as annotated attributes, and implements `plan` and `call`.
 
     A layer always sees one batch axis. In a loop it is planned for one step, and its rows may then be one step's
@@ -49,31 +50,6 @@ class Layer(Configurable):
     """
 
     layer_class: ClassVar[str] = ""
-    takes_sources: ClassVar[bool] = True
-    defines_type: ClassVar[bool] = False
-    """`plan` itself obeys `n_out` and `out_type`, which otherwise are only checked."""
-    drops_input: ClassVar[bool] = True
-    """False if `dropout` is applied by a layer that this one holds."""
-    broadcasts = False
-    """Whether `call` handles `INNER_BATCH`, through `Broadcast` or `Contraction`, which spares tiling an encoder."""
-    is_product = False
-    """Whether it has two inputs and no parameters, and is linear in each input."""
-    compiles = True
-    """Whether XLA can compile `call`."""
-    reads_across_batch = False
-    """Whether a sequence's result depends on the others by design."""
-    has_effect = False
-    """Whether it must run though nothing reads its output."""
-    varies_by_step = False
-    """Whether, in a loop, equal inputs may give another output in each step, as a random draw does."""
-    peeks_at_targets = False
-    """Whether it reads a target under search on purpose."""
-    selects_rows = False
-    """Whether `call` may give other `rows` than it got, as a search does."""
-    closes_cycle = False
-    """Whether it reads its inputs one step late, as `prev:` does."""
-    feeds_back = False
-    """Whether it depends on its own earlier output, other than through a `choice`. The planner sets this."""
     refusal: ConfigError | None = None
     """Why it cannot run, if it can only be planned."""
 
@@ -228,11 +204,6 @@ class Layer(Configurable):
     @property
     def is_planned(self) -> bool:
         return hasattr(self, "output")
-
-    @property
-    def takes_filler(self) -> bool:
-        """Whether XLA may add sequences to the batch. A layer that reads across it asks `Environment.is_real`."""
-        return not self.reads_across_batch
 
     @property
     def in_loop(self) -> bool:

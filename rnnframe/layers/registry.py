@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from rnnframe.errors import ConfigError
 from rnnframe.layers.base import Layer
 from rnnframe.layers.refused import REFUSED_LAYERS
 from rnnframe.options import Registry
@@ -16,7 +15,5 @@ LAYERS: Registry[type[Layer]] = Registry("layer class", REFUSED_LAYERS, per_conf
 
 def register_layer_class(layer_class: LayerClass) -> LayerClass:
     """Let net dicts use this class under its `layer_class`. Works as a decorator."""
-    if not layer_class.layer_class:
-        raise ConfigError(f"{layer_class.__name__} needs a name for net dicts: set its attribute 'layer_class'")
-    LAYERS.add(layer_class.layer_class, layer_class)
+    LAYERS.add_class(layer_class, "layer_class")
     return layer_class

@@ -19,6 +19,11 @@ class Scope:
     """Goes before a layer's name in messages."""
     param_path = ""
     """Goes before a layer's name in checkpoints."""
+    net_dict: Mapping[str, Any] = {}
+    owner: Layer | None = None
+    """The layer that holds it, such as a subnetwork."""
+    depth = 0
+    """How many networks lie around it."""
     behavior_version = 0
     default_target = "classes"
     training = False

@@ -184,7 +184,5 @@ LOSSES: Registry[type[Loss]] = Registry("loss", REFUSED_LOSSES, per_config=True)
 
 def register_loss_class(loss_class: LossClass) -> LossClass:
     """Let net dicts use this class under its `loss_name`. Works as a decorator."""
-    if not loss_class.loss_name:
-        raise ConfigError(f"{loss_class.__name__} needs a name for net dicts: set its attribute 'loss_name'")
-    LOSSES.add(loss_class.loss_name, loss_class)
+    LOSSES.add_class(loss_class, "loss_name")
     return loss_class

@@ -65,10 +65,10 @@ class Network:
         wanted += [*outputs.values(), *(outside_loops(layer) for layer in layers if layer.has_effect)]
         needed = set(reachable(wanted, lambda layer: layer.requires))
         running = [layer for layer in layers if layer in needed]
-        for layer in sorted(running, key=lambda layer: -getattr(layer.scope, "depth", 0)):
+        for layer in sorted(running, key=lambda layer: -layer.scope.depth):
             with blame_layer(layer):
                 layer.schedule(needed)
-            if mode.has_losses and getattr(layer, "searches", False):
+            if mode.has_losses and layer.searches:
                 layer.compiles = False  # the gradient of a search has sizes that XLA cannot know
         plan_beams(layers)  # only its schedule tells which choice of a loop is the last
         inputs: dict[str, Layer] = {layer.key: layer for layer in running if isinstance(layer, Input)}

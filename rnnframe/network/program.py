@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from rnnframe.network.runner import Values, run_layers
 from rnnframe.network.settings import NetworkSettings
 from rnnframe.tensor.data import Data, axis_size
 from rnnframe.tensor.masking import masked
-from rnnframe.tensor.rows import Rows, map_rows, unflatten
+from rnnframe.tensor.rows import Rows, expecting_all_lengths, map_rows, unflatten, with_all_lengths
 
 
 class Outcome(NamedTuple):
@@ -142,7 +142,7 @@ class Program:
         environment = self.environment(tensors, params, step, replica).replace(fixed_shapes=False)
         count = tf.convert_to_tensor(environment.rows.count) if self._fills else None
         early = run_layers(self._prelude.layers, environment, self.input_values(tensors, environment.rows))
-        tensors = {**tensors, **{key: tuple(_flat(early[x])) for key, x in self._prelude.results.items()}}
+        tensors = {**tensors, **{key: tuple(with_all_lengths(early[x])) for key, x in self._prelude.results.items()}}
         templates = self.plan.inputs | {key: layer.output for key, layer in self._prelude.results.items()}
         tensors = tensors if count is None else filled(tensors, templates, count)
         function = tf.function(self._compute, jit_compile=True, autograph=False)
@@ -178,7 +178,7 @@ class Program:
             outcome = self._outcome(values, environment, totals)
             scaled = outcome.objective * scale if trained else None
         grads = tape.gradient(scaled, trained, unconnected_gradients="zero") if trained else {}
-        late = [_flat(values[layer]) for layer in self._late_inputs]
+        late = [with_all_lengths(values[layer]) for layer in self._late_inputs]
         sparse = {name: grad for name, grad in grads.items() if isinstance(grad, tf.IndexedSlices)}
         outcome = outcome._replace(lookups={name: (grad.indices, grad.values) for name, grad in sparse.items()})
         return outcome, {name: tf.convert_to_tensor(grad) for name, grad in grads.items()}, late
@@ -205,13 +205,8 @@ class Program:
         return Outcome(tf.add_n(terms), losses, errors, counts, dict(environment.updates), outputs)
 
 
-def _flat(value: Data) -> list[Tensor]:
-    return [value.placeholder, *map(value.lengths_of, value.dynamic_dims)]
-
-
-def _like(layers: Any) -> Sequence[Data]:
-    """Templates that say, for `unflatten`, that each dynamic dim has lengths."""
-    return [x.output.with_first().replace(lengths=dict.fromkeys(x.output.dynamic_dims)) for x in layers]
+def _like(layers: Iterable[Layer]) -> list[Data]:
+    return [expecting_all_lengths(layer.output) for layer in layers]
 
 
 def _total(value: Data, environment: Environment) -> list[Tensor]:

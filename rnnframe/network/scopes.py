@@ -39,8 +39,6 @@ class NetScope(Scope):
 
     mode: Mode
     parent: NetScope | None = None
-    owner: Layer | None = None
-    depth = 0
     made: list[Layer]
     """Every layer of the network so far, shared by all its scopes."""
 

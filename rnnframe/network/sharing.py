@@ -79,7 +79,7 @@ def _followed(name: str, declared: Mapping[str, tuple[Layer, Param]]) -> Param:
 def _lent(layer: Layer, param: Param, declared: Mapping[str, tuple[Layer, Param]]) -> Param | None:
     borrower: Layer | None = layer
     while borrower and not borrower.common.reuse_params:
-        borrower = getattr(borrower.scope, "owner", None)
+        borrower = borrower.scope.owner
     if borrower is None or not borrower.common.reuse_params:
         return None
     key = param.name.removeprefix(borrower.param_path)

@@ -98,7 +98,7 @@ class MaskedComputation(Holding):
 
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
         super().__init__(name, given, scope)
-        needs_steps = scope.search or (self.in_loop and _reads_any(self.unit, getattr(scope, "net_dict", ())))
+        needs_steps = scope.search or (self.in_loop and _reads_any(self.unit, scope.net_dict))
         self.reads_sequence = self.masked_from is not None and (self.mask is None or not needs_steps)
         if self.mask is None and not self.reads_sequence:
             raise ConfigError("expected a 'mask', or 'masked_from'")

@@ -22,7 +22,18 @@ from rnnframe.rec.step import Step
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.masking import masked
-from rnnframe.tensor.rows import Hypotheses, Rows, flatten, per_row, shape_invariants, take, unflatten
+from rnnframe.tensor.rows import (
+    Hypotheses,
+    Rows,
+    dtypes_and_shapes,
+    expecting_all_lengths,
+    flatten,
+    per_row,
+    shape_invariants,
+    take,
+    unflatten,
+    with_all_lengths,
+)
 from rnnframe.tensor.scan import unknown_shapes
 from rnnframe.tensor.uneven import evened
 
@@ -72,8 +83,7 @@ class Search:
         self.fixed = self.capacity is not None
         self.last_choice = next((x for x in reversed(self.schedule.body) if isinstance(x, Choice) and x.prunes), None)
         self.width = self.last_choice.beam_size if self.last_choice else 1
-        templates = [with_batch(layer.output).with_first() for layer in self.schedule.results]
-        self.like = [template.replace(lengths=dict.fromkeys(template.dynamic_dims)) for template in templates]
+        self.like = [expecting_all_lengths(with_batch(layer.output)) for layer in self.schedule.results]
 
     def run(self, time: Dim) -> list[Data]:
         """The schedule's results, as sequences over `time`."""
@@ -96,7 +106,7 @@ class Search:
         rows = Beam.first(Rows(axis_size(running, 0), self.sequences, running), width).rows
         tally = _first_tally(rows)
         state = flatten([rows.lift(value) for value in self.step.first_state])
-        kinds = [[(x.dtype, x.shape), *(("int32", ()) for _ in x.lengths)] for x in self.like]
+        kinds = [dtypes_and_shapes(like) for like in self.like]
         kinds.append([(tensor.dtype, ()) for tensor in tally])
         records = [[self._array(dtype, shape) for dtype, shape in kind] for kind in kinds]
         zeros = tf.zeros_like(everyone)
@@ -133,7 +143,7 @@ class Search:
         length += tf.cast(~(rows.finished if self.include_eos else rows.finished | ends), tf.int32)
         tally = Tally(rows.scores, rows.log_probs, rows.finished | ends, length, record)
         results = [masked(per_row(values[layer], rows)) for layer in self.schedule.results]
-        written = [*([x.placeholder, *map(x.lengths_of, x.dynamic_dims)] for x in results), list(tally)]
+        written = [*map(with_all_lengths, results), list(tally)]
         records = tf.nest.map_structure(lambda array, tensor: array.write(now.index, tensor), now.records, written)
 
         firsts = now.recorded + tf.range(running.count) * self.width

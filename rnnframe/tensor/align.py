@@ -7,7 +7,7 @@ from typing import Any
 
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
-from rnnframe.tensor.data import Data, dense
+from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import INNER_BATCH, Dim, distinct
 from rnnframe.tensor.masking import fit
 from rnnframe.tensor.matching import Pair, match_dims, pairs_in
@@ -150,15 +150,3 @@ def get_concat_sources_data_template(sources: Sequence[Any], name: str = "concat
     """The template of `sources`, which are `Data` or layers, concatenated along their features."""
     templates = [getattr(source, "output", source).copy_template() for source in sources]
     return templates[0] if len(templates) == 1 else Concatenation(templates, name).template
-
-
-def as_float(data: Data) -> Data:
-    """Dense float values: labels become one-hot vectors."""
-    if not data.sparse:
-        return data if data.dtype.startswith(("float", "bfloat")) else data.with_placeholder(_float(data.placeholder))
-    one_hot = tf.one_hot(data.placeholder, data.width)
-    return data.with_dims((*data.dims, Dim.static(data.width, "classes")), **dense(), placeholder=one_hot)
-
-
-def _float(tensor: Tensor) -> Tensor:
-    return tf.cast(tensor, tf.float32)

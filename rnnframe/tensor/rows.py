@@ -134,3 +134,18 @@ def unflatten(like: Sequence[Data], tensors: Sequence[Sequence[Tensor]], rows: R
 def shape_invariants(values: Sequence[Data]) -> list[list[Tensor]]:
     """What stays the same about `flatten(values)` from step to step, when rows come and go."""
     return [[tf.TensorShape(data.batch_shape), *(tf.TensorShape([None]) for _ in data.lengths)] for data in values]
+
+
+def with_all_lengths(data: Data) -> list[Tensor]:
+    """A value's tensor, and its lengths along each dynamic dim, also one that has no padding."""
+    return [data.placeholder, *map(data.lengths_of, data.dynamic_dims)]
+
+
+def expecting_all_lengths(template: Data) -> Data:
+    """What `unflatten` needs to undo `with_all_lengths`."""
+    return template.with_first().replace(lengths=dict.fromkeys(template.dynamic_dims))
+
+
+def dtypes_and_shapes(like: Data) -> list[tuple[str, tuple[int | None, ...]]]:
+    """Those of one row of each tensor that `flatten` gives."""
+    return [(like.dtype, like.shape), *(("int32", ()) for _ in like.lengths)]

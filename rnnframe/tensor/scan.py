@@ -11,7 +11,17 @@ from rnnframe.tensor.data import Data, axis_size
 from rnnframe.tensor.frames import Frames
 from rnnframe.tensor.hoisting import HoistedMatrix
 from rnnframe.tensor.matrix import Matrix
-from rnnframe.tensor.rows import Rows, flatten, map_rows, shape_invariants, take, unflatten
+from rnnframe.tensor.rows import (
+    Rows,
+    dtypes_and_shapes,
+    expecting_all_lengths,
+    flatten,
+    map_rows,
+    shape_invariants,
+    take,
+    unflatten,
+    with_all_lengths,
+)
 from rnnframe.tensor.uneven import evened, symbols_of
 
 
@@ -48,7 +58,7 @@ def scan(
         state, shared = ([map_rows(x, lambda t: take(t, frames.order), None) for x in xs] for xs in (state, shared))
     hoisted = {key: HoistedMatrix(x, frames) for key, x in (matrices or {}).items() if hoists and x.once_per_step}
     sources = tf.nest.map_structure(lambda x: (SlicedSource if hoists else ArraySource)(frames, x), flatten(inputs))
-    like = [data.with_first().replace(lengths=dict.fromkeys(data.dynamic_dims)) for data in outputs]
+    like = [expecting_all_lengths(data) for data in outputs]
     sinks = [_sinks(frames, x, hoists and symbols_of([x]) <= symbols_of(outside)) for x in like]
     taps = [source.tap for source in tf.nest.flatten(sources) if hoists and source.tap]
     carried = [*channels, *taps, *tf.nest.flatten(sinks), *(x for matrix in hoisted.values() for x in matrix.channels)]
@@ -65,7 +75,7 @@ def scan(
         in_step = {**(matrices or {}), **{key: matrix.in_step(index) for key, matrix in hoisted.items()}}
         given = StepInputs(index, rows, running(unflatten(state, before, rows)), current, running(shared), in_step)
         after, results = step(given)
-        written = [[data.placeholder, *map(data.lengths_of, data.dynamic_dims)] for data in results]
+        written = [with_all_lengths(data) for data in results]
         tf.nest.map_structure(lambda sink, tensor: sink.write(index, tensor), sinks, written)
         return index + 1, flatten(after), [channel.variable for channel in carried]
 
@@ -86,7 +96,7 @@ def scan(
 
 def _sinks(frames: Frames, template: Data, stacks: bool) -> list[Any]:
     """For a value and its lengths."""
-    kinds = [(template.dtype, template.shape), *(("int32", ()) for _ in template.lengths)]
+    kinds = dtypes_and_shapes(template)
     return [Stack(dtype, shape) if stacks else ArraySink(frames, dtype, shape) for dtype, shape in kinds]
 
 

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from rnnframe import Dim
 from tests.support.examples.shapes import (
@@ -14,7 +13,7 @@ from tests.support.examples.shapes import (
     layer,
     net,
 )
-from tests.support.references import check, check_refused
+from tests.support.references import check, check_refused, each_case, each_mistake
 from tests.support.running import EXTERN_DATA
 
 
@@ -95,13 +94,11 @@ MISTAKES = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("network", "reference"), CASES, ids=lambda x: x["output"]["class"] if isinstance(x, dict) else ""
-)
+@each_case(CASES)
 def test_equals_numpy_on_each_sequence(network, reference):
     check(network, reference)
 
 
-@pytest.mark.parametrize(("network", "words"), MISTAKES, ids=lambda x: x if isinstance(x, str) else "")
+@each_mistake(MISTAKES)
 def test_a_mistake_is_named_while_planning(network, words):
     check_refused(network, words)

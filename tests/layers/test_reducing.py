@@ -10,7 +10,7 @@ from tests.support.examples.shapes import (
     layer,
     net,
 )
-from tests.support.references import BATCH, SEQUENCES, check, check_refused, forward
+from tests.support.references import BATCH, SEQUENCES, check, check_refused, each_case, each_mistake, forward
 from tests.support.running import Runner, assert_close, make_batch
 
 CASES = [
@@ -40,14 +40,12 @@ MISTAKES = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("network", "reference"), CASES, ids=lambda x: x["output"]["class"] if isinstance(x, dict) else ""
-)
+@each_case(CASES)
 def test_equals_numpy_on_each_sequence(network, reference):
     check(network, reference)
 
 
-@pytest.mark.parametrize(("network", "words"), MISTAKES, ids=lambda x: x if isinstance(x, str) else "")
+@each_mistake(MISTAKES)
 def test_a_mistake_is_named_while_planning(network, words):
     check_refused(network, words)
 

@@ -12,7 +12,7 @@ from tests.support.examples.shapes import (
     in_loop,
     net,
 )
-from tests.support.references import check, check_refused, forward
+from tests.support.references import check, check_refused, each_case, each_mistake, forward
 
 CASES = [
     (net("constant", [], value=[[1, 2]], with_batch_dim=True), lambda s: [[1, 2]]),
@@ -36,14 +36,12 @@ MISTAKES = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("network", "reference"), CASES, ids=lambda x: x["output"]["class"] if isinstance(x, dict) else ""
-)
+@each_case(CASES)
 def test_equals_numpy_on_each_sequence(network, reference):
     check(network, reference)
 
 
-@pytest.mark.parametrize(("network", "words"), MISTAKES, ids=lambda x: x if isinstance(x, str) else "")
+@each_mistake(MISTAKES)
 def test_a_mistake_is_named_while_planning(network, words):
     check_refused(network, words)
 

@@ -118,3 +118,8 @@ def test_huge_logits_and_nan_in_the_padding_stay_finite(name):
 def test_mistakes(network, message):
     with pytest.raises(ConfigError, match=message):
         model_for(network, SEQUENCES, classes=4).gradients(BATCH)
+
+
+def test_a_log_softmax_needs_no_input_type():
+    model = model_for(net("linear", activation="log_softmax", loss="ce"), SEQUENCES, PARAMS, 4)
+    assert model.gradients(BATCH).objective == pytest.approx(-own(LOGITS).sum(), 1e-5)

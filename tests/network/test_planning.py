@@ -10,7 +10,7 @@ from rnnframe import ConfigError, DataError, Dim, Layer
 from rnnframe.network import Mode
 from rnnframe.tensor import BATCH
 from tests.support import families
-from tests.support.families import add, linear, loop, lstm
+from tests.support.families import add, copy, linear, loop, lstm, subnetwork
 from tests.support.running import EXTERN_DATA, Runner, assert_close, make_batch, plan_of
 
 
@@ -19,14 +19,6 @@ def message_of(network, **settings):
         plan_of(network, **settings)
     assert len(str(caught.value).splitlines()) < 15
     return str(caught.value)
-
-
-def copy(source, **options):
-    return {"class": "copy", "from": source, **options}
-
-
-def subnetwork(layers, source="data", **options):
-    return {"class": "subnetwork", "from": source, "subnetwork": layers, **options}
 
 
 def test_a_wrong_size_in_a_long_loop_gives_one_error_with_both_shapes():

@@ -6,7 +6,7 @@ import pytest
 from rnnframe import ConfigError
 from rnnframe.network import Mode
 from tests.support import families
-from tests.support.families import add, linear, loop, lstm
+from tests.support.families import add, copy, linear, loop, lstm
 from tests.support.running import (
     PLAIN,
     Runner,
@@ -20,10 +20,6 @@ from tests.support.running import (
 BATCH = make_batch(frames=(3, 5, 0, 2), labels=(2, 1, 3, 0))
 DATA = np.nan_to_num(BATCH["data"][0][:, :-1])
 VALID = (np.arange(5) < BATCH["data"][1][:, None])[..., None]
-
-
-def copy(source, **options):
-    return {"class": "copy", "from": source, **options}
 
 
 def stepwise(network):

@@ -9,6 +9,14 @@ def add(*sources, **options):
     return {"class": "combine", "kind": "add", "from": list(sources), **options}
 
 
+def copy(source, **options):
+    return {"class": "copy", "from": source, **options}
+
+
+def subnetwork(layers, sources="data", **options):
+    return {"class": "subnetwork", "from": sources, "subnetwork": layers, **options}
+
+
 def lstm(sources, n_out=3, **options):
     return {"class": "rec", "from": sources, "unit": "nativelstm2", "n_out": n_out, **options}
 

@@ -5,12 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.support.families import linear, loop
+from tests.support.sequences import log_softmax
 
 CLASSES = 4
-
-
-def log_softmax(logits):
-    return logits - np.log(np.exp(logits).sum(-1, keepdims=True))
 
 
 def toy_network(unit=None, classes=CLASSES, choice=None, **options):

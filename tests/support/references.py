@@ -38,3 +38,13 @@ def check(network, reference, **settings):
 def check_refused(network, words):
     with pytest.raises(ConfigError, match=words):
         plan_of(network, Mode.FORWARD)
+
+
+def each_case(cases):
+    """Parametrises a test over networks with their NumPy references."""
+    return pytest.mark.parametrize(("network", "reference"), cases, ids=[net["output"]["class"] for net, _ in cases])
+
+
+def each_mistake(mistakes):
+    """Parametrises a test over networks with words that their message must hold."""
+    return pytest.mark.parametrize(("network", "words"), mistakes, ids=[words for _, words in mistakes])

@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 
 from tests.support import examples
-from tests.support.families import linear, loop
+from tests.support.families import linear, loop, subnetwork
 from tests.support.running import EXTERN_DATA, plan_of
 
 KEYS = [key for key in EXTERN_DATA if key != "steps"]
@@ -103,10 +103,6 @@ def per_frame(chosen):
 def _looped(chosen, inputs, unit, source):
     unit = unit | {x.key: x.wrapped(inputs) for x in chosen}
     return {"output": loop(unit, source)}, [f"output/{x.key}" for x in chosen]
-
-
-def subnetwork(layers, sources, **options):
-    return {"class": "subnetwork", "from": sources, "subnetwork": layers, **options}
 
 
 def _mix(sources, expression, **options):
