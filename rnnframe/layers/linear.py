@@ -50,6 +50,24 @@ class Dropout(Copy):
     layer_class = "dropout"
 
 
+@register_layer_class
+class ScaledGradient(Layer):
+    """Passes its input on, and multiplies the gradient. A negative scale trains what comes before as an adversary.
+
+    Output: like the input.
+    """
+
+    layer_class = "scaled_grad"
+
+    scale: float = option(help="Multiplies the gradient.")
+
+    def call(self, run: Call) -> Tensor:
+        scaled = tf.custom_gradient(
+            lambda x: (tf.identity(x), lambda gradient: self.scale * tf.convert_to_tensor(gradient))
+        )
+        return scaled(run.input.placeholder)
+
+
 class Activated(Layer):
     """A layer that ends with an activation. Before a softmax it offers the logits, which losses and search prefer."""
 

@@ -9,7 +9,7 @@ import importlib
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from rnnframe.lazy import Tensor, tf
 
@@ -188,7 +188,7 @@ def seeing(function: Callable, stand_in: TensorFlow, own_builtins: Mapping[str, 
         return functools.partial(seeing(function.func, stand_in, own_builtins), *function.args, **function.keywords)
     if isinstance(function, types.MethodType):
         return types.MethodType(seeing(function.__func__, stand_in, own_builtins), function.__self__)
-    if not isinstance(function, types.FunctionType) or function.__builtins__ is not vars(builtins):
+    if not isinstance(function, types.FunctionType) or cast(Any, function).__builtins__ is not vars(builtins):
         return function
     names: dict[str, Any] = {"__builtins__": own_builtins}
     modules = {"tensorflow": stand_in}

@@ -108,7 +108,7 @@ class ReduceOut(Layer):
     def plan(self) -> Data:
         data = self.input
         check_mode(self.mode, data)
-        if data.features.size % self.num_pieces:  # type: ignore[operator]
+        if data.width % self.num_pieces:
             raise ConfigError(f"expected a multiple of {self.num_pieces} features, found {data}")
         return data.with_replaced({data.features: self.common.out_dim or self.new_dim(data.width // self.num_pieces)})
 

@@ -49,7 +49,7 @@ REFUSED_LAYERS: dict[str, str] = {
     ),
     "twod_lstm": "two-dimensional LSTMs are not implemented",
     **dict.fromkeys(("random", "rand_int", "train_flag", "global_train_step", "dct"), _OWN_CLASS),
-    **dict.fromkeys(("gradient", "scaled_grad", "synthetic_gradient"), _OWN_CLASS),
+    **dict.fromkeys(("gradient", "synthetic_gradient"), _OWN_CLASS),
     **dict.fromkeys(("segment_input", "unsegment_input", "segment_alignment", "fill_unused"), _SEGMENTAL),
     **dict.fromkeys(("classes_to_segments", "classes_to_length_distribution"), _SEGMENTAL),
     **dict.fromkeys(("classes_to_length_distribution_global", "apply_length_distribution"), _SEGMENTAL),

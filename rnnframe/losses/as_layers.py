@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from rnnframe.errors import ConfigError
+from rnnframe.errors import ConfigError, unknown
 from rnnframe.layers.base import Layer
 from rnnframe.layers.call import Call
 from rnnframe.layers.common import Ref
 from rnnframe.layers.registry import register_layer_class
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import LOSSES
+from rnnframe.losses.framewise import Framewise
 from rnnframe.losses.lattice import CtcLattice
 from rnnframe.losses.softmax import InputType, entries_at, log_probs_of
 from rnnframe.options import option
@@ -37,6 +38,8 @@ class LossLayer(Layer):
         super().link()
         if len(self.source_layers) != 1:
             raise ConfigError(f"expected one source, found {len(self.source_layers)}")
+        if self.common.dropout:
+            raise ConfigError("expected no 'dropout' on what a loss scores")
         self.inner = LOSSES[self.loss_](self, self.source_layers[0], self.loss_opts_ or {})
         self.inner.scope, self.inner.target_key = self.scope, self.target_ or self.inner.target_key
         self.inner.link()
@@ -50,11 +53,38 @@ class LossLayer(Layer):
     def plan(self) -> Data:
         summed = self.inner.replan()
         self.pairs += self.inner.pairs
+        if self.inner.params:
+            raise ConfigError(f"the loss {self.loss_!r} has parameters, so it can only be a layer's 'loss'")
         dims = summed.dims[:-1] if self.inner.over_sequence else self.input.frame_dims
         return self.input.with_dims(dims, feature_dim=None, **dense())
 
     def call(self, run: Call) -> Data:
         return self.inner.error(run) if self.use_error else self.inner.value(run)
+
+
+@register_layer_class
+class FrameLoss(LossLayer):
+    """The layer `loss` for a loss that scores frames, against `target` and multiplied by the loss's `scale`.
+
+    Output: like the source, without its features. Training minimises it only through a further `loss`.
+    """
+
+    layer_class = "frame_loss"
+    loss_, target_, loss_opts_, use_error = "", None, None, False
+
+    kind: str = option("ce", 'A loss that scores frames, such as "ce" or "mse".')
+    kind_opts: Mapping[str, Any] | None = option(None, "The options of that loss.")
+
+    def link(self) -> None:
+        kinds = [name for name, kind in LOSSES.entries.items() if issubclass(kind, Framewise)]
+        if self.kind.lower() not in kinds:
+            raise ConfigError(unknown("loss for frames", self.kind, kinds))
+        self.loss_, self.loss_opts_ = self.kind, self.kind_opts
+        super().link()
+
+    def call(self, run: Call) -> Data:
+        scores = super().call(run)
+        return scores.with_placeholder(scores.placeholder * self.inner.scale)
 
 
 @register_layer_class

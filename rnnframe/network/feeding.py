@@ -38,7 +38,7 @@ class Feeder:
         self.buckets = buckets
         self.pairs = {pair: layer.path for layer in reversed(plan.running) for pair in layer.pairs}
         self.input_layers = plan.input_layers
-        self.choosy = [layer for layer in plan.running if type(layer).misfit is not Layer.misfit]
+        self.checking_layers = [layer for layer in plan.running if type(layer).misfit is not Layer.misfit]
 
     @property
     def signature(self) -> Arrays:
@@ -111,7 +111,7 @@ class Feeder:
         for (dim, other), path in self.pairs.items():
             if (left := evaluated(dim)) and (right := evaluated(other)):
                 compare(f"layer {path!r} pairs the frames of two inputs", left, right)
-        for layer in self.choosy:
+        for layer in self.checking_layers:
             dims = {dim: evaluated(dim) for other in layer.inputs for dim in other.output.dynamic_dims}
             values = {source: arrays[key][0] for key, source in self.input_layers.items()}
             if found := layer.misfit({dim: entry[1] for dim, entry in dims.items() if entry}, values):

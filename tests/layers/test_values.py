@@ -10,9 +10,12 @@ from tests.support.examples.shapes import (
     POSITION,
     VECTOR,
     in_loop,
+    layer,
     net,
 )
+from tests.support.families import linear
 from tests.support.references import check, check_refused, each_case, each_mistake, forward
+from tests.support.running import Runner, assert_same, make_batch
 
 CASES = [
     (net("constant", [], value=[[1, 2]], with_batch_dim=True), lambda s: [[1, 2]]),
@@ -58,3 +61,14 @@ def test_no_class_is_both_offered_and_refused():
 def test_a_class_that_cannot_run_is_refused_by_name(kind, words):
     with pytest.raises(ConfigError, match=words):
         forward(net(kind))
+
+
+def test_scaled_grad_changes_only_the_gradient_of_what_comes_before():
+    def step(scale):
+        given = {"hidden": linear("data", 3), "scaled": layer("scaled_grad", "hidden", scale=scale)}
+        return Runner(given | {"output": linear("scaled", 2, "tanh", loss="as_is")}, eager=True)(make_batch())
+
+    (outcome, grads), (plain_outcome, plain) = step(-0.5), step(1)
+    assert plain["hidden/W"].any()
+    assert_same(outcome, plain_outcome)
+    assert_same(grads, {name: grad * (-0.5 if name.startswith("hidden") else 1) for name, grad in plain.items()})

@@ -123,3 +123,9 @@ def test_mistakes(network, message):
 def test_a_log_softmax_needs_no_input_type():
     model = model_for(net("linear", activation="log_softmax", loss="ce"), SEQUENCES, PARAMS, 4)
     assert model.gradients(BATCH).objective == pytest.approx(-own(LOGITS).sum(), 1e-5)
+
+
+def test_the_loss_layer_refuses_what_it_would_ignore():
+    scores = {"scores": layer("softmax", n_out=4)}
+    with pytest.raises(ConfigError, match="no 'dropout'"):
+        model_for(net("loss", "scores", scores, loss_="ce", dropout=0.1), SEQUENCES, classes=4).gradients(BATCH)

@@ -94,6 +94,7 @@ EXAMPLES = {
         }
     ],
     "masked_computation": [net("masked_computation", "data", VOICED, mask="voiced", unit=lstm("data", 2))],
+    "scaled_grad": [net("scaled_grad", scale=-0.5)],
     "unmask": [net("unmask", "kept", KEPT, mask="voiced")],
     "choice": [net("choice", "prob", PICKED, beam_size=2, search=True), net("choice", "prob", PICKED, target="labels")],
     "decide": [net("decide", "picked", PICKED)],
