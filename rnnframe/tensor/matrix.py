@@ -10,7 +10,7 @@ from rnnframe.tensor.channels import first_rows, padded_rows
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.rows import take
 
-WORTH_HALVING = 1 << 16
+WORTH_HALVING = 1 << 18
 """The number of weights from which a product for all frames of a batch outweighs joining two halves of it."""
 
 _OCTAVES = [64 << octave for octave in range(20)]
