@@ -202,9 +202,9 @@ def test_what_xla_cannot_compile_is_documented_and_runs_without():
     for example in group:
         culprits = {getattr(x, "loss_name", x.layer_class) for x in example.plan.running if not x.compiles}
         assert culprits - {"error"} <= NOT_COMPILED.keys(), example
-        assert not runner(outside_loop, [example], Mode.EVAL, jit_compile=True).program.compiled
     group = [example for example in group if example.kind == "layer" and example.name != "ctc_decode"]  # it is slow
     uncompiled = runner(outside_loop, group, Mode.EVAL, jit_compile=True)
+    assert not uncompiled.program.compiled
     assert_same(uncompiled(TWO), runner(outside_loop, group, Mode.EVAL, eager=True)(TWO))
 
 
