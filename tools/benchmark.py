@@ -5,6 +5,7 @@ Both programs search with the same checkpoint. RETURNN compiles operations on it
 """
 
 import argparse
+import ast
 import json
 import os
 import runpy
@@ -104,7 +105,7 @@ def measure(name, programs, steps, folder, peak_rate):
     for program, own in figures.items():
         own["share of the product rate, %"] = 100 * operations / own["later epoch, s"] / peak_rate
         if "best" in config["network"]:
-            own |= searched(programs[program], folder / [*programs][-1] / "model", folder / f"{program}.txt")
+            own |= searched(programs[program], folder / [*programs][-1] / "model", folder / f"{program}.py")
     return figures
 
 
@@ -112,11 +113,11 @@ def report(name, figures, folder):
     table = Table(name, *figures, *["ratio"] * (len(figures) > 1))
     for measure_name, ours in figures["rnnframe"].items():
         values = [own[measure_name] for own in figures.values()]
-        ratio = [f"{values[-1] / ours:.2f}"] * (len(values) > 1)
+        ratio = [f"{values[-1] / ours:.2f}"] * (len(values) > 1 and not measure_name.endswith("%"))
         table.add_row(measure_name, *(f"{value:,.1f}" for value in values), *ratio)
-    outputs = [path.read_text(encoding="utf-8").splitlines() for path in folder.glob("*.txt")]
+    outputs = [ast.literal_eval(path.read_text(encoding="utf-8")) for path in folder.glob("*.py")]
     if len(outputs) > 1:
-        same = np.mean([first == second for first, second in zip(*outputs, strict=True)])
+        same = np.mean([text == outputs[1][tag] for tag, text in outputs[0].items()])
         table.add_row("same hypotheses, %", f"{100 * same:.1f}")
     Console().print(table)
 

@@ -20,8 +20,7 @@ def with_decoder(net, step, readout, width, beam_size):
     step["output"] = {"class": "choice", "from": "probs", "target": "classes", "beam_size": beam_size}
     step["label"] = dense("output", width, with_bias=False, initial_output=0)
     step["end"] = {"class": "compare", "from": "output", "value": 0}
-    net["output"] = {"class": "rec", "from": [], "unit": step, "target": "classes"}
-    net["output"]["max_seq_len"] = "max_len_from('base:encoder') * 2"
+    net["output"] = {"class": "rec", "from": [], "unit": step, "target": "classes", "max_seq_len": 30}
     net["best"] = {"class": "decide", "from": "output", "target": "classes", "is_output_layer": True}
     net["best"]["only_on_search"] = True
     return net
@@ -45,15 +44,21 @@ def attention(width, beam_size):
 
 def transformer(width, heads, depth, beam_size):
     def add(net, name, stream, *layers):
-        """`stream` plus a chain of layers on its normalised value."""
+        """`stream` plus a chain of layers on its normalised value. A function is given the name of the one before."""
         chain = [{"class": "layer_norm"}, *layers, dense(None, width)]
         for index, layer in enumerate(chain):
-            net[f"{name}{index}"] = {**layer, "from": f"{name}{index - 1}" if index else stream}
+            before = f"{name}{index - 1}" if index else stream
+            net[f"{name}{index}"] = layer(before) if callable(layer) else {**layer, "from": before}
         net[name] = {"class": "combine", "kind": "add", "from": [stream, f"{name}{len(chain) - 1}"]}
         return name
 
     mixing = {"class": "self_attention", "n_out": width, "num_heads": heads, "total_key_dim": width}
-    reading = {"class": "dot_attention", "base": "base:encoder", "base_ctx": "base:encoder", "energy_factor": 0.06}
+    reading = [
+        dense(None, width),
+        lambda query: {"class": "dot", "from": ["base:encoder", query], "red1": "F", "red2": "F"},
+        {"class": "softmax_over_spatial", "energy_factor": width**-0.5},
+        lambda weights: {"class": "generic_attention", "weights": weights, "base": "base:encoder"},
+    ]
     wide = dense(None, 4 * width, "relu")
     placed = {"class": "positional_encoding", "add_to_input": True}
     net = {"embedding": dense("data", width), "placed": {**placed, "from": "embedding"}}
@@ -62,7 +67,7 @@ def transformer(width, heads, depth, beam_size):
     for n in range(depth):
         source = add(net, f"wide{n}_", add(net, f"self{n}_", source, mixing), wide)
         target = add(step, f"self{n}_", target, {**mixing, "attention_left_only": True})
-        target = add(step, f"wide{n}_", add(step, f"read{n}_", target, dense(None, width), reading), wide)
+        target = add(step, f"wide{n}_", add(step, f"read{n}_", target, *reading), wide)
     net["encoder"], step["readout"] = ({"class": "layer_norm", "from": stream} for stream in (source, target))
     return with_decoder(net, step, "readout", width, beam_size)
 
@@ -104,5 +109,5 @@ learning_rate = 0.001
 gradient_clip_global_norm = 5.0
 num_epochs = 3
 search_output_layer = "best"
-search_output_file_format = "txt"
+search_output_file_format = "py"
 search_do_eval = False
