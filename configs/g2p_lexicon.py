@@ -38,6 +38,5 @@ if task == "train":  # a small lexicon needs more passes and smaller batches tha
     max_seqs = min(max(round(words**0.5), 8), 256)
     num_epochs = min(max(round(1800 / words**0.5), 10), 150)
 
-learning_rate_control_error_measure = "dev_error"
 load_epoch = "best"
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}

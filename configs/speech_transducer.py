@@ -42,7 +42,7 @@ step = {
     "frame": layer("gather", "base:encoder", position="prev:time", axis="T"),
     "embedded": layer("linear", "prev:label", n_out=width, reuse_params="base:embedded"),
     "history": layer(
-        "masked_computation", "embedded", mask="prev:is_label", unit=label_model | {"reuse_params": "base:base:history"}
+        "masked_computation", "embedded", mask="prev:is_label", unit=label_model | {"reuse_params": "base:history"}
     ),
     "joint": layer("combine", ["frame", "history"], kind="add", activation="tanh"),
     "probs": layer("softmax", "joint", n_out=BLANK + 1, reuse_params="base:probs"),

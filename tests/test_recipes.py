@@ -47,12 +47,11 @@ def search(recipe, model, **overrides):
 
 def test_the_lexicon_recipe_learns_any_script_and_needs_only_its_model(tmp_path):
     lexicon, model = write(tmp_path / "own.tsv", map("\t".join, LEXICON.items())), tmp_path / "new" / "model"
-    by_score = {"learning_rate_control_error_measure": "dev_score"}  # on so few words, the error is 0 too soon
     files = {"train_file": lexicon, "dev_file": lexicon}
-    run("g2p_lexicon", model=model, **files, num_epochs=60, learning_rate_warmup_steps=5, **by_score)
+    run("g2p_lexicon", model=model, **files, num_epochs=60, learning_rate_warmup_steps=5)
     lexicon.unlink()
     words = write(tmp_path / "words", [*LEXICON, "cжt"])
-    *known, unseen = search("g2p_lexicon", model, search_file=words, **by_score)
+    *known, unseen = search("g2p_lexicon", model, search_file=words)
     assert known == list(LEXICON.values())
     assert unseen
 
