@@ -15,7 +15,7 @@ from rnnframe import blocks
 model = "work/translation/model"
 corpus = "data/multi30k"
 train_files, dev_files, search_files = (f"{corpus}/{part}.{{}}.gz" for part in ("train", "dev", "test"))
-lm, lm_scale = "", 0.1
+lm, lm_scale = "", 0.05
 
 
 def pairs(files, **options):
