@@ -13,17 +13,17 @@ import numpy as np
 
 from rnnframe.compat import Config, load_config
 from rnnframe.datasets import Vocabulary
-from rnnframe.deploy.decoder import Decoder
+from rnnframe.deploy.decoder import StepwiseDecoder
 from rnnframe.deploy.runtime import Runtime, device_of
 from rnnframe.deploy.stream import Stream
-from rnnframe.engine.checkpoints import GLOBAL_STEP, Weights
-from rnnframe.engine.experiment import Experiment, Stage, output_layers
-from rnnframe.engine.feeding import MOST_INPUTS_AT_ONCE, Encoder, encoded
-from rnnframe.engine.functions import scalar, to_numpy, traced
-from rnnframe.engine.hypotheses import Transcriber
-from rnnframe.engine.inference import Trained
-from rnnframe.engine.settings import Settings
-from rnnframe.engine.weights import completed, preloaded
+from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
+from rnnframe.engine.checkpoints.weights import completed, preloaded
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.devices.tracing import scalar, to_numpy, traced
+from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
+from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, encoded
+from rnnframe.engine.tasks.hypotheses import Transcriber
+from rnnframe.engine.tasks.inference import Trained
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program, Result
@@ -73,7 +73,9 @@ class Model:
         model._start(experiment, trained.stage, trained.stored(), trained.origin)
         return model
 
-    def _start(self, experiment: Experiment, stage: Stage, given: Mapping[str, Any] | None, origin: str) -> None:
+    def _start(
+        self, experiment: Experiment, stage: TrainingStage, given: Mapping[str, Any] | None, origin: str
+    ) -> None:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow takes all of a GPU's memory
         self._experiment, self._stage, self._origin = experiment, stage, origin
         self._network, self._settings = stage.network, stage.settings
@@ -128,9 +130,9 @@ class Model:
             raise ConfigError(f"neither 'extern_data' nor a dataset that can be opened has a vocabulary for {key!r}")
         return found
 
-    def decoder(self, layer: str | None = None) -> Decoder:
+    def decoder(self, layer: str | None = None) -> StepwiseDecoder:
         """The searching loop that `layer` is or reads, for a search of your own. Default: `search_output_layer`."""
-        return Decoder(self._runtime(Mode.SEARCH, layer or output_layers(self._settings, Mode.SEARCH)[:1]))
+        return StepwiseDecoder(self._runtime(Mode.SEARCH, layer or output_layers(self._settings, Mode.SEARCH)[:1]))
 
     def stream(self, layers: Sequence[str] = ("output",)) -> Stream:
         """`forward` for input that comes in pieces. A network that looks ahead is refused."""

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from rnnframe.engine.startup import prepare_process
+from rnnframe.engine.devices.startup import prepare_process
 
 prepare_process()
 pytest.register_assert_rewrite("tests.support")

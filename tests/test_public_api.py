@@ -8,16 +8,16 @@ import pytest
 
 import rnnframe
 from rnnframe import blocks
-from rnnframe.layers.registry import LAYERS
+from rnnframe.core.registry import LAYERS
 from tests.support.doc_examples import ROOT, run_page
 
 GIVEN = {
     "<gradients>": "model.Gradients",
     "<vocabulary>": "datasets.Vocabulary",
-    "<decoder>": "deploy.decoder.Decoder",
+    "<decoder>": "deploy.decoder.StepwiseDecoder",
     "<decoder.options>": "deploy.decoder.SearchOptions",
     "<stream>": "deploy.stream.Stream",
-    "<run>": "layers.call.Call",
+    "<run>": "core.call.Call",
 }
 
 

@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 from rnnframe.cli import main
-from rnnframe.engine.history import read_history
+from rnnframe.engine.checkpoints.history import read_history
 
 ROOT = Path(__file__).parents[1]
 LEXICON = {"cat": "K AE T", "at": "AE T", "ask": "AE S K", "sé": "S EY", "가": "K A", "a t": "A T"}

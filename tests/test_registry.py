@@ -8,10 +8,10 @@ import pytest
 from rnnframe import ConfigError, Layer
 from rnnframe.cells import CELLS
 from rnnframe.cli import main
-from rnnframe.engine.checkpoints import read_checkpoint
+from rnnframe.core.params import folder_name
+from rnnframe.core.registry import LAYERS
+from rnnframe.engine.checkpoints.files import read_checkpoint
 from rnnframe.inspection.reference import NOT_COMPILED
-from rnnframe.layers.params import folder_name
-from rnnframe.layers.registry import LAYERS
 from rnnframe.losses import LOSSES
 from rnnframe.network import Mode
 from rnnframe.tensor import BATCH

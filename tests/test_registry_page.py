@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from rnnframe import ConfigError
+from rnnframe.core.registry import LAYERS
 from rnnframe.inspection.reference import NOT_COMPILED, reference_page
-from rnnframe.layers.registry import LAYERS
 from rnnframe.losses import LOSSES
 from tests.support.running import plan_of
 

@@ -8,8 +8,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from rnnframe.cli import exit_status
-from rnnframe.engine.checkpoints import average_checkpoints
-from rnnframe.engine.startup import prepare_process
+from rnnframe.engine.checkpoints.files import average_checkpoints
+from rnnframe.engine.devices.startup import prepare_process
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

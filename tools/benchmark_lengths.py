@@ -15,7 +15,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from rnnframe import Model
-from rnnframe.engine.startup import prepare_process
+from rnnframe.engine.devices.startup import prepare_process
 
 SEQUENCES = 8
 CASES = [("gradients", 20, 8), ("gradients", 200, 8), ("search", 20, 8), ("search", 200, 8), ("search", 400, 8)]

@@ -8,7 +8,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from rnnframe.cli import exit_status
 from rnnframe.deploy.export import export_model
-from rnnframe.engine.startup import prepare_process
+from rnnframe.engine.devices.startup import prepare_process
 
 if __name__ == "__main__":
     prepare_process()

@@ -7,7 +7,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from rnnframe.cli import exit_status
-from rnnframe.engine.startup import prepare_process
+from rnnframe.engine.devices.startup import prepare_process
 from rnnframe.inspection.attention_plot import plot_attention
 
 if __name__ == "__main__":

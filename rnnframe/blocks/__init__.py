@@ -17,8 +17,8 @@ from rnnframe.blocks.loops import Decoder, Recurrence
 from rnnframe.blocks.networks import net_dict, placeholders
 from rnnframe.blocks.ready_made import Embedding
 from rnnframe.blocks.values import LayerBlock, Placeholder, Value
+from rnnframe.core.registry import LAYERS
 from rnnframe.errors import unknown
-from rnnframe.layers.registry import LAYERS
 
 _OWN = [
     *("Block", "Value", "Placeholder", "LayerBlock", "block", "placeholders", "net_dict", "trace"),

@@ -89,7 +89,7 @@ class Block:
         return self.name
 
 
-class Function(Block):
+class FunctionBlock(Block):
     """A Python function of values. The blocks that it makes keep their parameters from one application to the next."""
 
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
@@ -175,7 +175,7 @@ def block(function: Callable[..., Any], name: str | None = None) -> Block:
     """Make a function of values a block. Works as a decorator. Its name goes before the names of its layers."""
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"expected a block or a function of values, not {function!r:.80}")
-    return Function(function, name)
+    return FunctionBlock(function, name)
 
 
 def as_block(given: Block | Callable[..., Any]) -> Block:

@@ -12,7 +12,7 @@ from rnnframe.blocks.context import blamed
 from rnnframe.blocks.values import LayerBlock, Value, elementwise
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.tensor.axes import Axis
-from rnnframe.tensor.classic import dtype_name
+from rnnframe.tensor.data_options import dtype_name
 from rnnframe.tensor.shape import Shape
 
 Reduction = Literal["keep", "sum", "mean"]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rnnframe.layers.base import Layer
+from rnnframe.core.layer import Layer
 from rnnframe.tensor.data import Data
 
 _SERIALS = itertools.count()

@@ -11,8 +11,8 @@ from rnnframe.blocks.context import blamed, changed, current
 from rnnframe.blocks.graph import Applied, Given, Loop, Phrase, Unit, mapped
 from rnnframe.blocks.planning import check_options
 from rnnframe.blocks.values import LayerBlock, Value, added
+from rnnframe.core.layer import TemplateOnly
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Known
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH
 
@@ -154,7 +154,9 @@ def _frame(sequence: Value) -> Data | None:
 
 
 def _loop_input(reference: str, template: Data | None) -> Value:
-    return Value(Given(name=reference, loop=current().loop, layer=Known(reference, template) if template else None))
+    return Value(
+        Given(name=reference, loop=current().loop, layer=TemplateOnly(reference, template) if template else None)
+    )
 
 
 def _previous_state(index: int, start: Any) -> Value:

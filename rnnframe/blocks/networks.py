@@ -9,7 +9,7 @@ from rnnframe.blocks.base import Block
 from rnnframe.blocks.context import blamed
 from rnnframe.blocks.graph import Given, Node, ancestors, mapped, with_nodes
 from rnnframe.blocks.values import Placeholder, Value
-from rnnframe.blocks.writing import Writer
+from rnnframe.blocks.writing import NetDictWriter
 from rnnframe.errors import ConfigError
 from rnnframe.network import Network
 
@@ -36,7 +36,7 @@ def net_dict(layers: Mapping[str, Any] | None = None, /, **named: Any) -> dict[s
         nodes = ancestors(roots)
         if sum(isinstance(node, Given) and not node.name for node in nodes) > 1:
             raise ConfigError("of several placeholders, all but that for 'data' need a name, such as 'data:classes'")
-        return Writer(nodes, given).net_dict(None)
+        return NetDictWriter(nodes, given).net_dict(None)
 
 
 def _nodes_of(name: str, value: Any) -> Any:

@@ -12,14 +12,14 @@ from typing import Any
 
 from rnnframe.blocks.context import place_of
 from rnnframe.blocks.graph import Applied, Loop, Node, PartOf, ancestors, enclosing, mapped
-from rnnframe.blocks.writing import BEHAVIOR_VERSION, Writer
+from rnnframe.blocks.writing import BEHAVIOR_VERSION, NetDictWriter
+from rnnframe.core.activations import Activation
+from rnnframe.core.initializers import initializer
+from rnnframe.core.layer import Layer, TemplateOnly
+from rnnframe.core.registry import LAYERS
+from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError, UserError
-from rnnframe.layers.activations import Activation
-from rnnframe.layers.base import Known, Layer
-from rnnframe.layers.initializers import initializer
-from rnnframe.layers.recurrent import RnnCell
-from rnnframe.layers.registry import LAYERS
-from rnnframe.layers.scope import Scope
+from rnnframe.layers.nn.recurrent import RnnCell
 from rnnframe.losses import LOSSES
 from rnnframe.network import Mode, NetworkSettings
 from rnnframe.network.network import link_all
@@ -67,7 +67,7 @@ def _check_names(layer: Layer) -> None:
         elif isinstance(value, str) and key.endswith(("weights_init", "bias_init")):
             initializer(value)
     if isinstance(layer, RnnCell):
-        layer.part_names()
+        layer.sub_output_names()
 
 
 def plan_node(node: Applied) -> None:
@@ -101,7 +101,7 @@ def plan_part(node: PartOf) -> None:
     made = owner.scope.made
     linked = len(made)
     try:
-        part = owner.part(node.name)
+        part = owner.sub_output(node.name)
         while linked < len(made):
             made[linked].link()
             linked += 1
@@ -133,7 +133,7 @@ def _keep_layers(writer: _SketchWriter, layers: list[Layer]) -> None:
         node.identity.shapes = found
 
 
-class _SketchWriter(Writer):
+class _SketchWriter(NetDictWriter):
     """Writes one node. A node of a loop's step is put into a loop of its own, so that it is planned for one step."""
 
     def __init__(self, node: Applied) -> None:
@@ -183,7 +183,7 @@ class _Sketch(RootScope):
         super().__init__(net_dict, {}, _SETTINGS, mode, None)
         self.path, self.reads_unknown = path, False
         self.layers = {name: _Finished(name, node.layer, self) for name, node in outside.items() if node.layer}
-        self.layers[_STEPS] = Known(_STEPS, Data.of([BATCH, Dim.dynamic("steps", "steps")], "int32"))
+        self.layers[_STEPS] = TemplateOnly(_STEPS, Data.of([BATCH, Dim.dynamic("steps", "steps")], "int32"))
 
     def resolve(self, reference: str) -> Layer:
         if reference in self.layers or reference in self.net_dict:
@@ -196,7 +196,7 @@ def _real(layer: Layer) -> Layer:
     return layer.layer if isinstance(layer, _Finished) else layer
 
 
-class _Finished(Known):
+class _Finished(TemplateOnly):
     """Stands for a layer that an earlier line has planned, and for its parts."""
 
     def __init__(self, name: str, layer: Layer, scope: Scope) -> None:
@@ -204,7 +204,7 @@ class _Finished(Known):
         self.layer = layer
 
     def offered(self, name: str) -> Layer | None:
-        part = self.layer.find_part(name)
+        part = self.layer.find_sub_output(name)
         if part and not part.is_planned:
             plan_templates([part])
         return part and _Finished(f"{self.name}/{name}", part, self.scope)

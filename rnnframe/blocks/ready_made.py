@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from rnnframe.blocks.base import Block, Function, block
+from rnnframe.blocks.base import Block, FunctionBlock, block
 from rnnframe.blocks.context import blamed
 from rnnframe.blocks.values import LayerBlock, Value
 from rnnframe.errors import ConfigError
 from rnnframe.options import Configurable, option
 
 
-class ReadyMade(Function, Configurable):
+class ReadyMade(FunctionBlock, Configurable):
     """A subclass declares its options, and implements `network`, a function of values."""
 
     default_name: ClassVar[str]
@@ -23,7 +23,7 @@ class ReadyMade(Function, Configurable):
         with blamed(name or self.default_name):
             Configurable.__init__(self, options)
             self.check()
-        Function.__init__(self, self.network, name or self.default_name)
+        FunctionBlock.__init__(self, self.network, name or self.default_name)
 
     def check(self) -> None:
         """Refuse options that do not fit together."""

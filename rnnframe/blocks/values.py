@@ -15,14 +15,14 @@ from rnnframe.blocks.base import Block, Count, NotATupleError, checked_name, lea
 from rnnframe.blocks.context import blamed, changed, current, users_line
 from rnnframe.blocks.graph import Applied, Given, Loop, Node, PartOf, Unit, ancestors, enclosing, mapped, with_nodes
 from rnnframe.blocks.planning import check_options, names_its_sources, plan_node, plan_part
+from rnnframe.core.common_options import CommonOptions
+from rnnframe.core.layer import TemplateOnly
+from rnnframe.core.registry import LAYERS
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Known
-from rnnframe.layers.common import Common
-from rnnframe.layers.recurrent import RnnCell
-from rnnframe.layers.registry import LAYERS
+from rnnframe.layers.nn.recurrent import RnnCell
 from rnnframe.options import REQUIRED
-from rnnframe.tensor.classic import dtype_name
 from rnnframe.tensor.data import Data, labels
+from rnnframe.tensor.data_options import dtype_name
 from rnnframe.tensor.dim import BATCH, Dim, distinct
 from rnnframe.tensor.shape import Shape
 from rnnframe.tensor.size import Size, Symbol
@@ -118,7 +118,7 @@ class Placeholder(Value):
             if not isinstance(name, str):
                 raise ConfigError(f"expected a name that is a string, found {name!r:.80}")
             template = shape if shape is None or isinstance(shape, Data) else _template(shape, name, classes, dtype)
-        super().__init__(Given(name=name, layer=Known(name, template.copy_template()) if template else None))
+        super().__init__(Given(name=name, layer=TemplateOnly(name, template.copy_template()) if template else None))
         current().print_trace(lambda: f"define Placeholder {self!r}")
 
 
@@ -230,7 +230,7 @@ def _by_name(layer_class: str, arguments: Sequence[Any], options: Mapping[str, A
     kind = LAYERS[layer_class]
     own_first = dict.fromkeys(name for base in kind.__mro__ for name in vars(base) if name in kind.options())
     required = [name for name in own_first if kind.options()[name].default is REQUIRED]
-    last = layer_class if layer_class in Common.options() else "n_out"  # Dropout(0.1)
+    last = layer_class if layer_class in CommonOptions.options() else "n_out"  # Dropout(0.1)
     names = [name for name in (*required, last) if name not in options]
     if len(arguments) > len(names):
         wanted = f"only {', '.join(names)}" if names else "no further option"

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rnnframe.blocks.graph import Applied, Given, Identity, Loop, Node, PartOf, Phrase, Unit, enclosing, mapped
-from rnnframe.layers.registry import LAYERS
+from rnnframe.core.registry import LAYERS
 
 BEHAVIOR_VERSION = 1000
 """Blocks have the latest defaults, and write them out, so that a config's `behavior_version` changes nothing."""
 RESERVED = ("data", "output", "end")
 
 
-class Writer:
+class NetDictWriter:
     """Names the layers among `nodes`. `named` are the entries of the outermost net dict whose names are fixed."""
 
     def __init__(self, nodes: Iterable[Node], named: Mapping[str, Any], top: Loop | None = None) -> None:

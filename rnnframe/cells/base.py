@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
+from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor
 from rnnframe.options import Configurable, Registry
-from rnnframe.tensor.frames import Frames
-from rnnframe.tensor.matrix import Matrix
+from rnnframe.tensor.packed_sequences import PackedSequences
 
 State = dict[str, Tensor]
 
@@ -63,7 +63,7 @@ class Cell(Configurable):
         """The output and the next state, from the input times its matrix."""
         raise NotImplementedError
 
-    def whole_sequence(self, frames: Frames, projected: Tensor, first: State, run: Run) -> Tensor | None:
+    def whole_sequence(self, frames: PackedSequences, projected: Tensor, first: State, run: Run) -> Tensor | None:
         """The output in all frames, if there is a faster way to it than `step`."""
         return None
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from rnnframe.cells.base import Cell, Run, State, Weights, recurrent, register_cell_class
+from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
-from rnnframe.tensor.matrix import Matrix
 
 
 @register_cell_class

@@ -5,9 +5,9 @@ from __future__ import annotations
 from rnnframe.cells.base import Run, State, Weights, recurrent, register_cell_class
 from rnnframe.cells.lstm import Lstm
 from rnnframe.errors import ConfigError
+from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
-from rnnframe.tensor.matrix import Matrix
 
 _GATES = ("i_gate", "j_gate", "f_gate", "o_gate")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import ClassVar
 
 from rnnframe.cells.base import Cell, Run, State, Weights, recurrent, register_cell_class
-from rnnframe.cells.lstm_sequence import lstm_sequence
+from rnnframe.kernels.lstm_sequence import lstm_sequence
+from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
-from rnnframe.tensor.frames import Frames
-from rnnframe.tensor.matrix import Matrix
+from rnnframe.tensor.packed_sequences import PackedSequences
 
 
 class Lstm(Cell):
@@ -35,7 +35,7 @@ class Lstm(Cell):
     def is_plain(self) -> bool:
         return type(self).step is Lstm.step
 
-    def whole_sequence(self, frames: Frames, projected: Tensor, first: State, run: Run) -> Tensor | None:
+    def whole_sequence(self, frames: PackedSequences, projected: Tensor, first: State, run: Run) -> Tensor | None:
         return (
             lstm_sequence(frames, projected, first["c"], first["h"], run.matrices["state"]) if self.is_plain else None
         )

@@ -16,11 +16,11 @@ from rnnframe.compat import functions, imports, old_layers, transducer, utilitie
 from rnnframe.compat.old_data import DimensionTag, OldData
 from rnnframe.compat.tensorflow_names import TELLTALE_NAMES, ForVersion1, WithOldNames
 from rnnframe.compat.views import LayerView, score_link, state_link
-from rnnframe.engine.pretrain import WrapEpochValue
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call
-from rnnframe.layers.dialect import Dialect, names_in
-from rnnframe.layers.initializers import initializer
+from rnnframe.core.call import Call
+from rnnframe.core.config_code import Dialect, names_in
+from rnnframe.core.initializers import initializer
+from rnnframe.core.layer import Layer
+from rnnframe.engine.config.pretrain import WrapEpochValue
 from rnnframe.tensor import BATCH, Data, Dim
 
 REFUSED_NAMES = {
@@ -117,8 +117,10 @@ class ReturnnDialect(Dialect):
         words = names_in(code)
         for source in layer.source_layers:
             if "get_last_hidden_state" in words:
-                layer.links.update({state_link(source, x): part for x in ("c", "h") if (part := source.find_part(x))})
-            if "search_choices" in words and (score := source.find_part("score")):
+                layer.links.update(
+                    {state_link(source, x): part for x in ("c", "h") if (part := source.find_sub_output(x))}
+                )
+            if "search_choices" in words and (score := source.find_sub_output("score")):
                 layer.links[score_link(source)] = score
 
     def data(self, value: Data) -> Data:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rnnframe.layers.activations import safe_log as _safe_log
-from rnnframe.layers.noise import stateless
+from rnnframe.core.activations import safe_log as _safe_log
+from rnnframe.core.tf_proxy import stateless
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import axis_size, sizes
 

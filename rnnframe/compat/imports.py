@@ -15,9 +15,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from rnnframe.core.refused import Unsupported
+from rnnframe.core.tf_proxy import TensorFlow
 from rnnframe.errors import ConfigError, nearest
-from rnnframe.layers.noise import TensorFlow
-from rnnframe.layers.refused import Unsupported
 
 FLAT_MODULES = frozenset(
     {"TFUtil", "TFCompat", "TFNetwork", "TFNetworkLayer", "TFNetworkRecLayer", "TFNativeOp", "TFHorovod", "Pretrain"}

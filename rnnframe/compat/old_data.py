@@ -7,8 +7,8 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rnnframe.core.out_type import with_stated_type
 from rnnframe.errors import ConfigError
-from rnnframe.layers.out_type import with_stated_type
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.axes import Axes, find_dim, find_dims
 from rnnframe.tensor.data import Data

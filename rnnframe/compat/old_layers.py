@@ -11,15 +11,15 @@ from typing import Any, ClassVar
 from rnnframe.compat.old_data import OldData
 from rnnframe.compat.variables import Provider, provided_by
 from rnnframe.compat.views import LayerView, NetworkView
+from rnnframe.core import registry
+from rnnframe.core.call import Call
+from rnnframe.core.common_options import CommonOptions
+from rnnframe.core.config_code import config_code
+from rnnframe.core.layer import Guess, Layer
+from rnnframe.core.out_type import with_stated_type
+from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError
-from rnnframe.layers import registry
-from rnnframe.layers.base import Guess, Layer
-from rnnframe.layers.call import Call
-from rnnframe.layers.common import Common
-from rnnframe.layers.dialect import config_code
-from rnnframe.layers.linear import guess_frames
-from rnnframe.layers.out_type import with_stated_type
-from rnnframe.layers.scope import Scope
+from rnnframe.layers.nn.linear import guess_frames
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.align import get_concat_sources_data_template as concatenated
 from rnnframe.tensor.data import Data
@@ -38,7 +38,7 @@ class LayerBase:
         self.input_data = common["input_data"]
         self.rec_vars_outputs: dict[str, Tensor] = {}
         self.output_before_activation = None
-        if unexpected := common.keys() - {"input_data", *Common.spellings(), *Common.ignored_options}:
+        if unexpected := common.keys() - {"input_data", *CommonOptions.spellings(), *CommonOptions.ignored_options}:
             raise ConfigError(f"the class {type(self).__name__} has no option {min(unexpected)!r}")
 
     def var_creation_scope(self) -> contextlib.AbstractContextManager[None]:
@@ -100,7 +100,7 @@ class OldLayer(Layer):
     rehearsal: LayerBase | None = None
 
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
-        super().__init__(name, {key: value for key, value in given.items() if key in Common.spellings()}, scope)
+        super().__init__(name, {key: value for key, value in given.items() if key in CommonOptions.spellings()}, scope)
         self.arguments = dict(given)
         self.over_steps = self.old_class.recurrent and self.in_loop
         self._steps = Dim.dynamic(f"time:{self.path}", "T")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rnnframe.compat.variables import get_variable, variable_scope
-from rnnframe.layers.noise import TensorFlow, real, stateless
+from rnnframe.core.tf_proxy import TensorFlow, real, stateless
 from rnnframe.lazy import Tensor, tf
 
 V1 = "compat.v1."

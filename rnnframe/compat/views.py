@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from rnnframe.compat.old_data import OldData
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError, unknown
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.rows import Hypotheses

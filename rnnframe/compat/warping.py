@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rnnframe.layers.noise import stateless
+from rnnframe.core.tf_proxy import stateless
 from rnnframe.lazy import Tensor, tf
 
 BLUR_DEVIATION, BLUR_RADIUS = 2.0, 5

@@ -6,23 +6,16 @@ for batch in plan.batches(start=0):
     model.forward(batch.inputs)
 """
 
-from rnnframe.datasets import (  # noqa: F401 (they register their classes)
-    arrays,
-    audio_table,
-    generated,
-    hdf,
-    language_model,
-    meta,
-    speech_corpora,
-    subwords,
-    text_pairs,
-)
-from rnnframe.datasets.batching import Batch, Batching, BatchPlan, plan_batches
+from rnnframe.datasets import arrays, generated, hdf, meta  # noqa: F401  (importing a module registers its classes)
+from rnnframe.datasets.audio import audio_table, speech_corpora  # noqa: F401
+from rnnframe.datasets.batching.batches import Batch, Batching, BatchPlan, plan_batches
 from rnnframe.datasets.dataset import Dataset
-from rnnframe.datasets.hdf_writer import HDFWriter
+from rnnframe.datasets.io.hdf_writer import HDFWriter
 from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.datasets.opening import describe_dataset, model_files_for, open_dataset, register_dataset
-from rnnframe.datasets.vocabulary import Vocabulary, open_vocabulary
+from rnnframe.datasets.text import language_model, text_pairs  # noqa: F401
+from rnnframe.datasets.vocabularies import subwords  # noqa: F401
+from rnnframe.datasets.vocabularies.vocabulary import Vocabulary, open_vocabulary
 
 __all__ = [
     "Batch",

@@ -9,7 +9,7 @@ import numpy as np
 
 from rnnframe.datasets.dataset import Dataset, array_template
 from rnnframe.datasets.opening import DATASETS, register_dataset
-from rnnframe.datasets.vocabulary import Vocabulary
+from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.options import option
 

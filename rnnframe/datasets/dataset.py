@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from rnnframe.datasets.files import FileName
+from rnnframe.datasets.batching.selection import Selection
+from rnnframe.datasets.io.files import FileName
+from rnnframe.datasets.io.ragged import Padded, pad
 from rnnframe.datasets.model_files import ModelFiles
-from rnnframe.datasets.ragged import Padded, pad
-from rnnframe.datasets.selection import Selection
-from rnnframe.datasets.vocabulary import Vocabulary
+from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError, DataError, blame, unknown
 from rnnframe.options import Configurable, option
 from rnnframe.tensor import Data
@@ -163,7 +163,7 @@ class Dataset(Configurable):
 
         With `batch_size`, each element holds that many padded sequences. `pad_to` fixes the time axes' size.
         """
-        from rnnframe.datasets.tf_dataset import as_tf_dataset
+        from rnnframe.datasets.batching.tf_dataset import as_tf_dataset
 
         return as_tf_dataset(self, batch_size, pad_to, epoch)
 

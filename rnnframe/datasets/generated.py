@@ -8,7 +8,7 @@ import numpy as np
 
 from rnnframe.datasets.dataset import Dataset, feature_template, label_template
 from rnnframe.datasets.opening import register_dataset
-from rnnframe.datasets.vocabulary import Vocabulary
+from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
 from rnnframe.options import option

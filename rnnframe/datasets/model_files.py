@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from rnnframe.datasets.files import opened
+from rnnframe.datasets.io.files import opened
 from rnnframe.storage import write_whole
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from rnnframe.datasets.dataset import Dataset
-from rnnframe.datasets.files import is_named_like_text
+from rnnframe.datasets.io.files import is_named_like_text
 from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.errors import ConfigError
 from rnnframe.options import Registry

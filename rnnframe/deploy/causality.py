@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.deploy.carriers import Carrier, Prefixing, Sliding, Stepping, streamed_inputs, time_of
+from rnnframe.core.layer import Layer, SubOutput
+from rnnframe.deploy.streaming_state import Carrier, Prefixing, Sliding, Stepping, streamed_inputs, time_of
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer, Part
-from rnnframe.layers.sampling import Sampling
+from rnnframe.layers.math.sampling import Sampling
 from rnnframe.network import Plan
 from rnnframe.network.templates import blame_layer
-from rnnframe.rec.choice import Choice
 from rnnframe.rec.layer import RecLayer
 from rnnframe.rec.nodes import StepOf
+from rnnframe.search.choice import Choice
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.windows import Slide
 
@@ -133,7 +133,7 @@ class Causality:
             return
         if not all(np.array_equal(each, counts[0]) for each in counts):
             raise refusal("one of its inputs runs ahead of another")
-        if not isinstance(layer, RecLayer | Part) and (carrier := self._carrier(layer)):
+        if not isinstance(layer, RecLayer | SubOutput) and (carrier := self._carrier(layer)):
             self.carriers[layer] = carrier
         self._frame_counts[layer] = self.carriers[layer].count(counts[0]) if layer in self.carriers else counts[0]
 

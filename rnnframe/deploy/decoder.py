@@ -1,4 +1,4 @@
-"""`Decoder`: a network's decoder, for a search that the caller runs."""
+"""`StepwiseDecoder`: a network's decoder, for a search that the caller runs."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnframe.deploy.flat import Layout, State, as_mapping, count_rows
-from rnnframe.deploy.halves import LABELS, LOG_PROBS, MAX_STEPS, SEQUENCE, DecoderFunctions
 from rnnframe.deploy.runtime import Runtime
+from rnnframe.deploy.stepwise_decoder import LABELS, LOG_PROBS, MAX_STEPS, SEQUENCE, DecoderFunctions
 from rnnframe.errors import DataError
 
 _WAITING = "waiting"
@@ -32,7 +32,7 @@ def search_options(halves: DecoderFunctions) -> SearchOptions:
     return SearchOptions(**{name: getattr(owner, name) for name, owner in owners.items()})
 
 
-class Decoder:
+class StepwiseDecoder:
     """It keeps nothing between calls, and changes none of their arguments.
 
     A state is a dict of NumPy arrays with one row for each hypothesis: the `StateVar`s by name, and "sequence" (its

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from rnnframe.datasets import Vocabulary
-from rnnframe.datasets.files import opened
+from rnnframe.datasets.io.files import opened
 from rnnframe.deploy.runtime import Runtime
 from rnnframe.deploy.saved_model import Keys, Signatures
 from rnnframe.deploy.stablehlo import EXAMPLE_FILE, SCRIPT_FILE, WEIGHTS_FILE, StableHlo
-from rnnframe.engine.checkpoints import existing_checkpoints
+from rnnframe.engine.checkpoints.files import existing_checkpoints
 from rnnframe.engine.experiment import Experiment, output_layers
-from rnnframe.engine.inference import Trained
-from rnnframe.engine.learner import training_plans
+from rnnframe.engine.tasks.inference import Trained
+from rnnframe.engine.training.learner import training_plans
 from rnnframe.errors import ConfigError
 from rnnframe.inspection.command_line import (
     OVERRIDES_HELP,

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from rnnframe.core.layer import Layer
 from rnnframe.errors import DataError
-from rnnframe.layers.base import Layer
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network import Plan, Result
-from rnnframe.network.feeding import ROWS
+from rnnframe.network.input_validation import ROWS
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.rows import Rows

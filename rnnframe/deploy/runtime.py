@@ -7,11 +7,11 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from rnnframe.core.environment import Environment
+from rnnframe.core.layer import Layer
 from rnnframe.deploy.flat import Layout, Tensors, flat_results, inputs_of
-from rnnframe.engine.functions import traced
-from rnnframe.engine.settings import Settings
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Environment
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.devices.tracing import traced
 from rnnframe.lazy import tf
 from rnnframe.network import Parameters, Plan, Program
 from rnnframe.network.runner import Values, run_layers
@@ -23,7 +23,7 @@ def device_of(settings: Settings) -> str:
 
 
 @dataclasses.dataclass
-class Function:
+class TracedFunction:
     """A computation from named tensors to named tensors. A call traces it once, and ignores further names."""
 
     compute: Callable[[Tensors], Tensors]
@@ -62,11 +62,11 @@ class Runtime:
         values = self.program.input_values(self.inputs.grouped(tensors), environment.rows)
         return environment, run_layers(layers, environment, values)
 
-    def function(self, compute: Callable[[Tensors], Tensors], *inputs: Layout) -> Function:
+    def function(self, compute: Callable[[Tensors], Tensors], *inputs: Layout) -> TracedFunction:
         specs = {name: spec for layout in inputs for name, spec in layout.specs.items()}
-        return Function(compute, specs, self.program.settings.eager, self._device)
+        return TracedFunction(compute, specs, self.program.settings.eager, self._device)
 
-    def whole(self) -> Function:
+    def whole(self) -> TracedFunction:
         """The plan's outputs for a whole batch."""
 
         def outputs(tensors: Tensors) -> Tensors:

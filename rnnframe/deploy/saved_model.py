@@ -9,8 +9,8 @@ from typing import Any
 
 from rnnframe.deploy.decoder import search_options
 from rnnframe.deploy.flat import Layout, Tensors
-from rnnframe.deploy.halves import DecoderFunctions
-from rnnframe.deploy.runtime import Function, Runtime
+from rnnframe.deploy.runtime import Runtime, TracedFunction
+from rnnframe.deploy.stepwise_decoder import DecoderFunctions
 from rnnframe.deploy.stream import StreamFunctions
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import tf
@@ -100,11 +100,11 @@ class Signatures:
             "waiting": self._entries(halves.waiting, only_waiting),
         }
 
-    def _add(self, runtime: Runtime, functions: Mapping[str, Function]) -> None:
+    def _add(self, runtime: Runtime, functions: Mapping[str, TracedFunction]) -> None:
         self.functions |= {name: self._concrete(function) for name, function in functions.items()}
         self._variables |= {name: runtime.program.parameters.variables[name] for name in runtime.plan.params}
 
-    def _concrete(self, function: Function) -> Any:
+    def _concrete(self, function: TracedFunction) -> Any:
         keys = self._keys
 
         def signature(**given: Any) -> Tensors:

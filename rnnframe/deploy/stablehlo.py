@@ -12,15 +12,15 @@ import numpy as np
 
 from rnnframe.deploy import run_with_jax
 from rnnframe.deploy.flat import Tensors, flat_results, inputs_of
-from rnnframe.engine.check import made_up_batch
-from rnnframe.engine.checkpoints import GLOBAL_STEP
-from rnnframe.engine.feeding import fed
-from rnnframe.engine.settings import Settings
+from rnnframe.engine.checkpoints.files import GLOBAL_STEP
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.input_pipeline import fed
+from rnnframe.engine.tasks.check import made_up_batch
 from rnnframe.errors import ConfigError, blame, unknown
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program
-from rnnframe.network.feeding import ROWS
 from rnnframe.network.graph import reachable
+from rnnframe.network.input_validation import ROWS
 from rnnframe.network.results import result_of
 from rnnframe.network.runner import run_layers
 from rnnframe.tensor.size import Size

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rnnframe.deploy.carriers import stretch, time_of
 from rnnframe.deploy.causality import Causality
 from rnnframe.deploy.flat import Layout, State, Tensors, count_rows, flat_results, result_names
 from rnnframe.deploy.runtime import Runtime
+from rnnframe.deploy.streaming_state import stretch, time_of
 from rnnframe.deploy.trial import try_in_pieces
-from rnnframe.engine.functions import to_numpy
+from rnnframe.engine.devices.tracing import to_numpy
 from rnnframe.errors import DataError
 from rnnframe.network import Result
 from rnnframe.network.results import result_of

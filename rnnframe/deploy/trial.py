@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from rnnframe.core.environment import Environment
+from rnnframe.core.layer import Layer
 from rnnframe.deploy.causality import refusal
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Environment
 from rnnframe.lazy import tf
 from rnnframe.network.runner import evaluate
 from rnnframe.network.templates import blame_layer

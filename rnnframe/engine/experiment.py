@@ -13,12 +13,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset, model_files_for, open_dataset
-from rnnframe.engine.callbacks import call_back
-from rnnframe.engine.checkpoints import existing_checkpoints, model_of
-from rnnframe.engine.inputs import declared_inputs, declared_vocabulary, inputs_of
-from rnnframe.engine.pretrain import NetDict, Pretraining, copied
-from rnnframe.engine.settings import CopyMode, Settings
-from rnnframe.engine.state import state_path
+from rnnframe.engine.checkpoints.files import existing_checkpoints, model_of
+from rnnframe.engine.checkpoints.training_state import state_path
+from rnnframe.engine.config.callbacks import call_back
+from rnnframe.engine.config.extern_data import declared_inputs, declared_vocabulary, inputs_of
+from rnnframe.engine.config.pretrain import NetDict, Pretraining, copied
+from rnnframe.engine.config.settings import CopyMode, Settings
 from rnnframe.errors import ConfigError, UserError, unknown
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.options import Configurable
@@ -44,7 +44,7 @@ class ConfigVariables(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class Stage:
+class TrainingStage:
     """One epoch's network, with the settings that its `#config` entry has changed."""
 
     epoch: int
@@ -62,11 +62,11 @@ class Stage:
         specs = {"dev": self.settings.dev, "eval": self.settings.eval, **(self.settings.eval_datasets or {})}
         return {name: spec for name, spec in specs.items() if spec is not None}
 
-    def differs_only_in(self, other: Stage, *groups: type[Configurable]) -> bool:
+    def differs_only_in(self, other: TrainingStage, *groups: type[Configurable]) -> bool:
         """Whether both stages have the same layers, and change no variables but the settings of `groups`."""
         exempt = {name for group in groups for name in group.spellings()}
 
-        def essence(stage: Stage) -> list[NetDict]:
+        def essence(stage: TrainingStage) -> list[NetDict]:
             layers = {name: layer for name, layer in stage.net_dict.items() if not name.startswith("#")}
             return [layers, {key: value for key, value in stage.changes.items() if key not in exempt}]
 
@@ -84,7 +84,7 @@ class Experiment:
         self._replaced: dict[str, Any] = {}
         self._datasets: dict[str, tuple[Any, Dataset]] = {}
         self._described: dict[str, Dataset] = {}
-        self._stage: Stage | None = None
+        self._stage: TrainingStage | None = None
 
     @property
     def mode(self) -> Mode:
@@ -93,7 +93,7 @@ class Experiment:
             raise ConfigError(unknown("task", self.settings.task, MODES))
         return MODES.get(self.settings.task, Mode.TRAIN)
 
-    def final_stage(self) -> Stage:
+    def final_stage(self) -> TrainingStage:
         return self.stage(max(self.settings.num_epochs, len(self._pretraining_epochs) + 1))
 
     def final_plan(self, mode: Mode | None = None) -> Plan:
@@ -101,7 +101,7 @@ class Experiment:
         stage, mode = self.final_stage(), mode or self.mode
         return stage.network.plan(mode, output_layers(stage.settings, mode))
 
-    def stage(self, epoch: int) -> Stage:
+    def stage(self, epoch: int) -> TrainingStage:
         """The stage of an epoch. The config's variables take the values of its `#config` until the next call."""
         if self._stage and self._stage.epoch == epoch:
             return self._stage
@@ -116,7 +116,9 @@ class Experiment:
             network = Network(net_dict, self.inputs(settings), settings, self.config)
         mode = net_dict.get("#copy_param_mode") or Pretraining.of(settings).copy_param_mode
         copy_mode = Pretraining({"copy_param_mode": mode}).copy_param_mode
-        self._stage = Stage(epoch, net_dict, settings, network, epoch <= len(self._pretraining_epochs), copy_mode)
+        self._stage = TrainingStage(
+            epoch, net_dict, settings, network, epoch <= len(self._pretraining_epochs), copy_mode
+        )
         return self._stage
 
     @property

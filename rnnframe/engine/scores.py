@@ -12,14 +12,14 @@ LARGEST_EXPONENT = 700.0
 
 
 @dataclasses.dataclass
-class Tally:
+class ScoreTotals:
     """Sums by layer. `counts` holds what they are divided by, such as the number of target frames."""
 
     losses: dict[str, float] = dataclasses.field(default_factory=dict)
     errors: dict[str, float] = dataclasses.field(default_factory=dict)
     counts: dict[str, float] = dataclasses.field(default_factory=dict)
 
-    def add(self, other: Tally) -> None:
+    def add(self, other: ScoreTotals) -> None:
         for sums, more in zip(vars(self).values(), vars(other).values(), strict=True):
             sums.update({layer: sums.get(layer, 0.0) + value for layer, value in more.items()})
 

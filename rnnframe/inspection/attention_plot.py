@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from rnnframe.core.layer import Layer
 from rnnframe.datasets import Batch, Dataset, plan_batches
-from rnnframe.engine.devices import Cluster, Devices
+from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
-from rnnframe.engine.feeding import encoded
-from rnnframe.engine.inference import Outputs, Trained
+from rnnframe.engine.input_pipeline import encoded
+from rnnframe.engine.tasks.inference import Outputs, Trained
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file
 from rnnframe.inspection.summary_text import printable
-from rnnframe.layers.base import Layer
 from rnnframe.network import Mode, Result
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.shape import bound
@@ -138,7 +138,7 @@ class AttentionReader:
 def _weights_of(layer: Layer) -> str | None:
     if layer.layer_class == "softmax_over_spatial":
         return layer.path
-    return f"{layer.path}/weights" if "weights" in layer.part_templates else None
+    return f"{layer.path}/weights" if "weights" in layer.sub_output_templates else None
 
 
 def _best(result: Result) -> np.ndarray:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rnnframe.datasets.audio import AudioDataset
+from rnnframe.datasets.audio.base import AudioDataset
+from rnnframe.datasets.audio.features import AudioFeatures, Perturbation, SpectrumOptions
+from rnnframe.datasets.batching.selection import EpochFilter
 from rnnframe.datasets.dataset import Dataset
-from rnnframe.datasets.features import AudioFeatures, Perturbation, SpectrumOptions
-from rnnframe.datasets.language_model import Orthography
+from rnnframe.datasets.io.tables import TableOptions
 from rnnframe.datasets.opening import DATASETS
-from rnnframe.datasets.selection import EpochFilter
-from rnnframe.datasets.tables import TableOptions
-from rnnframe.datasets.vocabulary import VOCABULARIES, Vocabulary
-from rnnframe.datasets.vocabulary_building import VocabularyRecipe
+from rnnframe.datasets.text.language_model import Orthography
+from rnnframe.datasets.vocabularies.building import VocabularyRecipe
+from rnnframe.datasets.vocabularies.vocabulary import VOCABULARIES, Vocabulary
 from rnnframe.options import REQUIRED, Configurable
 
 SHARED: dict[type[Configurable], str] = {

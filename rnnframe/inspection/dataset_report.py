@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from rnnframe.datasets import Batch, Dataset, Vocabulary
-from rnnframe.datasets.conforming import describe
+from rnnframe.datasets.batching.validation import describe
 from rnnframe.datasets.dataset import has_time
-from rnnframe.datasets.ragged import joined
+from rnnframe.datasets.io.ragged import joined
 
 HISTOGRAM_BINS = 10
 BAR_WIDTH = 40

@@ -11,13 +11,13 @@ import h5py
 import numpy as np
 
 from rnnframe.datasets import Batch, Dataset, HDFWriter, open_dataset
-from rnnframe.datasets.batching import Batching, plan_batches
-from rnnframe.datasets.files import existing, is_named_like_text, parse_literal, read_lines
-from rnnframe.datasets.tables import Table, TableOptions
-from rnnframe.datasets.vocabulary import UNKNOWN
-from rnnframe.datasets.vocabulary_building import VocabularyRecipe
+from rnnframe.datasets.batching.batches import Batching, plan_batches
+from rnnframe.datasets.io.files import existing, is_named_like_text, parse_literal, read_lines
+from rnnframe.datasets.io.tables import Table, TableOptions
+from rnnframe.datasets.vocabularies.building import VocabularyRecipe
+from rnnframe.datasets.vocabularies.vocabulary import UNKNOWN
 from rnnframe.engine.experiment import DATASET_SETTINGS
-from rnnframe.engine.overwriting import refuse_replacing_input
+from rnnframe.engine.output_guard import refuse_replacing_input
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides
 from rnnframe.inspection.dataset_report import KeyReport, report_lines

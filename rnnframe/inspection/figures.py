@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rnnframe.datasets.packages import needed
+from rnnframe.datasets.io.optional_packages import needed
 from rnnframe.storage import write_whole
 
 FIGURE_FORMATS = ("svg", "png", "pdf")

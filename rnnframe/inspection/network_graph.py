@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rnnframe.datasets.packages import needed
+from rnnframe.core.layer import Layer
+from rnnframe.datasets.io.optional_packages import needed
 from rnnframe.errors import ConfigError
-from rnnframe.inspection.summary import Row, Summary
+from rnnframe.inspection.summary import LayerSummary, Summary
 from rnnframe.inspection.summary_text import printable
-from rnnframe.layers.base import Layer
 from rnnframe.network.scopes import Input
 from rnnframe.rec import RecLayer
 from rnnframe.rec.nodes import Stacked
@@ -71,7 +71,7 @@ class _Drawing:
             else:
                 self.graph.edge(*ends, **style)
 
-    def _add_rows(self, graph: Any, rows: list[Row]) -> None:
+    def _add_rows(self, graph: Any, rows: list[LayerSummary]) -> None:
         for row in rows:
             layer = row.layer
             if not row.held:
@@ -120,7 +120,7 @@ def _title(name: str, kind: str) -> str:
     return f"<b>{_escaped(name)}</b>" + (f'<font color="{MUTED}">&#160;&#160;{_escaped(kind)}</font>' if kind else "")
 
 
-def _caption(row: Row) -> str:
+def _caption(row: LayerSummary) -> str:
     layer = row.layer
     beam, loss = layer.output.beam, layer.common.loss
     facts = str(row.shape) + (f", beam {beam}" if beam else "") + (f", loss {loss}" if loss else "")
@@ -129,7 +129,7 @@ def _caption(row: Row) -> str:
     return f'<<table border="0" cellspacing="0" cellpadding="1">{cells}</table>>'
 
 
-def _kind(row: Row) -> str:
+def _kind(row: LayerSummary) -> str:
     if not row.runs:
         return "idle"
     if row.place == "inside":

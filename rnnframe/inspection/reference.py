@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rnnframe.cells import CELLS
-from rnnframe.engine.settings_page import table
-from rnnframe.layers.activations import ACTIVATIONS, OVER_FEATURES
-from rnnframe.layers.common import Common
-from rnnframe.layers.initializers import INITIALIZERS
-from rnnframe.layers.registry import LAYERS
+from rnnframe.core.activations import ACTIVATIONS, OVER_FEATURES
+from rnnframe.core.common_options import CommonOptions
+from rnnframe.core.initializers import INITIALIZERS
+from rnnframe.core.registry import LAYERS
+from rnnframe.inspection.settings_page import table
 from rnnframe.losses import LOSSES, Loss
-from rnnframe.network.sharing import Reuse
+from rnnframe.network.parameter_sharing import Reuse
 from rnnframe.options import REQUIRED, Configurable, Option, Registry, describe_type
 from rnnframe.rec import RecLayer  # noqa: F401  (the package registers the loop's layers)
-from rnnframe.tensor.classic import DataOptions
+from rnnframe.tensor.data_options import DataOptions
 
 INTRODUCTION = """\
 # Layers, units and losses
@@ -89,7 +89,7 @@ def reference_page() -> str:
     sections = {
         "Layers": [", ".join(f"[`{name}`](#{name})" for name in layers), *_entries(layers)],
         "Common options": [
-            *_options(Common),
+            *_options(CommonOptions),
             "The keys of `reuse_params`:",
             *_options(Reuse),
             "The keys of `out_type` and of an entry of `extern_data`:",
@@ -105,7 +105,7 @@ def reference_page() -> str:
         "Activations": [ACTIVATION_FORMS, ", ".join(activations)],
         "What XLA does not compile": [WITHOUT_XLA, table(("Class", "When"), _named(NOT_COMPILED))],
         "Where RETURNN differs": [table(("Case", "RETURNN", "rnnframe"), DIFFERENCES)],
-        "Ignored options": [_ignored({"any layer": Common, "`out_type`": DataOptions, **owners})],
+        "Ignored options": [_ignored({"any layer": CommonOptions, "`out_type`": DataOptions, **owners})],
         "Refused": [
             *(
                 table((kind, "Why, or what to use"), _grouped(registry.refused))

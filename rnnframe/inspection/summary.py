@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.inspection.formula import Formula
-from rnnframe.layers.base import Layer
 from rnnframe.network import Plan
 from rnnframe.network.scopes import Input
 from rnnframe.rec import RecLayer
@@ -27,7 +27,7 @@ SEARCH_STATE = {"scores": "float32", "log_probs": "float32", "finished": "bool",
 
 
 @dataclass
-class Row:
+class LayerSummary:
     """One layer. In a loop its shape is that of one step, and its costs are those of all steps and hypotheses."""
 
     layer: Layer
@@ -39,15 +39,15 @@ class Row:
     activation_bytes: Formula
     runs: bool
     place: str | None
-    held: list[Row] = field(default_factory=list)
+    held: list[LayerSummary] = field(default_factory=list)
     """The layers of its unit or subnetwork."""
 
 
 @dataclass
-class Loop:
+class LoopSummary:
     layer: RecLayer
     steps: int | Size
-    rows: list[Row] = field(default_factory=list)
+    rows: list[LayerSummary] = field(default_factory=list)
     states: dict[str, Data] = field(default_factory=dict)
 
 
@@ -59,12 +59,14 @@ class Summary:
         self.bindings = self._checked(dict(bindings)) if bindings else {}
         self._running, self._counted = set(plan.running), set[str]()
         loops = [layer for layer in plan.running if isinstance(layer, RecLayer)]
-        self.loops: dict[Layer, Loop] = {loop: Loop(loop, bound(loop.time.size, self.bindings)) for loop in loops}
+        self.loops: dict[Layer, LoopSummary] = {
+            loop: LoopSummary(loop, bound(loop.time.size, self.bindings)) for loop in loops
+        }
         self._places = {layer: place for loop in loops for layer, place in _places(loop, optimize_loops).items()}
         self._run_order = {layer: turn for turn, layer in enumerate([*plan.order, *self._places])}
         self._run_once = {layer for loop in loops for layer in loop.order.before}
         self.by_layer = {layer: self._row(layer) for layer in plan.layers if is_shown(layer)}
-        self.top_rows: list[Row] = []
+        self.top_rows: list[LayerSummary] = []
         for row in sorted(self.by_layer.values(), key=self._rank):
             owner = holder_of(row.layer)
             holder = self.by_layer.get(owner) if owner else None
@@ -116,12 +118,12 @@ class Summary:
             raise ConfigError(f"--bind: {unknown('size', stray[0], names)}")
         return bindings
 
-    def _rank(self, row: Row) -> tuple[bool, int, int]:
+    def _rank(self, row: LayerSummary) -> tuple[bool, int, int]:
         """Inputs come first, then the layers in the order in which they run, then those that do not."""
         place = PLACES.index(row.place) if row.place else 0 if row.runs else len(PLACES)
         return not isinstance(row.layer, Input), place, self._run_order.get(row.layer, 0)
 
-    def _row(self, layer: Layer) -> Row:
+    def _row(self, layer: Layer) -> LayerSummary:
         stored = {param.name: param for param in layer.params.values() if not param.derived}
         own = [name for name in stored if name.startswith(layer.param_path) and name not in self._counted]
         self._counted.update(own)
@@ -129,7 +131,7 @@ class Summary:
         repeats = Formula.of(self._repeats(layer) if runs else 0)
         multiply_adds = layer.multiply_adds(lambda dim: self._extent(layer, dim))
         item_bytes = ITEM_BYTES[output.dtype] if output.dtype in ITEM_BYTES else np.dtype(output.dtype).itemsize
-        return Row(
+        return LayerSummary(
             layer,
             self.shape(output),
             sum(stored[name].size for name in own),
@@ -179,7 +181,7 @@ def _size_names(dims: Iterable[Dim]) -> set[str]:
     return {symbol.name for size in sizes if isinstance(size, Size) for symbol in size.symbols}
 
 
-def _flattened(rows: list[Row]) -> Iterator[Row]:
+def _flattened(rows: list[LayerSummary]) -> Iterator[LayerSummary]:
     for row in rows:
         yield row
         yield from _flattened(row.held)

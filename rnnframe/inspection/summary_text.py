@@ -8,7 +8,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from rnnframe.inspection.formula import Formula
-from rnnframe.inspection.summary import PLACES, Loop, Row, Summary
+from rnnframe.inspection.summary import PLACES, LayerSummary, LoopSummary, Summary
 from rnnframe.tensor.data import Data
 
 HEADINGS = ("layer", "class", "dtype", "shape", "beam", "runs", "params", "multiply-adds", "activation bytes", "notes")
@@ -49,7 +49,7 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: LayerSummary) -> list[str]:
     layer, output = row.layer, row.layer.output
     notes = [
         f"{output.sparse_dim} labels" if output.sparse_dim and output.dtype != "bool" else "",
@@ -87,7 +87,7 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     return ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
 
 
-def _loop_lines(summary: Summary, loop: Loop) -> Iterator[str]:
+def _loop_lines(summary: Summary, loop: LoopSummary) -> Iterator[str]:
     beam = loop.layer.output.beam
     yield printable(f"loop {loop.layer.path}: {loop.steps} steps" + (f", beam {beam}" if beam else ""))
     for place, paths in _by_place(loop).items():
@@ -98,7 +98,7 @@ def _loop_lines(summary: Summary, loop: Loop) -> Iterator[str]:
         yield from (f"  {line}" for line in _table([("StateVar", "dtype", "shape"), *states]))
 
 
-def _by_place(loop: Loop) -> dict[str, list[str]]:
+def _by_place(loop: LoopSummary) -> dict[str, list[str]]:
     found = {place: [row.layer.path for row in loop.rows if row.place == place] for place in PLACES}
     return {place: paths for place, paths in found.items() if paths}
 
@@ -108,7 +108,7 @@ def _template_object(summary: Summary, template: Data) -> dict[str, Any]:
     return {"dtype": template.dtype, "shape": shape, "labels": template.sparse_dim}
 
 
-def _row_object(summary: Summary, row: Row) -> dict[str, Any]:
+def _row_object(summary: Summary, row: LayerSummary) -> dict[str, Any]:
     return {
         "class": row.layer.layer_class,
         **_template_object(summary, row.layer.output),
@@ -123,7 +123,7 @@ def _row_object(summary: Summary, row: Row) -> dict[str, Any]:
     }
 
 
-def _loop_object(summary: Summary, loop: Loop) -> dict[str, Any]:
+def _loop_object(summary: Summary, loop: LoopSummary) -> dict[str, Any]:
     return {
         "steps": loop.steps if isinstance(loop.steps, int) else str(loop.steps),
         **_by_place(loop),

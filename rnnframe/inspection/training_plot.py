@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rnnframe.engine.history import History, history_path, read_history
+from rnnframe.engine.checkpoints.history import History, history_path, read_history
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from rnnframe.core.common_options import CommonOptions
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import LAYERS
+from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer
-from rnnframe.layers.common import Common
-from rnnframe.layers.registry import LAYERS
-from rnnframe.layers.scope import Scope
 from rnnframe.tensor.data import Data
 
 
@@ -17,7 +17,7 @@ class StandIn(Layer):
     """Its own options are not looked at."""
 
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
-        super().__init__(name, {key: value for key, value in given.items() if key in Common.spellings()}, scope)
+        super().__init__(name, {key: value for key, value in given.items() if key in CommonOptions.spellings()}, scope)
         self.refusal = LAYERS.refusal(self.layer_class)
 
 

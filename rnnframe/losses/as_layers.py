@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import register_layer_class
 from rnnframe.errors import ConfigError, unknown
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call
-from rnnframe.layers.common import Ref
-from rnnframe.layers.registry import register_layer_class
+from rnnframe.kernels.lattice import CtcLattice
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import LOSSES
 from rnnframe.losses.framewise import Framewise
-from rnnframe.losses.lattice import CtcLattice
 from rnnframe.losses.softmax import InputType, entries_at, log_probs_of
 from rnnframe.options import option
 from rnnframe.tensor.data import Data, dense, labels
@@ -100,7 +100,7 @@ class ForcedAlign(Layer):
     topology: Literal["ctc", "rna"] = option(help='Under "ctc" a label may last several frames, under "rna" one.')
     input_type: InputType = option(help="What the input holds.")
 
-    def part_names(self) -> Iterable[str]:
+    def sub_output_names(self) -> Iterable[str]:
         return ["scores"]
 
     def plan(self) -> Data:
@@ -109,7 +109,7 @@ class ForcedAlign(Layer):
         expect_sequences(target, "the 'align_target'", sparse=True)
         if source.width <= (target.dim or 0):
             raise ConfigError(f"expected a score for each label of {target} and for the blank, found {source}")
-        self.declare_part("scores", Data.of(source.with_first().dims[:1]))
+        self.declare_sub_output("scores", Data.of(source.with_first().dims[:1]))
         return source.without(source.features, **labels(source.width))
 
     def call(self, run: Call) -> Tensor:

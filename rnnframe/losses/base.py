@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
+from rnnframe.core.activations import safe_log
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
+from rnnframe.core.refused import NEEDS_RASR
 from rnnframe.errors import ConfigError, unknown
-from rnnframe.layers.activations import safe_log
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call
-from rnnframe.layers.refused import NEEDS_RASR
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import Registry, option
 from rnnframe.tensor.align import aligned
@@ -86,8 +86,8 @@ class Loss(Layer):
     def link_logits(self, input_type: str = "prob") -> None:
         """Let `logits` skip the softmax of the scored layer, which is faster and more exact."""
         scored = self.source_layers[0]
-        found = scored.find_part("before_softmax") if input_type == "prob" else None
-        if found := found or scored.find_part("before_log_softmax"):
+        found = scored.find_sub_output("before_softmax") if input_type == "prob" else None
+        if found := found or scored.find_sub_output("before_log_softmax"):
             self.links["logits"] = found
 
     def plan(self) -> Data:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import LOSSES, register_loss_class
 from rnnframe.losses.sequences import SequenceLoss

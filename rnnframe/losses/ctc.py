@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call
+from rnnframe.kernels.lattice import IMPOSSIBLE, CtcLattice
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import register_loss_class
-from rnnframe.losses.lattice import CtcLattice
 from rnnframe.losses.sequences import SequenceLoss
-from rnnframe.losses.softmax import IMPOSSIBLE, entries_at, log_softmax_at
+from rnnframe.losses.softmax import entries_at, log_softmax_at
 from rnnframe.options import Configurable, option
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim

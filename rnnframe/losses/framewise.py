@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from rnnframe.core.activations import SMALLEST_PROBABILITY
+from rnnframe.core.call import Call
 from rnnframe.errors import ConfigError
-from rnnframe.layers.activations import SMALLEST_PROBABILITY
-from rnnframe.layers.call import Call
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import Loss, frames_of, register_loss_class
 from rnnframe.losses.softmax import InputType, entries_at, log_probs_of, log_softmax_at

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call
-from rnnframe.layers.linear import Linear
+from rnnframe.kernels.lattice import IMPOSSIBLE
+from rnnframe.kernels.matrix import Matrix
+from rnnframe.layers.nn.linear import Linear
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import frames_of, register_loss_class
 from rnnframe.losses.framewise import CrossEntropy
-from rnnframe.losses.softmax import IMPOSSIBLE
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.matrix import Matrix
 from rnnframe.tensor.rows import take
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from rnnframe.core.call import Call
 from rnnframe.errors import ConfigError
-from rnnframe.layers.call import Call
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import Loss, register_loss_class
 from rnnframe.options import option

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-from rnnframe.layers.activations import safe_log
+from rnnframe.core.activations import safe_log
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import axis_size, sizes
-
-IMPOSSIBLE = -1e30
-"""A log-probability of zero that stays finite in sums."""
-
 
 InputType: TypeAlias = Literal["prob", "log_prob", "logits"]
 

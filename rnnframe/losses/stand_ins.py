@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rnnframe.layers.base import Layer
+from rnnframe.core.layer import Layer
 from rnnframe.losses.base import LOSSES, Loss
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from rnnframe.core.call import Call
 from rnnframe.errors import ConfigError
-from rnnframe.layers.call import Call
+from rnnframe.kernels.lattice import IMPOSSIBLE, log_of, log_sum, walk
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import register_loss_class
-from rnnframe.losses.lattice import log_of, log_sum, walk
 from rnnframe.losses.sequences import SequenceLoss
-from rnnframe.losses.softmax import IMPOSSIBLE, InputType, entries_at, log_softmax_at
+from rnnframe.losses.softmax import InputType, entries_at, log_softmax_at
 from rnnframe.options import option
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.labels import Labels

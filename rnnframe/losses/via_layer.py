@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from rnnframe.core.call import Call
 from rnnframe.errors import ConfigError
-from rnnframe.layers.call import Call
 from rnnframe.lazy import tf
 from rnnframe.losses.base import frames_of, register_loss_class
 from rnnframe.losses.framewise import Framewise

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rnnframe.layers.base import Known, Layer
+from rnnframe.core.layer import Layer, TemplateOnly
 from rnnframe.network.network import link_all
 from rnnframe.network.plan import Mode
 from rnnframe.network.scopes import RootScope
@@ -33,7 +33,7 @@ class _Inputs(RootScope):
         if isinstance(value, Layer):
             self.neighbour = self.neighbour or value
             self.behavior_version = value.scope.behavior_version
-        self.layers[name] = value if isinstance(value, Layer) else Known(name, template.copy_template())
+        self.layers[name] = value if isinstance(value, Layer) else TemplateOnly(name, template.copy_template())
         return name
 
     def resolve(self, reference: str) -> Layer:

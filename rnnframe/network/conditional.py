@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import register_layer_class
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call
-from rnnframe.layers.registry import register_layer_class
-from rnnframe.layers.values import Constant
+from rnnframe.layers.constants import Constant
 from rnnframe.lazy import tf
 from rnnframe.network.scopes import NetScope
 from rnnframe.options import option

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
+from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer
 
 Edges = Callable[[Layer], Iterable[Layer]]
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError, blame
-from rnnframe.layers.base import Layer
 from rnnframe.losses import LOSSES
 from rnnframe.losses.base import LossError
 from rnnframe.network.graph import ordered, reachable
+from rnnframe.network.parameter_sharing import link_lenders, share_params
 from rnnframe.network.plan import Mode, Plan, PlannedLoss
 from rnnframe.network.scopes import ExtraScope, Input, NetScope, RootScope
 from rnnframe.network.settings import NetworkSettings
-from rnnframe.network.sharing import link_lenders, share_params
 from rnnframe.network.templates import blame_layer, plan_beams, plan_templates
 from rnnframe.options import own_classes, visible_classes
 from rnnframe.tensor.data import Data

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from rnnframe.core.params import Param
 from rnnframe.errors import ConfigError, blame
-from rnnframe.layers.params import Param
 from rnnframe.lazy import tf
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
+from rnnframe.core.layer import Layer
+from rnnframe.core.params import Param
 from rnnframe.errors import blame
-from rnnframe.layers.base import Layer
-from rnnframe.layers.params import Param
 from rnnframe.tensor.data import Data
 
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Environment
+from rnnframe.core.environment import Environment
+from rnnframe.core.layer import Layer
 from rnnframe.lazy import Tensor, tf
-from rnnframe.network.feeding import ROWS, Arrays, Feeder
-from rnnframe.network.filling import can_fill, cut_back, filled, zero_in_filler
+from rnnframe.network.batch_padding import can_fill, cut_back, filled, zero_in_filler
+from rnnframe.network.before_xla import BeforeXla
+from rnnframe.network.input_validation import ROWS, Arrays, InputValidator
 from rnnframe.network.parameters import Parameters
 from rnnframe.network.plan import Mode, Plan
-from rnnframe.network.prelude import Prelude
 from rnnframe.network.results import Result, result_of
 from rnnframe.network.runner import Values, run_layers
 from rnnframe.network.settings import NetworkSettings
@@ -51,7 +51,7 @@ class Program:
         # Counting errors, such as edit distances, need not keep XLA from the rest.
         errors = {name: loss.error for name, loss in plan.losses.items() if loss.error and not loss.error.compiles}
         errors = {name: node for name, node in errors.items() if not any(x.output.beam for x in node.inputs)}
-        self._prelude = Prelude(plan, errors.values())
+        self._prelude = BeforeXla(plan, errors.values())
         outside = {*errors.values(), *self._prelude.layers}
         compiles = all(layer.compiles or layer in outside for layer in plan.running)
         self.compiled = settings.jit_compile and compiles and not settings.eager
@@ -59,7 +59,7 @@ class Program:
         self._late_errors = errors if self.compiled else {}
         self._late_inputs = list(dict.fromkeys(other for node in self._late_errors.values() for other in node.inputs))
         self._fills = self.compiled and can_fill(plan)
-        self.feed = Feeder(plan, buckets=self.compiled)
+        self.feed = InputValidator(plan, buckets=self.compiled)
 
     @property
     def signature(self) -> Arrays:

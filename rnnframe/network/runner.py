@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rnnframe.cells.state import select
+from rnnframe.core.call import Call
+from rnnframe.core.environment import Environment
+from rnnframe.core.layer import Layer, SubOutput
+from rnnframe.core.state import select
+from rnnframe.core.tf_proxy import drawing_from
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer, Part
-from rnnframe.layers.call import Call, Environment
-from rnnframe.layers.noise import drawing_from
 from rnnframe.network.templates import blame_layer
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import INNER_BATCH
-from rnnframe.tensor.frames import Frames
+from rnnframe.tensor.packed_sequences import PackedSequences
 from rnnframe.tensor.rows import GridRows, finest
 
 Values = dict[Layer, Data]
@@ -22,7 +23,7 @@ Values = dict[Layer, Data]
 def run_layers(layers: Iterable[Layer], environment: Environment, values: Values) -> Values:
     """Add the value of each layer, and of its parts, to `values`."""
     for layer in layers:
-        if layer not in values and not isinstance(layer, Part):
+        if layer not in values and not isinstance(layer, SubOutput):
             with blame_layer(layer):
                 detour = environment.detours.get(layer)
                 values.update(detour(environment, values) if detour else evaluate(layer, environment, values))
@@ -34,7 +35,7 @@ def run_layers(layers: Iterable[Layer], environment: Environment, values: Values
 def evaluate(layer: Layer, environment: Environment, values: Mapping[Layer, Data]) -> Values:
     """The values of `layer` and its parts."""
     inputs = {other: values[other] for other in layer.inputs}
-    own_rows = [environment.rows] if layer.states or layer.varies_by_step else []
+    own_rows = [environment.rows] if layer.runs_in_each_step else []
     rows = finest([*(value.rows for value in inputs.values()), *own_rows], environment.rows)
     unfolded = _unfolded(inputs, rows) if layer.broadcasts and isinstance(rows, GridRows) else None
     inputs = unfolded or {other: rows.lift(value) for other, value in inputs.items()}
@@ -43,15 +44,15 @@ def evaluate(layer: Layer, environment: Environment, values: Mapping[Layer, Data
     with drawing_from(run.seed):
         result = _called(layer, run, inputs)
     found: dict[Layer, Any] = {layer: result}
-    found.update((part, run.emitted[key]) for key, part in layer.parts.items() if key in run.emitted)
+    found.update((part, run.emitted[key]) for key, part in layer.sub_outputs.items() if key in run.emitted)
     return {owner: _checked(owner, run, value) for owner, value in found.items()}
 
 
 def _called(layer: Layer, run: Call, inputs: Values) -> Any:
+    if isinstance(run.rows, PackedSequences) and (layer.states or layer.needs_whole_sequences):
+        return layer.call_sequence(run)
     if not layer.states:
         return layer.call(run)
-    if isinstance(run.rows, Frames):
-        return layer.call_sequence(run)
     for state in run.state_vars.values():
         state.begin_step(run.rows.lift(state.current))
     result = layer.call(run)

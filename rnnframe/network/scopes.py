@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import LAYERS
+from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError, blame, unknown
-from rnnframe.layers.base import Layer
-from rnnframe.layers.registry import LAYERS
-from rnnframe.layers.scope import Scope
 from rnnframe.limits import MAX_LAYERS, MAX_NESTING
 from rnnframe.losses import LOSSES
 from rnnframe.network.plan import Mode
@@ -140,7 +140,7 @@ class NetScope(Scope):
         while "/" in owner:
             owner = owner.rpartition("/")[0]
             if owner in self.net_dict:
-                return self.resolve(owner).part(reference[len(owner) + 1 :])
+                return self.resolve(owner).sub_output(reference[len(owner) + 1 :])
         message = unknown("layer", reference, [*self.net_dict, "data"])
         if self.parent and reference in self.parent.net_dict and reference != "output":
             message = f"unknown layer {reference!r}. Did you mean 'base:{reference}'?"

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import register_layer_class
+from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call
-from rnnframe.layers.registry import register_layer_class
-from rnnframe.layers.scope import Scope
 from rnnframe.network.scopes import InnerScope
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
@@ -59,7 +59,7 @@ class Subnetwork(Layer):
     def passed_on(self) -> Layer:
         return self.inner.resolve("output")
 
-    def part(self, name: str) -> Layer:
+    def sub_output(self, name: str) -> Layer:
         return self.inner.resolve(name)
 
     def call(self, run: Call) -> Data:

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError, UserError
-from rnnframe.layers.base import Layer
 from rnnframe.network.graph import components, is_cycle, names, ordered
 from rnnframe.tensor.data import Data
 

@@ -5,26 +5,26 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Sequence
 
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Environment
+from rnnframe.core.environment import Environment
+from rnnframe.core.layer import Layer
+from rnnframe.kernels.scan import StepInputs, scan
 from rnnframe.network.runner import Values, run_layers
-from rnnframe.rec.deferred import DeferredGradient
+from rnnframe.rec.deferred_gradient import DeferredGradient
 from rnnframe.rec.nodes import with_batch
-from rnnframe.rec.schedule import Schedule, Stage
+from rnnframe.rec.schedule import Schedule
 from rnnframe.rec.step import Step
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
-from rnnframe.tensor.frames import Frames
+from rnnframe.tensor.packed_sequences import PackedSequences
 from rnnframe.tensor.rows import per_row
-from rnnframe.tensor.scan import StepInputs, scan
 
 
 def run_known_lengths(
-    schedule: Schedule, environment: Environment, values: Values, frames: Frames, time: Dim
+    schedule: Schedule, environment: Environment, values: Values, frames: PackedSequences, time: Dim
 ) -> list[Data]:
     """The schedule's results, as sequences over `time`."""
     values = values | {feed: feed.all_steps(frames, values) for feed in schedule.feeds}
-    stages = schedule.stages if environment.optimize_loops else [Stage(schedule.body, stepwise=True)]
+    stages = schedule.stages if environment.optimize_loops else schedule.plain_stages
     stage_of = {layer: stage for stage in stages for layer in stage.layers}
     read_later = {other for x, stage in stage_of.items() for other in x.inputs if stage_of.get(other) is not stage}
     for stage in stages:
@@ -36,7 +36,11 @@ def run_known_lengths(
 
 
 def _step_by_step(
-    layers: Sequence[Layer], wanted: Collection[Layer], environment: Environment, values: Values, frames: Frames
+    layers: Sequence[Layer],
+    wanted: Collection[Layer],
+    environment: Environment,
+    values: Values,
+    frames: PackedSequences,
 ) -> Values:
     assert environment.store is not None
     step, members = Step(layers, environment.store), set(layers)

@@ -7,29 +7,30 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal
 
-from rnnframe.cells.state import StateStore, StateVar
+from rnnframe.core.call import Call
+from rnnframe.core.environment import Environment
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import register_layer_class
+from rnnframe.core.scope import Scope
+from rnnframe.core.state import StateStore, StateVar
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Call, Environment
-from rnnframe.layers.recurrent import RecWithCell
-from rnnframe.layers.registry import register_layer_class
-from rnnframe.layers.scope import Scope
+from rnnframe.layers.nn.recurrent import RecWithCell
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_SEARCH_STEPS
 from rnnframe.network.runner import Values, run_layers
 from rnnframe.network.scopes import InnerScope, NetScope
 from rnnframe.network.templates import blame_layer
 from rnnframe.options import option
-from rnnframe.rec.choice import Choice
+from rnnframe.rec.beam_search import BeamSearch
 from rnnframe.rec.known_lengths import run_known_lengths
-from rnnframe.rec.limits import StepLimit
 from rnnframe.rec.nodes import Previous, Stacked, StepIndex, StepOf, with_batch
 from rnnframe.rec.schedule import Schedule
-from rnnframe.rec.search import Search
+from rnnframe.search.choice import Choice
+from rnnframe.search.step_limit import StepLimit
 from rnnframe.tensor.axes import Axis, find_dim
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim, distinct
-from rnnframe.tensor.frames import Frames
+from rnnframe.tensor.packed_sequences import PackedSequences
 
 
 class LoopScope(InnerScope):
@@ -111,16 +112,16 @@ class RecLayer(Layer):
     def stacked(self, layer: Layer) -> Layer:
         if layer.scope.loop is not self:
             return layer
-        if layer.path not in self.parts:
-            self.parts[layer.path] = Stacked(self, layer)
-            self.inner.add(self.parts[layer.path])
-        return self.parts[layer.path]
+        if layer.path not in self.sub_outputs:
+            self.sub_outputs[layer.path] = Stacked(self, layer)
+            self.inner.add(self.sub_outputs[layer.path])
+        return self.sub_outputs[layer.path]
 
-    def part(self, name: str) -> Layer:
+    def sub_output(self, name: str) -> Layer:
         return self.stacked(self.inner.resolve(name))
 
     def passed_on(self) -> Layer:
-        return self.part("output")
+        return self.sub_output("output")
 
     # The number of steps
 
@@ -195,7 +196,7 @@ class RecLayer(Layer):
         return choices[-1].hypotheses() if choices else max((x.output.beam or 0 for x in outer), default=0) or None
 
     def schedule(self, running: Collection[Layer]) -> None:
-        self.emitted = [part for part in self.parts.values() if part in running and isinstance(part, Stacked)]
+        self.emitted = [part for part in self.sub_outputs.values() if part in running and isinstance(part, Stacked)]
         results = [self.template_links["output"], *(part.inner for part in self.emitted)]
         self.order = Schedule(self, list(dict.fromkeys(results)), self.end)
         self.searches = self.runs_to_end or any(isinstance(x, Choice) and x.prunes for x in self.order.body)
@@ -241,13 +242,13 @@ class RecLayer(Layer):
         if self.searches:
             limits, capacity = self.step_limits(values, environment)
             environment = self.prepare(environment, values, capacity)
-            results = Search(self.order, environment, values, self.end, self.include_eos, limits, capacity).run(
+            results = BeamSearch(self.order, environment, values, self.end, self.include_eos, limits, capacity).run(
                 self.time
             )
         else:
             steps = values[self.template_links["lengths"]]
             lengths = tf.broadcast_to(steps.lengths_of(self.time), [run.rows.count])
-            frames = Frames(run.rows, lengths, steps.size(self.time), environment.fixed_shapes)
+            frames = PackedSequences(run.rows, lengths, steps.size(self.time), environment.fixed_shapes)
             environment = self.prepare(environment, values, frames.size if frames.fixed_shapes else None)
             results = run_known_lengths(self.order, environment, values, frames, self.time)
         if self.back_prop is False:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from typing import Any
 
-from rnnframe.cells.state import select
+from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
+from rnnframe.core.layer import Guess, Layer
+from rnnframe.core.registry import register_layer_class
+from rnnframe.core.scope import Scope
+from rnnframe.core.state import select
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Guess, Layer
-from rnnframe.layers.call import Call
-from rnnframe.layers.common import Ref
-from rnnframe.layers.registry import register_layer_class
-from rnnframe.layers.scope import Scope
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.scopes import InnerScope, NetScope
 from rnnframe.options import option

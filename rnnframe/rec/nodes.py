@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rnnframe.cells.state import StateStore, select
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer, SubOutput
+from rnnframe.core.scope import Scope
+from rnnframe.core.state import StateStore, select
 from rnnframe.errors import ConfigError
-from rnnframe.layers.base import Layer, Part
-from rnnframe.layers.call import Call
-from rnnframe.layers.recurrent import RnnCell
-from rnnframe.layers.scope import Scope
+from rnnframe.layers.nn.recurrent import RnnCell
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH
-from rnnframe.tensor.frames import Frames
 from rnnframe.tensor.masking import along
 from rnnframe.tensor.matching import match_dims
+from rnnframe.tensor.packed_sequences import PackedSequences
 from rnnframe.tensor.rows import Rows, finest, per_row
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Feed(Layer):
     takes_sources = False
     varies_by_step = True
 
-    def all_steps(self, frames: Frames, values: Mapping[Layer, Data]) -> Data:
+    def all_steps(self, frames: PackedSequences, values: Mapping[Layer, Data]) -> Data:
         raise NotImplementedError
 
     def one_step(self, index: Tensor, rows: Rows, values: Mapping[Layer, Data]) -> Data:
@@ -51,7 +51,7 @@ class StepIndex(Feed):
     def plan(self) -> Data:
         return Data.of([BATCH], "int32")
 
-    def all_steps(self, frames: Frames, values: Mapping[Layer, Data]) -> Data:
+    def all_steps(self, frames: PackedSequences, values: Mapping[Layer, Data]) -> Data:
         return self.output.replace(placeholder=frames.step, rows=frames)
 
     def one_step(self, index: Tensor, rows: Rows, values: Mapping[Layer, Data]) -> Data:
@@ -78,7 +78,7 @@ class StepOf(Feed):
             self.pairs.append((self.time, steps))
         return with_batch(source.without(self.time)).with_first()
 
-    def all_steps(self, frames: Frames, values: Mapping[Layer, Data]) -> Data:
+    def all_steps(self, frames: PackedSequences, values: Mapping[Layer, Data]) -> Data:
         sequence = per_row(values[self.source_layers[0]], frames.sequences)
         return frames.pack(sequence, self.time, refit=bool(self.pairs)) if self.time else frames.lift(sequence)
 
@@ -163,7 +163,7 @@ class Previous(Layer):
         self.initial = InitialOutput(self, self.target)
 
     def offered(self, name: str) -> Layer | None:
-        part = self.target.find_part(name) if name in ("c", "h") else None
+        part = self.target.find_sub_output(name) if name in ("c", "h") else None
         return part and self.scope.loop.previous(part, self.scope)
 
     def plan(self) -> Data:
@@ -178,7 +178,7 @@ class Previous(Layer):
         return self.scope.loop.hypotheses()
 
     def first_state(self, run: Call) -> None:
-        own = run.store.state_vars.get(self.target.path) if isinstance(self.target, Part) else None
+        own = run.store.state_vars.get(self.target.path) if isinstance(self.target, SubOutput) else None
         if isinstance(self.target, RnnCell) and self.initial.given is None:  # a unit's output is its state h
             own = run.store.state_vars.get(f"{self.target.path}/h")
         run.create_state_var("output", own.initial if own else self.initial.value(run))
@@ -200,7 +200,7 @@ class Previous(Layer):
         return current.with_placeholder(run.frames.previous(current.placeholder, initial.placeholder))
 
 
-class Stacked(Part):
+class Stacked(SubOutput):
     """The values of a loop's layer in all steps."""
 
     layer_class = "stacked"
@@ -219,7 +219,7 @@ class Stacked(Part):
         return [self.loop, self.inner]
 
     def offered(self, name: str) -> Layer | None:
-        part = self.inner.find_part(name) if name.startswith("before_") else None
+        part = self.inner.find_sub_output(name) if name.startswith("before_") else None
         return part and self.loop.stacked(part)
 
     def plan(self) -> Data:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rnnframe.layers.base import Layer, Part
+from rnnframe.core.layer import Layer, SubOutput
+from rnnframe.kernels.uneven_steps import symbols_of
 from rnnframe.network.graph import components, is_cycle, ordered, reachable
 from rnnframe.rec.nodes import Feed
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.uneven import symbols_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Schedule:
         members = ordered((layer for layer in inside if layer.scope.loop is loop), lambda layer: layer.inputs)
         varying: set[Layer] = set()
         for layer in members:
-            if layer.states or layer.varies_by_step or not varying.isdisjoint(layer.inputs):
+            if layer.runs_in_each_step or not varying.isdisjoint(layer.inputs):
                 varying.add(layer)
         self.before = [layer for layer in members if layer not in varying]
         """They are the same in every step."""
@@ -41,10 +41,15 @@ class Schedule:
         """One whole step, in order."""
         carried = symbols_of(state for layer in self.body for state in layer.states.values())
         self._grown = carried - symbols_of(layer.output for layer in (*self.outer, *self.before))
-        self.stages = self._stages()
+        groups = self._groups()
+        self.stages = _joined(groups, stepwise=False)
         """The body for known lengths, with as little as possible step by step."""
+        plain = [Stage(x.layers, x.stepwise or not any(y.needs_whole_sequences for y in x.layers)) for x in groups]
+        self.plain_stages = _joined(plain, stepwise=True)
+        """The body of the plain loop, which is one stage unless a layer needs whole sequences."""
 
-    def _stages(self) -> list[Stage]:
+    def _groups(self) -> list[Stage]:
+        """The smallest stages into which the body can be cut, each after those that it reads."""
         needs: dict[Layer, list[Layer]] = {layer: [] for layer in self.body}
         for layer in self.body:
             for other in layer.inputs:
@@ -53,13 +58,9 @@ class Schedule:
                     needs[other] += [layer] if self._stays_in_step(other) else []
         stages: list[Stage] = []
         for group in _with_parts(components(self.body, needs.__getitem__)):
-            stepwise = is_cycle([x for x in group if not isinstance(x, Part)], needs.__getitem__)
+            stepwise = is_cycle([x for x in group if not isinstance(x, SubOutput)], needs.__getitem__)
             stepwise = stepwise or any(self._needs_steps(layer) for layer in group)
-            layers = ordered(group, lambda layer: layer.inputs)
-            if not stepwise and stages and not stages[-1].stepwise:
-                stages[-1].layers.extend(layers)
-            else:
-                stages.append(Stage(layers, stepwise))
+            stages.append(Stage(ordered(group, lambda layer: layer.inputs), stepwise))
         return stages
 
     def _needs_steps(self, layer: Layer) -> bool:
@@ -76,10 +77,21 @@ class Schedule:
         return not self._grown.isdisjoint(symbols_of([template]))
 
 
+def _joined(stages: Sequence[Stage], stepwise: bool) -> list[Stage]:
+    """Join neighbouring stages of one kind: those that run step by step, or those that do not."""
+    joined: list[Stage] = []
+    for stage in stages:
+        if joined and joined[-1].stepwise == stage.stepwise == stepwise:
+            joined[-1].layers.extend(stage.layers)
+        else:
+            joined.append(Stage(list(stage.layers), stage.stepwise))
+    return joined
+
+
 def _with_parts(groups: list[list[Layer]]) -> list[list[Layer]]:
     """A part is computed by its owner, so it belongs to the owner's group."""
     group_of = {layer: group for group in groups for layer in group}
     for group in groups:
-        if len(group) == 1 and isinstance(part := group[0], Part):
+        if len(group) == 1 and isinstance(part := group[0], SubOutput):
             group_of[part.owner].append(group.pop())
     return [group for group in groups if group]

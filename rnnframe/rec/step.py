@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rnnframe.cells.state import StateStore, StateVar
-from rnnframe.layers.base import Layer
-from rnnframe.layers.call import Environment
+from rnnframe.core.environment import Environment
+from rnnframe.core.layer import Layer
+from rnnframe.core.state import StateStore, StateVar
 from rnnframe.network.runner import Values, run_layers
 from rnnframe.rec.nodes import Previous
 from rnnframe.tensor.data import Data

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
-from rnnframe.tensor.classic import AUTO, classic_fields
+from rnnframe.tensor.data_options import AUTO, classic_fields
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.shape import Shape
 

@@ -11,7 +11,7 @@ from rnnframe.blocks import Linear, Placeholder, Recurrence, block, net_dict
 from rnnframe.blocks.base import leaves
 from rnnframe.blocks.graph import mapped
 from rnnframe.blocks.writing import BEHAVIOR_VERSION
-from rnnframe.layers.registry import LAYERS
+from rnnframe.core.registry import LAYERS
 from rnnframe.network import Mode
 from tests.support.composing import BATCH, INPUTS, computed, runner_of, sequences
 from tests.support.registry import all_examples

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from rnnframe.compat import load_config
+from rnnframe.engine.devices.tracing import scalar, to_numpy, traced
 from rnnframe.engine.experiment import Experiment
-from rnnframe.engine.functions import scalar, to_numpy, traced
 from rnnframe.network import Mode, Parameters, Program
 from tests.support.running import make_batch, seeded_params
 

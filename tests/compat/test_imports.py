@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from rnnframe import Dim
-from rnnframe.engine.pretrain import WrapEpochValue
+from rnnframe.engine.config.pretrain import WrapEpochValue
 from rnnframe.errors import ConfigError
 
 PUBLISHED_IMPORTS = {

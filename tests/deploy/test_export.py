@@ -12,7 +12,7 @@ import pytest
 from rnnframe import ConfigError, Model
 from rnnframe.deploy import run_with_jax
 from rnnframe.deploy.export import export_model
-from rnnframe.engine.checkpoints import write_checkpoint
+from rnnframe.engine.checkpoints.files import write_checkpoint
 from rnnframe.errors import UserError
 from rnnframe.network import Mode
 from tests.deploy.programs import compiler_for, run_program

@@ -11,8 +11,8 @@ from rnnframe import Model
 from rnnframe.deploy.flat import flat_results
 from rnnframe.deploy.saved_model import all_nodes
 from rnnframe.deploy.stablehlo import StableHlo, without_error_counts
-from rnnframe.engine.functions import scalar
-from rnnframe.engine.settings import Settings
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.devices.tracing import scalar
 from rnnframe.network import Mode, Parameters, Program
 from tests.deploy.programs import run_program
 from tests.support import families

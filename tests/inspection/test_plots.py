@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rnnframe import ConfigError, DataError
-from rnnframe.engine.history import EpochRecord, write_history
+from rnnframe.engine.checkpoints.history import EpochRecord, write_history
 from rnnframe.inspection import attention_plot
 from rnnframe.inspection.attention_plot import Attention, draw_attention, plot_attention
 from rnnframe.inspection.command_line import opened_config

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from rnnframe import ConfigError
+from rnnframe.core.registry import LAYERS
 from rnnframe.inspection.shape_dump import dump_layer_shapes
 from rnnframe.inspection.summary import Summary
-from rnnframe.layers.registry import LAYERS
 from rnnframe.network import Mode
 from rnnframe.tensor import BATCH
 from tests.support.doc_examples import ROOT, run_page

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from rnnframe import Dim
-from rnnframe.engine.functions import to_numpy, traced
+from rnnframe.engine.devices.tracing import to_numpy, traced
 from rnnframe.network import Mode, Network, NetworkSettings, Parameters, Program
 from rnnframe.network.program import Outcome
 from rnnframe.rec import RecLayer  # noqa: F401  (registers the loop's layers)

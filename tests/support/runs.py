@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from rnnframe.cli import main
-from rnnframe.engine.checkpoints import read_checkpoint
-from rnnframe.engine.history import read_history
+from rnnframe.engine.checkpoints.files import read_checkpoint
+from rnnframe.engine.checkpoints.history import read_history
 
 FOLDER = """
 import os
@@ -105,7 +105,7 @@ class Project:
     def start(self, environment=None, output="log", **overrides):
         """In a process of its own, forked from one that has imported TensorFlow."""
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["tensorflow", "rnnframe.engine.training"])
+        context.set_forkserver_preload(["tensorflow", "rnnframe.engine.training.trainer"])
         arguments = (self.arguments(**overrides), environment or {}, self.folder / output)
         process = context.Process(target=_run_alone, args=arguments, daemon=True)
         process.start()

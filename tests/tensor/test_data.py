@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rnnframe import ConfigError, Data, RecLayer, get_concat_sources_data_template
-from rnnframe.layers.registry import LAYERS
+from rnnframe.core.registry import LAYERS
 from rnnframe.tensor.axes import find_dims
 from tests.support import families
 from tests.support.registry import all_examples

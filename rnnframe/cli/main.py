@@ -1,0 +1,99 @@
+"""The command line: `rnnframe CONFIG [++key value ...]`."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from rnnframe.engine.devices.startup import prepare_process
+from rnnframe.errors import ConfigError, UserError, unknown
+from rnnframe.version import __version__
+
+HELP = """\
+usage: rnnframe CONFIG [++key value ...] [--traceback]
+
+Runs the task of CONFIG, a Python file. `++key value` replaces one of its variables.
+
+tasks (++task NAME):
+  train     train, or go on where the last run stopped (the default)
+  eval      score a checkpoint on the dev and eval data
+  search    decode ++search_data into ++search_output_file; `++search_data -` reads standard input
+  forward   write a layer's output for ++forward_data to the HDF file ++output_file
+  check     try one training step and one search on made-up inputs, and write nothing
+
+options:
+  -h, --help    show this text
+  --version     show the version
+  --traceback   show where in the code an error arose
+
+examples:
+  rnnframe config.py ++task check
+  rnnframe config.py ++learning_rate 0.0005 ++num_epochs 20
+  rnnframe config.py ++task search ++load_epoch best ++search_output_file hypotheses.txt
+
+docs/settings.md lists every setting."""
+OPTIONS = ("--help", "--version", "--traceback")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status. Without `arguments`, the process is taken to be ours."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if not words or {"-h", "--help"} & set(words):
+        print(HELP, file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    if "--version" in words:
+        print(f"rnnframe {__version__}")
+        return 0
+    if arguments is None:
+        prepare_process()
+    status = exit_status(lambda: _run([word for word in words if word != "--traceback"]), "--traceback" in words)
+    if arguments is None:
+        gc.freeze()  # collecting TensorFlow's objects at exit would take a second
+    return status
+
+
+def exit_status(command: Callable[[], object], with_traceback: bool = False) -> int:
+    """Run a command. A mistake of the user's becomes one message."""
+    try:
+        command()
+    except UserError as error:
+        if with_traceback:
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as under `| head`; the flush at exit must not complain either
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        return stop.code
+    return 0
+
+
+def _run(words: list[str]) -> None:
+    from rnnframe.compat import load_config, parse_overrides
+    from rnnframe.engine.tasks.dispatch import run_task
+
+    if words and words[0].startswith("-"):
+        raise ConfigError(unknown("option", words[0], OPTIONS))
+    if not words or words[0].startswith("++"):
+        raise ConfigError("the first argument must be a config file; see --help")
+    overrides = parse_overrides(words[1:])
+    prints_hypotheses = overrides.get("task") == "search" and "search_output_file" not in overrides
+    with contextlib.redirect_stdout(sys.stderr if prints_hypotheses else sys.stdout):
+        config = load_config(words[0], overrides)
+    try:
+        with config.blamed():
+            run_task(config)
+    except ConfigError as error:
+        if not (error.place or "").startswith(config.path):
+            error.place = f"{config.path}: {error.place}" if error.place else config.path
+        raise

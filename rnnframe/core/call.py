@@ -1,0 +1,150 @@
+"""What a layer gets while the network runs: its inputs, parameters, state and random numbers."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rnnframe.core.common_options import noise_dims
+from rnnframe.core.environment import Environment
+from rnnframe.core.layer import Layer
+from rnnframe.core.state import StateStore, StateVar
+from rnnframe.kernels.matrix import Matrix
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.packed_sequences import PackedSequences
+from rnnframe.tensor.rows import Rows
+
+
+class Call:
+    """One run of one layer. Values are batch-major `Data`, and their padding is finite but arbitrary."""
+
+    def __init__(
+        self, layer: Layer, environment: Environment, rows: Rows, sources: Sequence[Data], links: Mapping[str, Data]
+    ) -> None:
+        self.layer = layer
+        self.environment = environment
+        self.rows = rows
+        self.raw_sources = list(sources)
+        self.links = links
+        self.training = environment.training
+        self.emitted: dict[str, Data] = {}
+        self._draws = 0
+
+    # Inputs
+
+    @functools.cached_property
+    def sources(self) -> list[Data]:
+        """The values of `from`, after dropout."""
+        return [
+            self._dropped_input(value, layer.output)
+            for value, layer in zip(self.raw_sources, self.layer.source_layers, strict=True)
+        ]
+
+    @functools.cached_property
+    def input(self) -> Data:
+        """The sources concatenated along their features, after dropout."""
+        template, concatenation = self.layer.input, self.layer.concatenation
+        return self._dropped_input(concatenation(self.raw_sources) if concatenation else self.raw_sources[0], template)
+
+    def __getitem__(self, key: str) -> Data:
+        """The value of a linked layer."""
+        return self.links[key]
+
+    # Parameters
+
+    def param(self, name: str) -> Tensor:
+        param = self.layer.params[name]
+        value = param.derived(self.environment.params) if param.derived else self.environment.params[param.name]
+        return self.dropout(value, self.layer.common.param_dropout) if len(param.shape) > 1 else value
+
+    @functools.cached_property
+    def matrices(self) -> Mapping[str, Matrix]:
+        """Those of `Layer.matrices`, in the precision that the settings ask of products."""
+        if self.layer in self.environment.matrices:
+            return self.environment.matrices[self.layer]
+        return self.environment.for_products(self.layer.matrices(self))
+
+    def update(self, name: str, value: Tensor) -> None:
+        """Store a running statistic after this run."""
+        self.environment.updates[self.layer.params[name].name] = tf.stop_gradient(value)
+
+    # Noise
+
+    def seed(self) -> Tensor:
+        """A fresh seed for one of `tf.random.stateless_*`, to be used with `alg="philox"` where that is taken."""
+        self._draws += 1
+        environment = self.environment
+        place = zlib.crc32(f"{environment.random_seed} {self.layer.path} {self._draws}".encode())
+        replica, global_step, step = (
+            tf.cast(x, tf.int64) for x in (environment.replica, environment.global_step, environment.step)
+        )
+        return tf.stack([place + replica * 2**32, global_step * 2**32 + step])
+
+    def uniform(self, shape: Sequence[Tensor]) -> Tensor:
+        return tf.random.stateless_uniform(shape, self.seed(), alg="philox")
+
+    def dropout(
+        self, tensor: Tensor, rate: float | None, shape: Sequence[Tensor] | None = None, always: bool = False
+    ) -> Tensor:
+        """In training, zero a share of the entries and scale up the rest. `shape` is the mask's."""
+        if not rate or not (self.training or always):
+            return tensor
+        kept = self.uniform(sizes(tensor) if shape is None else shape) >= rate
+        return tensor * (tf.cast(kept, tensor.dtype) / max(1 - rate, 1e-12))
+
+    def _dropped_input(self, value: Data, template: Data) -> Data:
+        common = self.layer.common
+        if not common.dropout or not (self.training or common.dropout_on_forward) or value.sparse:
+            return value
+        varying = noise_dims(template, common.dropout_noise_shape)
+        shape = [value.size(dim) if dim in varying else 1 for dim in value.dims]
+        return value.replace(placeholder=self.dropout(value.placeholder, common.dropout, shape, always=True))
+
+    # State
+
+    @property
+    def store(self) -> StateStore:
+        assert self.environment.store is not None, "only layers in a loop have state"
+        return self.environment.store
+
+    def create_state_var(self, name: str, initial_value: Any = None, data_shape: Data | None = None) -> Tensor:
+        """Bind the initial value of a declared state, in `first_state`."""
+        declared = self.layer.declared_state(name)
+        return self.store.create_state_var(f"{self.layer.path}/{name}", initial_value, data_shape or declared)
+
+    @property
+    def state_vars(self) -> dict[str, StateVar]:
+        """The layer's own, by their declared names."""
+        return {name: self.store.state_vars[f"{self.layer.path}/{name}"] for name in self.layer.states}
+
+    @property
+    def frames(self) -> PackedSequences:
+        """All steps of the loop, in `call_sequence`."""
+        assert isinstance(self.rows, PackedSequences)
+        return self.rows
+
+    # Outputs
+
+    def result(self, tensor: Tensor, template: Data | None = None, lengths: Mapping[Dim, Tensor] | None = None) -> Data:
+        """`tensor` as the output. Lengths that are not given come from the inputs, or from `Layer.derive`."""
+        template = (template or self.layer.output).with_first()
+        known = {
+            dim: value for data in (*self.links.values(), *self.raw_sources) for dim, value in data.lengths.items()
+        }
+        for derived, (dim, length) in self.layer.derived.items():
+            if dim in known:
+                known[derived] = tf.maximum(length(known[dim]), 0)
+        known.update(lengths or {})
+        own = {dim: known.get(dim, known.get(dim.original)) for dim in template.dynamic_dims if template.batch_dim}
+        own = {dim: value for dim, value in own.items() if value is not None}
+        return template.replace(placeholder=tf.convert_to_tensor(tensor), lengths=own, rows=None)
+
+    def emit(self, name: str, value: Data | Tensor) -> None:
+        """Give a part that `plan` declared."""
+        self.emitted[name] = (
+            value if isinstance(value, Data) else self.result(value, self.layer.sub_output_templates[name])
+        )

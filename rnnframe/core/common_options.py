@@ -1,0 +1,95 @@
+"""The options that every layer takes, and the types that mark an option as a reference to another layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from rnnframe.errors import ConfigError
+from rnnframe.options import Configurable, option
+from rnnframe.tensor.axes import find_dims
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
+
+
+class Ref(str):
+    """An option of this type names a layer, which becomes an input."""
+
+    in_words = "a layer's name"
+
+
+def refs_in(value: Any) -> Iterator[Ref]:
+    if isinstance(value, Ref):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from refs_in(item)
+
+
+class CommonOptions(Configurable):
+    """Options of every layer."""
+
+    ignored_options = {
+        "param_device": "TensorFlow places parameters",
+        "collocate_with": "where a layer runs never changes its result",
+        "extra_deps": "where a layer runs never changes its result",
+        "need_last": "the last step of a loop is always available",
+        "debug_print_layer_output": "use `eager=True` and a debugger",
+    }
+
+    sources: Ref | tuple[Ref, ...] | None = option(
+        None, 'The inputs. Without `behavior_version` the default is "data".', aliases=("from",)
+    )
+    n_out: int | None = option(None, "The number of features. Default: the size of `target`.", minimum=0)
+    out_dim: Any = option(None, "The output's feature `Dim`, in place of `n_out`.")
+    out_type: Mapping[str, Any] | Callable | None = option(None, "The output's template, as in `extern_data`.")
+    target: str | tuple[str, ...] | None = option(None, 'A data key, or "layer:NAME".')
+    size_target: str | None = option(None, "The data key whose lengths a loop runs over.")
+    loss: str | None = option(None, "The loss on this layer's output.")
+    loss_opts: Mapping[str, Any] | None = option(None, "The options of the loss.")
+    loss_scale: float | None = option(None, "The loss's weight in the objective.")
+    loss_only_on_non_search: bool = option(False, "Leave the loss out where `extra.search:` builds this layer.")
+    dropout: float | None = option(None, "The share of the input that training drops.", minimum=0, maximum=1)
+    dropout_noise_shape: Mapping[Any, int | None] | tuple[int | None, ...] | None = option(
+        None, 'Axes with a mask of their own, such as `{"*": None}` for all. Default: only the features.'
+    )
+    dropout_on_forward: bool = option(False, "Drop outside training too.")
+    param_dropout: float | None = option(None, "The share of each matrix that training drops.", minimum=0, maximum=1)
+    batch_norm: bool | Mapping[str, Any] = option(False, "Normalise the output; a dict holds `batch_norm`'s options.")
+    L2: float | None = option(None, "The weight of the parameters' sum of squares in the objective.")
+    trainable: bool = option(True, "Whether training changes the parameters.")
+    reuse_params: str | Mapping[str, Any] | None = option(
+        None, 'A layer whose parameters to use, or `{"map": {"W": {"reuse_layer": NAME}, "b": None}}`.'
+    )
+    initial_output: Any = option(None, 'What `prev:` gives at step 0: a number, a layer, "var" or "apply(0)".')
+    is_output_layer: bool | None = option(None, "Build this layer even if nothing depends on it.")
+    only_on_search: bool = option(False, "Build it only for search.")
+    only_on_eval: bool = option(False, "Build it only for training and scoring.")
+    register_as_extern_data: str | None = option(None, "A data key under which other layers can read this one.")
+
+    @property
+    def target_key(self) -> str | None:
+        return next(iter(self.target), None) if isinstance(self.target, tuple) else self.target
+
+    @property
+    def width(self) -> int | None:
+        """The number of features, if an option states it."""
+        if self.out_dim is not None:
+            return self.out_dim.dimension
+        stated = self.out_type.get("dim") if isinstance(self.out_type, Mapping) else None
+        return stated if self.n_out is None else self.n_out
+
+
+def noise_dims(template: Data, noise_shape: Any) -> set[Dim]:
+    """The dims along which a dropout mask varies."""
+    if noise_shape is None:
+        return {template.feature_dim} if template.feature_dim else set(template.dims)
+    if isinstance(noise_shape, tuple):
+        if 1 not in noise_shape:
+            return set(template.dims)
+        if len(noise_shape) != len(template.dims):
+            raise ConfigError(f"expected a 'dropout_noise_shape' with one entry for each axis of {template}")
+        return {dim for dim, size in zip(template.dims, noise_shape, strict=True) if size != 1}
+    chosen = dict.fromkeys(template.dims, noise_shape["*"]) if "*" in noise_shape else {template.feature_dim: None}
+    chosen.update({dim: size for axis, size in noise_shape.items() if axis != "*" for dim in find_dims(template, axis)})
+    return {dim for dim, size in chosen.items() if dim and size != 1}

@@ -1,0 +1,48 @@
+"""`Param`: what a layer declares about one of its parameters."""
+
+from __future__ import annotations
+
+import math
+import re
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rnnframe.core.initializers import Initializer
+from rnnframe.errors import ConfigError
+from rnnframe.lazy import Tensor
+
+
+def folder_name(layer_name: str) -> str:
+    """A layer's name as checkpoints spell it, which is as a scope of TensorFlow 1."""
+    name = re.sub(r"[-+:,() ]", "__", layer_name)
+    return re.sub(r"^[^A-Za-z0-9.]", lambda first: f".{ord(first[0])}.", name)
+
+
+@dataclass(frozen=True)
+class Param:
+    name: str
+    """In checkpoints."""
+    shape: tuple[int, ...]
+    initializer: Initializer
+    dtype: str = "float32"
+    trainable: bool = True
+    l2: float = 0.0
+    parts: tuple[tuple[int, ...], ...] | None = None
+    """For each axis the sizes of its blocks, such as sources or gates, which grow separately in pretraining."""
+    derived: Callable[[Mapping[str, Tensor]], Tensor] | None = None
+    """For one that is not stored, but computed from the stored ones."""
+    device: str | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def initial_value(self, seed: int) -> np.ndarray:
+        random = np.random.default_rng([seed % 2**32, zlib.crc32(self.name.encode())])
+        values = np.asarray(self.initializer(self.shape, random), self.dtype)
+        if values.shape != self.shape[len(self.shape) - values.ndim :]:
+            raise ConfigError(f"expected an initial value of shape {self.shape} for {self.name!r}, not {values.shape}")
+        return np.broadcast_to(values, self.shape).copy()

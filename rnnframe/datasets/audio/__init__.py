@@ -1,0 +1,1 @@
+"""Datasets of speech, and their features."""

@@ -1,0 +1,179 @@
+"""What the datasets of speech share: recordings become `data`, and their transcripts `classes`."""
+
+from __future__ import annotations
+
+import array
+import copy
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rnnframe.datasets.audio.features import AudioFeatures
+from rnnframe.datasets.audio.recordings import Archive
+from rnnframe.datasets.dataset import Dataset, feature_template, label_template
+from rnnframe.datasets.io.ragged import Padded, Strings, pad
+from rnnframe.datasets.text.base import TextColumn
+from rnnframe.datasets.vocabularies.building import VocabularySpec, vocabulary_for
+from rnnframe.errors import ConfigError, DataError, blame
+from rnnframe.options import option
+
+FEATURE_BYTES_REMEMBERED = 1 << 25
+
+
+class Recording(NamedTuple):
+    archive: Archive
+    file: str
+    tag: str
+    text: str
+    listed_in: str
+    """The file that names the recording, and the `line` that does."""
+    line: int
+    seconds: float | None = None
+
+
+class AudioDataset(Dataset):
+    """A subclass lists its `recordings`. They are decoded as batches ask for them."""
+
+    audio: Mapping[str, Any] | None = option({}, "How features are computed. With None there is no key `data`.")
+    targets: VocabularySpec | None = option(
+        None, "The vocabulary, or how to build it. With None there is no key `classes`.", aliases=("bpe",)
+    )
+    targets_post_process: Callable[[str], str] | None = option(
+        None, "Changes each transcript before it is encoded.", aliases=("orth_post_process",)
+    )
+
+    def recordings(self) -> Iterator[Recording]:
+        raise NotImplementedError
+
+    def describe(self) -> None:
+        if self.audio is not None:
+            with blame(f"{self}, audio"):
+                self.features = AudioFeatures(self.audio)
+            self.templates["data"] = feature_template("data", self.features.size)
+            self._rate = self.features.sample_rate or self._model_rate()
+        if self.targets is not None:
+            vocabulary = vocabulary_for("classes", self.targets, self.model_files, self._texts)
+            self.vocabularies["classes"] = vocabulary
+            self.templates["classes"] = label_template("classes", len(vocabulary))
+        if not self.templates:
+            raise ConfigError(f"{self} needs 'audio' or 'targets'")
+
+    def open(self) -> None:
+        self._archives: list[Archive] = []
+        self._files, self._tags = Strings(), Strings()
+        self._seconds, self._text_lengths = array.array("d"), array.array("i")
+        self._transcripts = TextColumn(self.vocabularies["classes"]) if self.targets is not None else None
+        for recording in self.recordings():
+            self._archives.append(recording.archive)
+            self._files.append(recording.file)
+            self._tags.append(recording.tag)
+            self._seconds.append(np.nan if recording.seconds is None else recording.seconds)
+            text = self._processed(recording.text)
+            self._text_lengths.append(len(text))
+            if self._transcripts:
+                self._transcripts.append(text, recording.listed_in, recording.line)
+        self._files.finish()
+        self._tags.finish()
+        if self._transcripts:
+            self._transcripts.finish()
+        self._epoch_seed: int | None = None
+        self._remembered: dict[int, np.ndarray] = {}
+        if self.audio is not None and self._archives and not self._rate:
+            self._rate = self._archives[0].measure(self._files[0])[1]
+
+    def __len__(self) -> int:
+        return len(self._archives)
+
+    def sequence(self, index: int) -> dict[str, np.ndarray]:
+        return {key: values[0] for key, (values, _) in self.read(np.array([index]), list(self.templates)).items()}
+
+    def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
+        return {
+            key: self._transcripts.labels.read(indices)
+            if key == "classes" and self._transcripts
+            else pad([self._frames(index) for index in indices.tolist()])
+            for key in keys
+        }
+
+    def lengths(self, key: str) -> np.ndarray:
+        return self._transcripts.labels.lengths if key == "classes" and self._transcripts else self._frame_counts
+
+    def tag(self, index: int) -> str:
+        return self._tags[index]
+
+    def text(self, index: int, key: str) -> str | None:
+        return self._transcripts.text(index) if key == "classes" and self._transcripts else None
+
+    def at_epoch(self, epoch: int, seed: int = 0, training: bool = False) -> Dataset:
+        if self.audio is None or not self.features.is_random or not training:
+            return self
+        self.lengths("data")  # measured before copying, so that all epochs share the result
+        perturbed = copy.copy(self)
+        perturbed._epoch_seed = self.seed_at(epoch, seed)
+        return perturbed
+
+    def encode_input(self, given: Any) -> np.ndarray:
+        """From the name of an audio file, or from samples at the corpus's sample rate."""
+        if self.audio is None:
+            return super().encode_input(given)
+        if isinstance(given, str | os.PathLike):
+            path = Path(os.fspath(given).strip()).expanduser()
+            return self._extract(Archive(path.parent), path.name)
+        if not self._rate:
+            raise ConfigError(f"{self}: to encode bare samples, give 'sample_rate' under 'audio'")
+        if np.ndim(given) != 1 or not len(given):
+            raise DataError(f"expected an audio file or samples along one axis, not the shape {np.shape(given)}")
+        return self.features.extract(np.asarray(given, float), self._rate)
+
+    def _frames(self, index: int) -> np.ndarray:
+        if self._epoch_seed is not None:
+            random = np.random.RandomState([self._epoch_seed, index])
+            return self._extract(self._archives[index], self._files[index], random)
+        if index in self._remembered:
+            return self._remembered[index]
+        frames = self._extract(self._archives[index], self._files[index])
+        if self._is_small:
+            self._remembered[index] = frames
+        return frames
+
+    def _extract(self, archive: Archive, file: str, random: np.random.RandomState | None = None) -> np.ndarray:
+        signal, rate = archive.samples(file)
+        self._check_rate(archive, file, rate)
+        return self.features.extract(signal, rate, random)
+
+    def _check_rate(self, archive: Archive, file: str, rate: int) -> None:
+        if self._rate not in (None, rate):
+            raise DataError(
+                f"{archive.place(file)} has a sample rate of {rate} Hz, but the features are for {self._rate} Hz; "
+                "resample it"
+            )
+
+    @functools.cached_property
+    def _frame_counts(self) -> np.ndarray:
+        """From the durations that the corpus lists, or else from each file's header."""
+        assert self._rate
+        samples = np.round(np.asarray(self._seconds) * self._rate)
+        for index in np.flatnonzero(np.isnan(samples)).tolist():
+            samples[index], rate = self._archives[index].measure(self._files[index])
+            self._check_rate(self._archives[index], self._files[index], rate)
+        return self.features.count_frames(samples.astype(np.int64), self._rate).astype(np.int32)
+
+    @functools.cached_property
+    def _is_small(self) -> bool:
+        """Whether the features of the whole corpus are kept, so that they are computed once."""
+        frames = FEATURE_BYTES_REMEMBERED // (4 * self.features.size)
+        return len(self) <= frames and self._frame_counts.sum() <= frames
+
+    def _model_rate(self) -> int | None:
+        """The sample rate of the training set, if that is known."""
+        return None
+
+    def _texts(self) -> Iterator[str]:
+        return (self._processed(recording.text) for recording in self.recordings())
+
+    def _processed(self, text: str) -> str:
+        return self.targets_post_process(text) if self.targets_post_process and text else text

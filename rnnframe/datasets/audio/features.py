@@ -1,0 +1,183 @@
+"""From a recording's samples to a network's input."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from rnnframe.datasets.audio import spectra
+from rnnframe.datasets.io.files import FileName, path_of, read_lines
+from rnnframe.datasets.io.optional_packages import needed
+from rnnframe.errors import ConfigError, DataError, blame
+from rnnframe.options import Configurable, option
+
+PER_SEQUENCE = "per_seq"
+SMALLEST_DEVIATION = 0.01
+DELTA_WIDTH = 9
+
+Statistic = FileName | float | list[float] | None
+Kind = Literal["mfcc", "log_mel_filterbank", "db_mel_filterbank", "log_log_mel_filterbank", "linear_spectrogram", "raw"]
+
+
+class SpectrumOptions(Configurable):
+    """The keys of `feature_options`."""
+
+    fmin: float = option(0.0, "The lowest frequency of the mel filters, in hertz.", minimum=0)
+    fmax: float | None = option(None, "The highest. By default half the sample rate.", minimum=1)
+    min_amp: float | None = option(None, "The floor under a filter's energy: 1e-10 in decibels, else 1e-3.", minimum=0)
+    n_mels: int = option(spectra.MFCC_MEL_BANDS, "The mel filters behind `mfcc`.", minimum=1)
+    center: bool = option(True, "Centre the first window on the first sample.")
+
+
+class Perturbation(Configurable):
+    """The keys of `random_permute`. A `switch` is the chance that a change is made."""
+
+    rnd_scale_lower: float = option(0.8, "The least factor on the amplitude.")
+    rnd_scale_upper: float = option(1.0, "The greatest.")
+    rnd_zoom_switch: float = option(0.2, "Resample, which changes both length and pitch.", minimum=0, maximum=1)
+    rnd_zoom_lower: float = option(0.9, "The least factor on the length.", minimum=0.1)
+    rnd_zoom_upper: float = option(1.1, "The greatest.", maximum=10)
+    rnd_stretch_switch: float = option(0.2, "Change the tempo alone.", minimum=0, maximum=1)
+    rnd_stretch_lower: float = option(0.9, "The least factor on the tempo.", minimum=0.1)
+    rnd_stretch_upper: float = option(1.2, "The greatest.", maximum=10)
+    rnd_pitch_switch: float = option(0.2, "Change the pitch alone.", minimum=0, maximum=1)
+    rnd_pitch_lower: float = option(-1.0, "The least shift, in semitones.")
+    rnd_pitch_upper: float = option(1.0, "The greatest.")
+
+    def apply(self, signal: np.ndarray, rate: int, random: np.random.RandomState) -> np.ndarray:
+        signal = signal * random.uniform(self.rnd_scale_lower, self.rnd_scale_upper)
+        if random.uniform() < self.rnd_zoom_switch:
+            length = max(round(len(signal) * random.uniform(self.rnd_zoom_lower, self.rnd_zoom_upper)), 1)
+            signal = np.interp(np.linspace(0, len(signal) - 1, length), np.arange(len(signal)), signal)
+        if random.uniform() < self.rnd_stretch_switch:
+            tempo = random.uniform(self.rnd_stretch_lower, self.rnd_stretch_upper)
+            signal = needed("librosa", "audio").effects.time_stretch(signal, rate=tempo)
+        if random.uniform() < self.rnd_pitch_switch:
+            semitones = random.uniform(self.rnd_pitch_lower, self.rnd_pitch_upper)
+            signal = needed("librosa", "audio").effects.pitch_shift(signal, sr=rate, n_steps=semitones)
+        return signal
+
+
+class AudioFeatures(Configurable):
+    """The keys of a dataset's option `audio`, in the order in which they act."""
+
+    sample_rate: int | None = option(None, "What every recording must have. By default the first's.", minimum=1)
+    preemphasis: float | None = option(None, "Subtract this share of the previous sample.")
+    peak_normalization: bool = option(True, "Scale each recording to a peak of 1.")
+    random_permute: bool | Mapping[str, Any] | None = option(None, "Perturb the recordings anew in each epoch.")
+    pre_process: Callable[..., Any] | None = option(None, "`f(audio, sample_rate, random_state)` gives new samples.")
+    features: Kind = option("mfcc", "The kind. The first coefficient of `mfcc` is the frame's root mean square.")
+    window_len: float = option(0.025, "The length of a frame, in seconds.", minimum=0, maximum=10)
+    step_len: float = option(0.010, "The seconds from one frame to the next.", minimum=0, maximum=10)
+    num_feature_filters: int | None = option(None, "The features of a frame: by default 40.", minimum=1, maximum=65536)
+    feature_options: Mapping[str, Any] | None = option(None, "`fmin`, `fmax`, `min_amp`, `n_mels` and `center`.")
+    with_delta: bool | int = option(False, "Append this many orders of derivatives.", minimum=0, maximum=4)
+    norm_mean: Statistic = option(None, 'Subtracted: a number, a list, a file of numbers, or `"per_seq"`.')
+    norm_std_dev: Statistic = option(None, "What the result is divided by, likewise.")
+    join_frames: int | None = option(None, "Stack this many frames into one.", minimum=1)
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        super().__init__(given)
+        with blame("feature_options"):
+            self._spectrum = SpectrumOptions(self.feature_options)
+        with blame("random_permute"):
+            changes = self.random_permute if isinstance(self.random_permute, Mapping) else {}
+            self._perturbation = Perturbation(changes) if self.random_permute else None
+        self._filters = 1 if self.features == "raw" else self.num_feature_filters or 40
+        if self.features == "mfcc" and self._filters > self._spectrum.n_mels:
+            raise ConfigError(f"{self._spectrum.n_mels} mel filters cannot give {self._filters} coefficients")
+        self._mean, self._deviation = self._statistic("norm_mean"), self._statistic("norm_std_dev")
+        self.size = self._filters * (1 + self.with_delta) * (self.join_frames or 1)
+        self.is_random = bool(self._perturbation or self.pre_process)
+
+    def count_frames(self, samples: np.ndarray, rate: int) -> np.ndarray:
+        """The frames of unperturbed recordings with so many samples."""
+        if self.features != "raw":
+            samples = spectra.count_frames(samples, *self._framing(rate), self._spectrum.center)
+        return -(-samples // (self.join_frames or 1))
+
+    def extract(self, signal: np.ndarray, rate: int, random: np.random.RandomState | None = None) -> np.ndarray:
+        """Frames as `[time, size]`. Without `random`, the recording is not perturbed."""
+        if self.preemphasis:
+            signal = signal - self.preemphasis * np.concatenate([[0], signal[:-1]])
+        if self.peak_normalization:
+            signal = signal / (np.abs(signal).max() or 1)
+        if self._perturbation and random:
+            signal = self._perturbation.apply(signal, rate, random)
+        if self.pre_process:
+            state = random or np.random.RandomState(0)
+            signal = np.asarray(self.pre_process(audio=signal, sample_rate=rate, random_state=state))
+        frames = signal[:, None] if self.features == "raw" else self._spectral(signal, rate)
+        if self.with_delta:
+            frames = np.hstack([frames, *(_delta(frames, order + 1) for order in range(self.with_delta))])
+        frames = frames - (frames.mean(0) if self._mean is None else self._mean)
+        frames = frames / (
+            np.maximum(frames.std(0), SMALLEST_DEVIATION) if self._deviation is None else self._deviation
+        )
+        if self.join_frames:
+            frames = np.pad(frames, ((0, -len(frames) % self.join_frames), (0, 0)), mode="edge")
+        return frames.reshape(-1, self.size).astype(np.float32)
+
+    def _framing(self, rate: int) -> tuple[int, int]:
+        window, step = int(self.window_len * rate), int(self.step_len * rate)
+        if min(window, step) < 1:
+            raise ConfigError(f"window_len and step_len are in seconds, and at {rate} Hz must each span a sample")
+        if self.features != "linear_spectrogram":
+            return window, step
+        if window > 2 * self._filters:
+            raise ConfigError(f"a window of {window} samples needs num_feature_filters of at least {-(-window // 2)}")
+        return 2 * self._filters, step
+
+    def _spectral(self, signal: np.ndarray, rate: int) -> np.ndarray:
+        options = self._spectrum
+        frames = spectra.frames_of(signal, *self._framing(rate), options.center)
+        if self.features == "linear_spectrogram":
+            return spectra.magnitudes(frames, int(self.window_len * rate))[:, 1:]
+        if options.fmin >= (options.fmax or rate / 2):
+            raise ConfigError(f"fmin is {options.fmin} Hz, but must lie below {options.fmax or rate / 2} Hz")
+        bands = options.n_mels if self.features == "mfcc" else self._filters
+        energies = spectra.mel_energies(frames, rate, bands, options.fmin, options.fmax)
+        if self.features == "mfcc":
+            coefficients = spectra.cepstra(spectra.decibels(energies), self._filters)
+            coefficients[:, 0] = np.sqrt(np.mean(frames**2, axis=1))
+            return coefficients
+        if self.features == "db_mel_filterbank":
+            return 20 * np.log10(np.maximum(energies, options.min_amp or 1e-10))
+        logs = np.log(np.maximum(energies, options.min_amp or 1e-3))
+        return logs if self.features == "log_mel_filterbank" else spectra.decibels(logs**2)
+
+    def _statistic(self, name: str) -> np.ndarray | None:
+        """None stands for each sequence's own."""
+        given = source = getattr(self, name)
+        if given == PER_SEQUENCE:
+            return None
+        if given is None:
+            return np.array(float(name == "norm_std_dev"))
+        if not isinstance(given, float | list):
+            source = path_of(given)
+            given = _read_numbers(source)
+        values, size = np.array(given, float), self._filters * (1 + self.with_delta)
+        if values.ndim and len(values) != size:
+            raise DataError(f"{name} ({source}) has {len(values)} numbers, but a frame has {size} features")
+        if not np.isfinite(values).all() or (name == "norm_std_dev" and values.min() <= 0):
+            raise DataError(f"{name} ({source}) must hold finite numbers, and deviations above 0")
+        return values
+
+
+def _delta(frames: np.ndarray, order: int) -> np.ndarray:
+    mode = "interp" if len(frames) >= DELTA_WIDTH else "nearest"
+    return needed("scipy.signal", "audio").savgol_filter(frames, DELTA_WIDTH, order, deriv=order, axis=0, mode=mode)
+
+
+def _read_numbers(path: FileName) -> list[float]:
+    numbers = []
+    for number, line in enumerate(read_lines(path), 1):
+        for word in re.findall(r"[^\s;]+", line.partition("#")[0]):
+            try:
+                numbers.append(float(word.rstrip(",")))
+            except ValueError:
+                raise DataError(f"{path}, line {number}: expected a number such as 1.5, found {word!r}") from None
+    return numbers

@@ -1,0 +1,1 @@
+"""From a dataset to the batches of an epoch: selection, order, chunking and padding."""

@@ -1,0 +1,242 @@
+"""An epoch's batches, as a plan that is a pure function of the dataset, the epoch and the settings."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Generator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Literal
+
+import numpy as np
+
+from rnnframe.datasets.batching.chunking import Chunks, plan_chunks
+from rnnframe.datasets.batching.selection import SelectedRows
+from rnnframe.datasets.batching.validation import check_template, conform
+from rnnframe.datasets.dataset import Dataset, has_time
+from rnnframe.datasets.io.ragged import Padded
+from rnnframe.errors import ConfigError, DataError, nearest, unknown
+from rnnframe.limits import MAX_SEQUENCE_LENGTH
+from rnnframe.options import Configurable, option
+from rnnframe.tensor import Data
+
+Purpose = Literal["train", "eval", "search", "dump"]
+
+BATCHES_READ_AHEAD = 4
+_ROWS_AT_ONCE = 1 << 16
+
+log = logging.getLogger(__name__)
+
+
+class Batching(Configurable):
+    """The config's settings that shape batches. The engine's settings may inherit from this class."""
+
+    batch_size: int | Mapping[str, int] | None = option(
+        None, "The most frames in a batch, padding included: for every data key, or a dict by key. 0 is no limit."
+    )
+    max_seqs: int | None = option(None, "The most sequences in a batch. 0 or -1 is no limit.")
+    max_seq_length: float | Mapping[str, float] | None = option(
+        None, "Training drops longer sequences: a limit for every key, or a dict by key. Below 0, for `classes` alone."
+    )
+    min_seq_length: int | Mapping[str, int] | None = option(None, "Training drops shorter sequences.")
+    chunking: Any = option(None, 'Train on pieces of sequences: `"size:step"`, or `(size, step)`, each maybe by key.')
+    batching: str | None = option(None, "The `seq_ordering` of a training dataset that names none.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """`inputs` is what `Model.forward` takes; `indices` are the rows' positions in the corpus."""
+
+    inputs: dict[str, Padded]
+    indices: np.ndarray
+    dataset: Dataset
+
+    @property
+    def tags(self) -> list[str]:
+        """The names of the sequences, read only now."""
+        return self.dataset.tags_of(self.indices)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class BatchPlan:
+    """The batches of one epoch. `len(plan)` counts them and `plan[k]` reads one, touching no other."""
+
+    dataset: Dataset
+    templates: Mapping[str, Data]
+    """The keys that are read, in the form in which they come."""
+    order: np.ndarray
+    """The corpus index of every row, batch after batch."""
+    bounds: np.ndarray
+    """Where each batch starts in `order`, and where the last one ends."""
+    chunks: Chunks | None
+    dropped: dict[str, int]
+    """How many sequences were left out, by reason, such as `{"longer than max_seq_length": 3}`. For the log."""
+
+    @property
+    def num_seqs(self) -> int:
+        """The rows of all batches together."""
+        return len(self.order)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, number: int) -> Batch:
+        return self.read(number)
+
+    def indices(self, number: int) -> np.ndarray:
+        """The corpus indices of a batch's rows. Nothing is read."""
+        return self.order[self._rows(number)]
+
+    def lengths(self, key: str) -> np.ndarray:
+        """The length of every row of `order`. Nothing is read."""
+        return _row_lengths(self.dataset, self.order, self.chunks, key)
+
+    def read(self, number: int, worker: int = 0, workers: int = 1) -> Batch:
+        """One worker's share of a batch: every `workers`-th row. It may have no rows."""
+        rows = self._rows(number, worker, workers)
+        indices = self.order[rows]
+        if not len(indices):
+            return Batch({key: _no_rows(template) for key, template in self.templates.items()}, indices, self.dataset)
+        inputs = self.dataset.read(indices, list(self.templates))
+        if self.chunks:
+            inputs = self.chunks.cut(inputs, rows)
+        inputs = {key: conform(self.dataset, indices, key, inputs[key], each) for key, each in self.templates.items()}
+        return Batch(inputs, indices, self.dataset)
+
+    def batches(self, start: int = 0, worker: int = 0, workers: int = 1) -> Generator[Batch, None, None]:
+        """The batches from number `start` on, read ahead by a thread that ends when the generator is closed."""
+        reader = ThreadPoolExecutor(1, "rnnframe-reader")
+        ahead: collections.deque[Future[Batch]] = collections.deque()
+        try:
+            for number in range(start, len(self)):
+                ahead.append(reader.submit(self.read, number, worker, workers))
+                if len(ahead) > BATCHES_READ_AHEAD:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+        finally:
+            reader.shutdown(cancel_futures=True)
+
+    def _rows(self, number: int, worker: int = 0, workers: int = 1) -> slice:
+        number = range(len(self))[number]
+        return slice(self.bounds[number] + worker, self.bounds[number + 1], workers)
+
+
+def plan_batches(
+    dataset: Dataset,
+    batching: Batching,
+    *,
+    epoch: int = 1,
+    seed: int = 0,
+    purpose: Purpose = "train",
+    extern_data: Mapping[str, Data] | None = None,
+) -> BatchPlan:
+    """Plan an epoch (from 1). `seed` shifts the shuffling; at 0 it is RETURNN's, which `random_seed` leaves alone.
+
+    `purpose` is "train"; "eval" (sorted unless the dataset says otherwise, and no length limit or chunking from the
+    settings); "search", also for forwarding (every sequence once, longest first); or "dump" (in corpus order).
+    `extern_data` holds the keys to read, with their declared templates; by default all that the dataset has. Values
+    come in the declared dtype, and a missing key, a wrong size or a label out of range is a `DataError`.
+    """
+    templates = dict(dataset.templates if extern_data is None else extern_data)
+    for key, declared in templates.items():
+        check_template(dataset, key, declared)
+    selection, dataset = dataset.selection, dataset.at_epoch(epoch, seed, training=purpose == "train")
+    if purpose == "dump":
+        rows = selection.whole()
+    elif purpose == "search":
+        rows = selection.whole()
+        rows.indices = rows.indices[np.argsort(-dataset.sorting_lengths()[rows.indices], kind="stable")]
+    else:
+        rows = selection.epoch(dataset, batching.batching or "default" if purpose == "train" else "sorted", epoch, seed)
+        for reason, unusable in dataset.unusable().items():
+            rows.keep(~unusable[rows.indices], reason)
+    chunking = {"train": dataset.chunking or batching.chunking, "eval": dataset.chunking}.get(purpose)
+    if purpose == "train":
+        _check_keys(dataset, batching)
+    chunks = plan_chunks(dataset, rows.indices, list(templates), chunking)
+    if purpose == "train":
+        chunks = _limit_lengths(dataset, rows, chunks, batching, list(templates))
+    order = chunks.indices if chunks else rows.indices
+    if not len(order):
+        reasons = "; ".join(f"{count} {reason}" for reason, count in rows.dropped.items())
+        raise DataError(f"{dataset} has no sequences left in epoch {epoch}: {reasons or 'all are empty'}")
+    bounds = _bounds(_capacities(dataset, order, chunks, batching, list(templates)))
+    return BatchPlan(dataset, templates, order, bounds, chunks, dict(rows.dropped))
+
+
+def _by_key(limit: float | Mapping[str, float] | None, keys: list[str]) -> dict[str, float]:
+    limits = limit if isinstance(limit, Mapping) else dict.fromkeys(keys, limit or 0)
+    return {key: value for key, value in limits.items() if value > 0}
+
+
+def _check_keys(dataset: Dataset, batching: Batching) -> None:
+    for setting in ("batch_size", "max_seq_length", "min_seq_length"):
+        for key in _by_key(getattr(batching, setting), []).keys() - dataset.templates.keys():
+            if nearest(key, dataset.templates, cutoff=0.75):
+                raise ConfigError(f"{setting}: {unknown('data key', key, dataset.templates)}")
+            log.warning("%s has no effect on %r, which %s lacks", setting, key, dataset)
+
+
+def _row_lengths(dataset: Dataset, order: np.ndarray, chunks: Chunks | None, key: str) -> np.ndarray:
+    return chunks.lengths[key] if chunks and key in chunks.lengths else dataset.lengths(key)[order]
+
+
+def _limit_lengths(
+    dataset: Dataset, rows: SelectedRows, chunks: Chunks | None, batching: Batching, keys: list[str]
+) -> Chunks | None:
+    """Drop the rows, be they sequences or their pieces, that are too long or too short."""
+    longest = batching.max_seq_length
+    if isinstance(longest, float | int) and longest < 0:
+        longest = {"classes": -longest}
+    timed = [key for key in keys if has_time(dataset.templates[key])]
+    if chunks:
+        rows.indices = chunks.indices
+    for limits, beyond, reason in (
+        (longest, np.greater, "longer than max_seq_length"),
+        (batching.min_seq_length, np.less, "shorter than min_seq_length"),
+    ):
+        for key, limit in _by_key(limits, timed).items():
+            if key in dataset.templates:
+                kept = ~beyond(_row_lengths(dataset, rows.indices, chunks, key), limit)
+                rows.keep(kept, reason)
+                chunks = chunks and chunks.only(kept)
+    return chunks
+
+
+def _capacities(
+    dataset: Dataset, order: np.ndarray, chunks: Chunks | None, batching: Batching, keys: list[str]
+) -> np.ndarray:
+    """For each row, the most rows of a batch that holds it."""
+    capacities = np.full(len(order), batching.max_seqs if (batching.max_seqs or 0) > 0 else len(order), np.int64)
+    for key, frames in _by_key(batching.batch_size, keys).items():
+        if key not in keys:
+            continue
+        lengths = _row_lengths(dataset, order, chunks, key)
+        if lengths.max() > MAX_SEQUENCE_LENGTH:
+            place = dataset.place(int(order[lengths.argmax()]))
+            raise DataError(f"{place}: {key!r} has {lengths.max():,} frames; the limit is {MAX_SEQUENCE_LENGTH:,}")
+        np.minimum(capacities, np.int64(frames) // np.maximum(lengths, 1), out=capacities)
+    return capacities
+
+
+def _bounds(capacities: np.ndarray) -> np.ndarray:
+    """Fill each batch until the next row would overfill it. A row too large for any batch gets its own."""
+    bounds, end = [0], len(capacities)
+    for first in range(0, len(capacities), _ROWS_AT_ONCE):
+        for row, capacity in enumerate(np.maximum(capacities[first : first + _ROWS_AT_ONCE], 1).tolist(), first):
+            if row >= end or row >= bounds[-1] + capacity:
+                bounds.append(row)
+                end = row + capacity
+            elif bounds[-1] + capacity < end:
+                end = bounds[-1] + capacity
+    return np.array([*bounds, len(capacities)])
+
+
+def _no_rows(template: Data) -> Padded:
+    values = np.zeros((0, *(size or 0 for size in template.shape)), template.dtype)
+    return values, np.zeros(0, np.int32) if has_time(template) else None

@@ -1,0 +1,1 @@
+"""Reading and writing users' files, whatever dataset they belong to."""

@@ -1,0 +1,164 @@
+"""Plain text for language models."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnnframe.datasets.dataset import Dataset, label_template
+from rnnframe.datasets.io.files import FileName, existing, path_of, read_lines, read_literal
+from rnnframe.datasets.io.ragged import Padded, frame_mask
+from rnnframe.datasets.opening import register_dataset
+from rnnframe.datasets.text.base import TextDataset
+from rnnframe.datasets.vocabularies.building import VocabularySpec, vocabulary_for
+from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary
+from rnnframe.errors import ConfigError, DataError, blame
+from rnnframe.options import Configurable, option
+
+_SPECIAL = re.compile(r"(\[[^\]]*\]?)")
+_WORD = re.compile(r"\[[^\]]*\]?[^\s\[]*|[^\s\[]+")
+_ONLY_WITH_SYMBOL_MAP = (
+    "word_based",
+    "parse_orth_opts",
+    "orth_replace_map_file",
+    "seq_end_symbol",
+    "unknown_symbol",
+    "auto_replace_unknown_symbol",
+)
+
+
+class Orthography(Configurable):
+    """The keys of `parse_orth_opts`: how a line becomes symbols."""
+
+    remove_chars: str = option("(){}", "These characters are dropped.")
+    square_brackets_for_specials: bool = option(True, "Text in square brackets, such as `[noise]`, is one symbol.")
+    upper_case_special: bool = option(True, "Such a symbol is put in upper case.")
+
+    def symbols(self, text: str, vocabulary: Vocabulary) -> list[str]:
+        for character in self.remove_chars:
+            text = text.replace(character, "")
+        text = " ".join(text.split())
+        if not (self.square_brackets_for_specials and "[" in text):
+            return vocabulary.tokens(text)
+        if self.upper_case_special:
+            text = _SPECIAL.sub(lambda match: match[0].upper(), text)
+        if not isinstance(vocabulary, CharacterTargets):
+            return _WORD.findall(text)
+        parts = _SPECIAL.split(text)
+        return [symbol for part in parts for symbol in ([part] if part[:1] == "[" else vocabulary.tokens(part))]
+
+
+@register_dataset
+class LmDataset(TextDataset):
+    """A sentence a line, as the key `data`. Empty lines are skipped."""
+
+    corpus_file: list[FileName] | FileName = option(help="The text files, maybe gzipped.")
+    orth_vocab: VocabularySpec | None = option(None, "The vocabulary, or how to build it.")
+    orth_symbols_map_file: FileName | None = option(None, "In its place, a vocabulary file for the next six options.")
+    word_based: bool = option(False, "The symbols are words, not characters.")
+    parse_orth_opts: Mapping[str, Any] | None = option(
+        None, "`remove_chars` (by default `(){}`), `square_brackets_for_specials` and `upper_case_special`."
+    )
+    orth_replace_map_file: FileName | None = option(None, "A dict from a symbol to the text that replaces it.")
+    seq_end_symbol: str | None = option("[END]", "Ends every sequence.")
+    unknown_symbol: str | None = option("[UNKNOWN]", "Stands for a symbol that is not in the vocabulary.")
+    auto_replace_unknown_symbol: bool = option(False, "Use `unknown_symbol`. Otherwise such a symbol is an error.")
+    add_delayed_seq_data: bool = option(False, "Add the key `delayed`: a start symbol, then `data` but for its last.")
+    delayed_seq_data_start_symbol: str | None = option(None, "By default `[START]` or, failing that, the end label.")
+
+    def describe(self) -> None:
+        if (self.orth_vocab is None) == (self.orth_symbols_map_file is None):
+            raise ConfigError(f"{self} needs either 'orth_vocab' or 'orth_symbols_map_file'")
+        if self.orth_vocab is None:
+            self.add_key("data", self._symbol_map())
+        else:
+            for name in _ONLY_WITH_SYMBOL_MAP:
+                if name in self.given_options and getattr(self, name):
+                    raise ConfigError(f"{self}: {name!r} goes with 'orth_symbols_map_file'; 'orth_vocab' has its own")
+            texts = (texts[0] for path in self._files() for _, texts in _sentences(path))
+            self.add_key("data", vocabulary_for("data", self.orth_vocab, self.model_files, lambda: texts))
+        vocabulary = self.vocabularies["data"]
+        if self.add_delayed_seq_data:
+            self.templates["delayed"] = label_template("delayed", len(vocabulary))
+            symbol = self.delayed_seq_data_start_symbol
+            by_end = vocabulary.postfix and symbol is None and vocabulary.find("[START]") is None
+            self._start = vocabulary.postfix[-1] if by_end else _id_of(vocabulary, "start symbol", symbol or "[START]")
+
+    def open(self) -> None:
+        self.load(*(({"data": path}, _sentences(path)) for path in self._files()))
+
+    def encode(self, key: str, text: str) -> list[int]:
+        vocabulary = self.vocabularies[key]
+        if self.orth_vocab is not None:
+            return vocabulary.encode(text)
+        symbols = self._orthography.symbols(text, vocabulary)
+        if self._replacements:
+            symbols = [new for symbol in symbols for new in self._replacements.get(symbol, [symbol])]
+        return vocabulary.ids_of(symbols) + vocabulary.postfix
+
+    def sequence(self, index: int) -> dict[str, np.ndarray]:
+        return {key: values[0] for key, (values, _) in self.read(np.array([index]), list(self.templates)).items()}
+
+    def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
+        inputs = self._with_delayed(super().read(indices, ["data"]))
+        return {key: inputs[key] for key in keys}
+
+    def lengths(self, key: str) -> np.ndarray:
+        return super().lengths("data")
+
+    def sorting_lengths(self) -> np.ndarray:
+        """The bytes of each line."""
+        return self._columns["data"].texts.sizes
+
+    def encode_input(self, given: Any) -> np.ndarray:
+        if not isinstance(given, str):
+            return Dataset.encode_input(self, given)
+        return np.array(self.encode("data", given.strip()), np.int32)
+
+    def encode_inputs(self, inputs: Sequence[Any]) -> dict[str, Padded]:
+        return self._with_delayed(super().encode_inputs(inputs))
+
+    def _with_delayed(self, inputs: dict[str, Padded]) -> dict[str, Padded]:
+        values, lengths = inputs["data"]
+        if not self.add_delayed_seq_data or lengths is None:
+            return inputs
+        delayed = np.pad(values, ((0, 0), (1, 0)), constant_values=self._start)[:, :-1]
+        return {**inputs, "delayed": (delayed * frame_mask(lengths, values.shape[1]), lengths)}
+
+    def _files(self) -> Iterator[Path]:
+        names = self.corpus_file() if callable(self.corpus_file) else self.corpus_file
+        if not names:
+            raise ConfigError(f"{self}: 'corpus_file' names no file")
+        for path in map(existing, names if isinstance(names, list | tuple) else [names]):
+            if ".xml" in path.suffixes:
+                raise DataError(f"{path}: a corpus in XML is not supported; write its text with a sentence a line")
+            yield path
+
+    def _symbol_map(self) -> Vocabulary:
+        unknown = self.unknown_symbol if self.auto_replace_unknown_symbol else None
+        kind = Vocabulary if self.word_based else CharacterTargets
+        vocabulary = kind(vocab_file=path_of(self.orth_symbols_map_file or ""), unknown_label=unknown)
+        if self.seq_end_symbol is not None:
+            vocabulary.end_with([_id_of(vocabulary, "seq_end_symbol", self.seq_end_symbol)])
+        with blame(f"{self}, parse_orth_opts"):
+            self._orthography = Orthography(self.parse_orth_opts)
+        texts = read_literal(self.orth_replace_map_file) if self.orth_replace_map_file else {}
+        if not isinstance(texts, Mapping) or not all(isinstance(text, str) for text in texts.values()):
+            raise DataError(f"{path_of(self.orth_replace_map_file or '')} must hold a dict from symbol to text")
+        self._replacements = {symbol: self._orthography.symbols(text, vocabulary) for symbol, text in texts.items()}
+        return vocabulary
+
+
+def _id_of(vocabulary: Vocabulary, role: str, symbol: str) -> int:
+    found = vocabulary.find(symbol)
+    if found is None:
+        raise DataError(f"the {role} {symbol!r} is not in {vocabulary.source}")
+    return found
+
+
+def _sentences(path: Path) -> Iterator[tuple[int, Sequence[str]]]:
+    return ((number, [line.strip()]) for number, line in enumerate(read_lines(path), 1) if line.strip())

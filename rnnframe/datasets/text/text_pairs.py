@@ -1,0 +1,177 @@
+"""Pairs of texts: a word with its pronunciation, or a sentence with its translation."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from rnnframe.datasets.io.files import FileName, existing, path_of, read_lines
+from rnnframe.datasets.io.tables import ROWS_SAMPLED, Table, TableOptions
+from rnnframe.datasets.opening import register_dataset
+from rnnframe.datasets.text.base import TextDataset
+from rnnframe.datasets.vocabularies.building import VocabularySpec, recipe_of, vocabulary_for
+from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary, composed, spellings_of
+from rnnframe.errors import ConfigError, DataError, blame
+from rnnframe.options import option
+
+SEARCHED = ("search_data", "eval")
+"""The names of the datasets that a config gives to a search."""
+
+Pair = tuple[int, Sequence[str]]
+"""A line's number, with its source and its target."""
+
+
+@register_dataset
+class TextPairsDataset(TextDataset, TableOptions):
+    """A table of two columns, or two files that are aligned by line. The keys are `data` and `classes`.
+
+    A search needs no targets: its table may have one column, and `target_file` may be left out.
+    """
+
+    file: FileName | None = option(None, "The table: a source, a tab and a target in each line.")
+    source_file: FileName | None = option(None, "In place of a table, the sources, one a line.")
+    target_file: FileName | None = option(None, "The targets, in the lines of their sources.")
+    source: VocabularySpec = option("characters", "The vocabulary of the sources, or how to build it.")
+    target: VocabularySpec = option("words", "The vocabulary of the targets, or how to build it.")
+    shared_vocabulary: bool = option(False, "Both sides use `source`, which is built from the texts of both.")
+    alternatives: bool = option(
+        False, "Lines with the same source are one sequence, for which any of their targets is right. For test sets."
+    )
+
+    def describe(self) -> None:
+        if self.shared_vocabulary and "target" in self.given_options and self.target != self.source:
+            raise ConfigError(f"{self}: with shared_vocabulary, 'source' is the vocabulary of both sides")
+        if self.shared_vocabulary:
+            source = target = self._vocabulary("source", "shared", (0, 1))
+        else:
+            source, target = self._vocabulary("source", "data", (0,)), self._vocabulary("target", "classes", (1,))
+        self.add_key("data", source)
+        self.add_key("classes", target)
+
+    def open(self) -> None:
+        self._alternatives: dict[int, list[str]] = {}
+        pairs = self._pairs()
+        source = path_of(self.file or self.source_file or "")
+        paths = {"data": source, "classes": path_of(self.target_file or source)}
+        self.load((paths, self._grouped(pairs) if self.alternatives else pairs))
+
+    def references(self, index: int, key: str) -> list[str]:
+        others = self._alternatives.get(index, []) if key == "classes" else []
+        return super().references(index, key) + [self.vocabularies[key].merged(text) for text in others]
+
+    def _vocabulary(self, name: str, key: str, sides: Sequence[int]) -> Vocabulary:
+        with blame(f"{self}, {name}"):
+            recipe_of(getattr(self, name))
+        return vocabulary_for(key, getattr(self, name), self.model_files, lambda: self._training_texts(sides))
+
+    def _training_texts(self, sides: Sequence[int]) -> Iterator[str]:
+        found = False
+        for _, texts in self._pairs():
+            if all(texts):
+                found = True
+                yield from (texts[side] for side in sides)
+        if not found:
+            raise DataError(
+                f"{path_of(self.file or self.source_file or '')} has no line with both a source and a target to "
+                "build a vocabulary from" + ("; part them by a tab" if self.file else "")
+            )
+
+    def _pairs(self) -> Iterator[Pair]:
+        if bool(self.file) == bool(self.source_file) or (self.file and self.target_file):
+            raise ConfigError(f"{self} needs either 'file', or 'source_file' and maybe 'target_file'")
+        if self.source_file:
+            return aligned_lines(existing(self.source_file), existing(self.target_file) if self.target_file else None)
+        path = existing(self.file or "")
+        table = Table(path, self, self._source_characters(), self._is_word_to_search)
+        if table.separator == " " and not self.separator and not self._has_known_targets(table):
+            table = Table(path, self, " ", self._is_word_to_search)
+        return ((line, (" ".join(source.split()), " ".join(target.split()))) for line, source, target in table)
+
+    def _source_characters(self) -> str:
+        """The possible separators that a source may hold as text."""
+        if vocabulary := self.vocabularies.get("data"):
+            spelt = isinstance(vocabulary, CharacterTargets)
+            return "".join(each for each in " ,;|" if not spelt or vocabulary.find(each) is not None)
+        recipe = recipe_of(self.source)
+        return "" if recipe and recipe.units == "characters" else " "
+
+    def _is_word_to_search(self, text: str) -> bool:
+        """A search owes a line to each word, so what the vocabulary spells letter for letter is no title."""
+        vocabulary = self.vocabularies.get("data")
+        if not isinstance(vocabulary, CharacterTargets) or self.name not in SEARCHED:
+            return False
+        letters = vocabulary.tokens(text.replace(" ", ""))
+        return all(any(form in vocabulary.ids for form in spellings_of(letter)) for letter in letters)
+
+    def _has_known_targets(self, table: Table) -> bool:
+        """Tells `cat K AE T` from `new york`, once the target vocabulary is known."""
+        if "classes" not in self.vocabularies:
+            return True
+        vocabulary = self.vocabularies["classes"]
+        tokens = [token for _, _, text in itertools.islice(table, ROWS_SAMPLED) for token in vocabulary.tokens(text)]
+        return 2 * sum(vocabulary.find(token) is not None for token in tokens) > len(tokens)
+
+    def _grouped(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
+        by_source: dict[str, list[Pair]] = {}
+        for pair in pairs:
+            by_source.setdefault(composed(pair[1][0]), []).append(pair)
+        for index, group in enumerate(by_source.values()):
+            first, *others = [pair for pair in group if pair[1][1]] or group[:1]
+            if others:
+                self._alternatives[index] = [texts[1] for _, texts in others]
+            yield first
+
+
+def aligned_lines(source: Path, target: Path | None) -> Iterator[Pair]:
+    """Without a target file, every target is empty. Empty pairs are held back until text follows them."""
+    targets = read_lines(target, final_empty=True) if target else iter(())
+    sources = read_lines(source, final_empty=True)
+    counts, held_back = [0, 0], 0
+    for line, (first, second) in enumerate(itertools.zip_longest(sources, targets), 1):
+        texts = ((first or "").strip(), (second or "").strip())
+        counts = [line if first is not None else counts[0], line if second is not None else counts[1]]
+        if not any(texts):
+            held_back += 1
+            continue
+        if target and (first is None or second is None):
+            counts = [counts[0] + sum(1 for _ in sources), counts[1] + sum(1 for _ in targets)]
+            raise DataError(f"{source} has {counts[0]} lines, but {target} has {counts[1]}: line {line} has no partner")
+        yield from ((empty, ("", "")) for empty in range(line - held_back, line))
+        held_back = 0
+        yield line, texts
+
+
+@register_dataset
+class TranslationDataset(TextDataset):
+    """A folder with `source.<postfix>` and `target.<postfix>`, maybe gzipped, and `<side>.vocab.pkl` for each."""
+
+    path: FileName = option(help="The folder.")
+    file_postfix: str = option(help="The part of the corpus, such as `train`.")
+    source_postfix: str = option("", "Text that follows every source, such as ` </S>`.")
+    target_postfix: str = option("", "Text that follows every target.")
+    unknown_label: str | Mapping[str, str | None] | None = option(
+        None, "Stands for a word that is not in the vocabulary, maybe by data key. With None that is an error."
+    )
+    source_only: bool = option(False, "There are no targets, and no key `classes`.")
+    search_without_reference: bool = option(False, "There is a target vocabulary, but no target file.")
+
+    def describe(self) -> None:
+        sides = [("data", "source", self.source_postfix), ("classes", "target", self.target_postfix)]
+        for key, side, postfix in sides[: 1 if self.source_only else 2]:
+            unknown = self.unknown_label.get(key) if isinstance(self.unknown_label, Mapping) else self.unknown_label
+            vocabulary = Vocabulary(vocab_file=self._file(f"{side}.vocab.pkl"), unknown_label=unknown)
+            with blame(f"{self}, {side}_postfix"):
+                vocabulary.end_with(vocabulary.encode(postfix))
+            self.add_key(key, vocabulary)
+
+    def open(self) -> None:
+        source = self._file(f"source.{self.file_postfix}")
+        unpaired = self.source_only or self.search_without_reference
+        target = None if unpaired else self._file(f"target.{self.file_postfix}")
+        paths = dict(zip(self.templates, (source, target or source), strict=False))
+        self.load((paths, ((line, texts[: len(paths)]) for line, texts in aligned_lines(source, target))))
+
+    def _file(self, name: str) -> Path:
+        zipped = existing(self.path) / f"{name}.gz"
+        return zipped if zipped.exists() and not zipped.with_name(name).exists() else existing(zipped.with_name(name))

@@ -1,0 +1,169 @@
+"""Vocabularies that split words into pieces."""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rnnframe.datasets.io.files import FileName, opened, path_of, read_lines
+from rnnframe.datasets.io.optional_packages import needed
+from rnnframe.datasets.vocabularies.vocabulary import END, UNKNOWN, Vocabulary, composed, spellings_of
+from rnnframe.errors import ConfigError, DataError
+from rnnframe.options import option
+
+WORDS_REMEMBERED = 1 << 16
+MOST_SENTENCES_LEARNT_FROM = 1_000_000
+_WORD_END = "</w>"
+
+
+class BytePairEncoding(Vocabulary):
+    """Byte-pair encoding as in subword-nmt: every piece but a word's last ends in `@@`."""
+
+    bpe_file: FileName = option(help="The merges, a pair a line, the most frequent first.")
+
+    def _entries(self) -> dict[str, int]:
+        path = path_of(self.bpe_file)
+        self._ranks: dict[tuple[str, str], int] = {}
+        self._end_is_attached = False
+        for number, line in enumerate(read_lines(path), 1):
+            pair = line.split()
+            if number == 1 and line.startswith("#version:"):
+                self._end_is_attached = pair[-1] != "0.1"
+            elif len(pair) == 2 or (len(pair) == 3 and pair[2].isdecimal()):
+                self._ranks.setdefault((pair[0], pair[1]), number)
+            elif pair:
+                raise DataError(f"{path}, line {number}: expected two symbols to merge, found {line!r}")
+        if not self._ranks:
+            raise DataError(f"{path} holds no merges")
+        self._parts = {left + right: (left, right) for left, right in reversed(self._ranks)}
+        self._pieces = functools.lru_cache(WORDS_REMEMBERED)(self._split)
+        return super()._entries()
+
+    def tokens(self, text: str) -> list[str]:
+        """As in RETURNN, a category such as `$number` stays whole, and so do the words of a `{ ... }` after it."""
+        pieces: list[str] = []
+        after_category = in_braces = False
+        for word in text.split():
+            in_braces = in_braces or (after_category and word[0] == "{")
+            after_category = word[0] == "$" and len(word) > 1
+            pieces += [word] if after_category or in_braces else self._pieces(word)
+            in_braces = in_braces and word != "}"
+        return pieces
+
+    def _split(self, word: str) -> list[str]:
+        pieces = self._known_pieces(word)
+        if word.isascii() or all(piece in self.ids for piece in pieces):
+            return pieces
+        spellings = [pieces, *map(self._known_pieces, spellings_of(word))]
+        return min(spellings, key=lambda each: sum(self.find(piece) is None for piece in each))
+
+    def _known_pieces(self, word: str) -> list[str]:
+        symbols = [*word[:-1], word[-1] + _WORD_END] if self._end_is_attached else [*word, _WORD_END]
+        while pairs := [pair for pair in itertools.pairwise(symbols) if pair in self._ranks]:
+            symbols = _merged(symbols, min(pairs, key=self._ranks.__getitem__))
+        if symbols[-1] == _WORD_END:
+            symbols.pop()
+        *inner, last = symbols
+        pieces = [piece for symbol in inner for piece in self._unmerged(symbol, False)]
+        return pieces + self._unmerged(last.removesuffix(_WORD_END), True)
+
+    def _unmerged(self, symbol: str, is_last: bool) -> list[str]:
+        """A symbol that the vocabulary lacks goes back to the parts that it was merged from."""
+        piece = symbol if is_last else symbol + "@@"
+        parts = self._parts.get(symbol + _WORD_END if is_last else symbol)
+        if piece in self.ids or parts is None:
+            return [piece]
+        return self._unmerged(parts[0], False) + self._unmerged(parts[1].removesuffix(_WORD_END), is_last)
+
+
+def _merged(symbols: Sequence[str], pair: tuple[str, str]) -> list[str]:
+    merged: list[str] = []
+    for symbol in symbols:
+        if merged and (merged[-1], symbol) == pair:
+            merged[-1] += symbol
+        else:
+            merged.append(symbol)
+    return merged
+
+
+class SentencePieces(Vocabulary):
+    """The pieces of a SentencePiece model."""
+
+    model_file: FileName | bytes = option(help="The model.")
+    add_bos: bool = option(False, "Begin every sequence with the model's start label.")
+    add_eos: bool = option(False, "End every sequence with the model's end label.")
+
+    vocab_file = None
+    labels: list[str] = []
+    unknown_label = None
+
+    def __init__(self, given: Any = None, /, **options: Any) -> None:
+        super().__init__(given, **options)
+        self.unknown_id = self._model.unk_id()
+        for name, label in (("add_bos", self._model.bos_id()), ("add_eos", self._model.eos_id())):
+            if getattr(self, name) and label < 0:
+                raise ConfigError(f"{name} is set, but {self.source} has no such label")
+        self._prefix = [self._model.bos_id()] * self.add_bos
+        self.postfix = [self._model.eos_id()] * self.add_eos + self.postfix
+        self.end_ids |= {self._model.eos_id()}
+
+    def _entries(self) -> dict[str, int]:
+        content = self.model_file
+        if not isinstance(content, bytes):
+            self.source = str(path_of(content))
+            with opened(content) as file:
+                content = file.read()
+        self._model = needed("sentencepiece", "subwords").SentencePieceProcessor()
+        try:
+            self._model.load_from_serialized_proto(content)
+        except RuntimeError:
+            raise DataError(f"{self.source} is no SentencePiece model") from None
+        self.labels = self._model.id_to_piece(list(range(self._model.get_piece_size())))
+        return {label: number for number, label in enumerate(self.labels)}
+
+    def encode(self, text: str) -> list[int]:
+        ids = self._model.encode(text)
+        if self.unknown_id in ids or composed(text) != text:
+            spellings = [self._model.encode(each) for each in (*spellings_of(text), text)]
+            ids = min(spellings, key=lambda each: each.count(self.unknown_id))
+        return self._prefix + ids + self.postfix
+
+    def tokens(self, text: str) -> list[str]:
+        return self._model.encode(composed(text), out_type=str)
+
+    def spell(self, ids: Iterable[int]) -> str:
+        return self._model.decode([int(label) for label in ids])
+
+    def merged(self, spelt: str) -> str:
+        return spelt
+
+
+def learn_pieces(texts: Iterable[str], size: int) -> bytes:
+    """A SentencePiece model of at most `size` byte-pair pieces, which changes no character of a text."""
+    model = io.BytesIO()
+    sentences = [composed(text) for text in itertools.islice(texts, MOST_SENTENCES_LEARNT_FROM)]
+    fewest = len({character for text in sentences for character in text} | {" "}) + 2
+    if size < fewest:
+        raise ConfigError(f"a vocabulary of subwords needs a size of at least {fewest} here, one for each character")
+    needed("sentencepiece", "subwords").SentencePieceTrainer.train(
+        sentence_iterator=iter(sentences),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        max_sentence_length=1 << 20,
+        eos_id=0,
+        unk_id=1,
+        bos_id=-1,
+        eos_piece=END,
+        unk_piece=UNKNOWN,
+        unk_surface=UNKNOWN,
+        num_threads=1,
+        minloglevel=2,
+    )
+    return model.getvalue()

@@ -1,0 +1,195 @@
+"""Vocabularies turn text into labels and back."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rnnframe.datasets.io.files import FileName, path_of
+from rnnframe.datasets.vocabularies.files import read_entries
+from rnnframe.errors import ConfigError, DataError, blame
+from rnnframe.options import Configurable, Registry, option
+
+END, UNKNOWN = "</s>", "<unk>"
+END_LABELS = (END, "</S>", "<sb>", "<eos>", "<EOS>", "[END]")
+_SUBWORD_JOINT = re.compile(r"@@( |$)")
+
+VOCABULARIES: Registry[type[Vocabulary]] = Registry("vocabulary class")
+
+
+def composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def spellings_of(text: str) -> tuple[str, str]:
+    """With composed and with decomposed accents."""
+    return composed(text), unicodedata.normalize("NFD", text)
+
+
+class Vocabulary(Configurable):
+    """Words separated by white space. `labels[i]` is the entry with id `i`, and `len()` the number of ids."""
+
+    vocab_file: FileName | None = option(None, "A dict from label to id, lines of `label id`, or a label a line.")
+    labels: list[str] = option([], "The labels in the order of their ids, in place of a file.")
+    unknown_label: str | None = option("UNK", "Stands for what is not in the vocabulary. With None that is an error.")
+    seq_postfix: list[int] | None = option(None, "Ids that follow every sequence, such as the end label.", minimum=0)
+    eos_label: str | None = option(None, "The end label, which decoding drops. By default `</s>` and its like.")
+    num_labels: int | None = option(None, "The size that the vocabulary must have.", minimum=1)
+    any_case: bool = option(False, "A token that is no label finds the label in upper or lower case.")
+
+    ignored_options: ClassVar[Mapping[str, str]] = {"bos_label": "A decoder starts from its `initial_output`."}
+    joint: ClassVar[str] = " "
+
+    def __init__(self, given: Mapping[str, Any] | None = None, /, **options: Any) -> None:
+        with blame(type(self).__name__):
+            super().__init__({**(given or {}), **options})
+        self.source = str(path_of(self.vocab_file)) if self.vocab_file else "the vocabulary"
+        self.ids = self._entries()
+        if self.num_labels not in (None, len(self)):
+            raise DataError(f"{self.source} has {len(self)} labels, but num_labels is {self.num_labels}")
+        # An entry always keeps its own id. Only a spelling that is no entry finds the equivalent one.
+        self._lookup = {composed(label): number for label, number in reversed(self.ids.items())} | self.ids
+        self.postfix = self.seq_postfix or []
+        if max(self.postfix, default=0) >= len(self):
+            raise ConfigError(f"seq_postfix is {self.postfix}, but {self.source} has only {len(self)} labels")
+        self.unknown_id = self._special("unknown_label")
+        ends = (self._special("eos_label"), *map(self.ids.get, END_LABELS), *self.postfix)
+        self.end_ids = {label for label in ends if label is not None}
+
+    def __init_subclass__(cls) -> None:
+        VOCABULARIES.add(cls.__name__, cls)
+
+    @classmethod
+    def of_names(cls, labels: Sequence[str]) -> Vocabulary:
+        """For classes that only have names, as in an HDF file."""
+        return cls(labels=labels, unknown_label=None)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a text, followed by `seq_postfix`."""
+        return self.ids_of(self.tokens(text)) + self.postfix
+
+    def encode_input(self, given: object) -> np.ndarray:
+        """A network's input for a string that a user has typed."""
+        if not isinstance(given, str):
+            raise DataError(f"expected a string to encode, not {type(given).__name__}")
+        return np.array(self.encode(given.strip()), np.int32)
+
+    def tokens(self, text: str) -> list[str]:
+        """The text in pieces, each of which should be a label."""
+        return text.split()
+
+    def ids_of(self, tokens: Sequence[str]) -> list[int]:
+        try:
+            return [self._lookup[token] for token in tokens]
+        except KeyError:
+            return [self.id_of(token) for token in tokens]
+
+    def id_of(self, token: str) -> int:
+        found = self.find(token)
+        if found is not None:
+            return found
+        if self.unknown_id is None:
+            raise DataError(f"{token!r} is not in {self.source}, and there is no unknown label")
+        return self.unknown_id
+
+    def find(self, token: str) -> int | None:
+        found = self._lookup.get(token)
+        if found is None:
+            spellings = (token, token.lower(), token.upper()) if self.any_case else (token,)
+            found = next((self._lookup[each] for each in map(composed, spellings) if each in self._lookup), None)
+        return found
+
+    def end_with(self, ids: Sequence[int]) -> None:
+        """Let these ids follow every sequence."""
+        self.postfix = [*self.postfix, *ids]
+        self.end_ids |= set(ids)
+
+    def spell(self, ids: Iterable[int]) -> str:
+        """Every label as it is, joined by spaces (characters by nothing)."""
+        return self.joint.join(self.labels[label] for label in ids)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Plain text, for people and for scoring: subwords are merged and a final end label is dropped."""
+        labels = [int(label) for label in ids]
+        while labels and labels[-1] in self.end_ids:
+            labels.pop()
+        return self.merged(self.spell(labels))
+
+    def merged(self, spelt: str) -> str:
+        """Spelt labels as plain text."""
+        return _SUBWORD_JOINT.sub("", spelt)
+
+    def _entries(self) -> dict[str, int]:
+        """The id of every label. It also sets `labels`."""
+        if bool(self.vocab_file) == bool(self.labels):
+            raise ConfigError("a vocabulary needs either 'vocab_file' or 'labels'")
+        if not self.vocab_file:
+            return {label: number for number, label in reversed(list(enumerate(self.labels)))}
+        ids = read_entries(path_of(self.vocab_file))
+        by_id = {number: label for label, number in sorted(ids.items())}
+        self.labels = [by_id.get(number, f"<unused {number}>") for number in range(max(by_id) + 1)]
+        return ids
+
+    def _special(self, name: str) -> int | None:
+        label = getattr(self, name)
+        found = None if label is None else self.find(label)
+        if found is None and label is not None and name in self.given_options:
+            raise DataError(f"the {name} {label!r} is not in {self.source}")
+        return found
+
+
+VOCABULARIES.add("Vocabulary", Vocabulary)
+
+
+class CharacterTargets(Vocabulary):
+    """Each character is a label, the space included."""
+
+    unknown_label: str | None = option("@", "Stands for what is not in the vocabulary. With None that is an error.")
+
+    joint = ""
+
+    def tokens(self, text: str) -> list[str]:
+        return list(text) if text.isascii() else [token for letter in _letters(text) for token in self._forms(letter)]
+
+    def merged(self, spelt: str) -> str:
+        return composed(spelt)
+
+    def _forms(self, letter: str) -> Sequence[str]:
+        """A letter with its accents: whole if that is a label, or else in the parts that are."""
+        if self.find(letter) is not None:
+            return [letter]
+        for parts in (composed(letter), unicodedata.normalize("NFD", letter), letter):
+            if all(self.find(part) is not None for part in parts):
+                return parts
+        parts = unicodedata.normalize("NFD", letter)
+        return parts if self.find(parts[0]) is not None and self.unknown_id is not None else composed(letter)
+
+
+def _letters(text: str) -> list[str]:
+    letters: list[str] = []
+    for character in text:
+        if letters and (
+            unicodedata.combining(character)
+            or composed(letters[-1] + character) != composed(letters[-1]) + composed(character)
+        ):
+            letters[-1] += character
+        else:
+            letters.append(character)
+    return letters
+
+
+def open_vocabulary(spec: Vocabulary | Mapping[str, Any]) -> Vocabulary:
+    """From a dict of options. Its `class` defaults to what the options imply, or else to words."""
+    if isinstance(spec, Vocabulary):
+        return spec
+    options = dict(spec)
+    implied = "BytePairEncoding" if "bpe_file" in spec else "SentencePieces" if "model_file" in spec else "Vocabulary"
+    chosen = options.pop("class", None) or implied
+    return (chosen if isinstance(chosen, type) else VOCABULARIES[chosen])(options)

@@ -1,0 +1,1 @@
+"""What training stores: weights, scores and the state to resume from."""

@@ -1,0 +1,111 @@
+"""`<model>.state`: all that training needs to go on exactly where it was, in one file that appears atomically.
+
+Random numbers need no entry: each is a function of the seed and the global step.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rnnframe.engine.checkpoints.files import Weights
+from rnnframe.engine.checkpoints.history import History, format_history, parse_history
+from rnnframe.engine.scores import ScoreTotals
+from rnnframe.errors import DataError
+from rnnframe.storage import replacing
+
+FORMAT_VERSION = 1
+FIRST_LOSS_SCALE = 2.0**15
+
+
+class DamagedState(DataError):
+    """A state file cannot be read."""
+
+
+@dataclasses.dataclass
+class Progress:
+    """How far training has come."""
+
+    epoch: int = 1
+    global_step: int = 0
+    rows: int = 0
+    """The sequences of this epoch that are done; the next three also count within it."""
+    steps: int = 0
+    seconds: float = 0.0
+    tally: ScoreTotals = dataclasses.field(default_factory=ScoreTotals)
+    is_trained: bool = False
+    """Whether all batches of the epoch are done."""
+    loss_scale: float = FIRST_LOSS_SCALE
+    steps_at_loss_scale: int = 0
+    start_epoch: int | str = "auto"
+    """The setting with which the run began. While it stays the same, it is not obeyed a second time."""
+    newest_checkpoint: int = 0
+    """A checkpoint of a later epoch is another program's, which has trained further."""
+    learning_rate: float | None = None
+    """The setting of that name when the state was saved."""
+
+    def next_epoch(self) -> Progress:
+        return dataclasses.replace(
+            self, epoch=self.epoch + 1, rows=0, steps=0, seconds=0.0, tally=ScoreTotals(), is_trained=False
+        )
+
+
+@dataclasses.dataclass
+class State:
+    progress: Progress
+    history: History
+    weights: Weights
+    optimizer: Weights
+
+
+def state_path(model: str) -> str:
+    return f"{model}.state"
+
+
+def previous_state_path(model: str) -> str:
+    return f"{model}.state.previous"
+
+
+def write_state(
+    model: str, progress: Progress, history: History, weights: Mapping[str, Any], optimizer: Mapping[str, Any]
+) -> None:
+    """The arrays may be variables, which are copied one at a time. The state before stays as a fallback."""
+    header = {"version": FORMAT_VERSION, "progress": dataclasses.asdict(progress), "history": format_history(history)}
+    with replacing(state_path(model)) as scratch:
+        with zipfile.ZipFile(scratch, "w") as archive:
+            archive.writestr("header.json", json.dumps(header))
+            for group, arrays in (("weights", weights), ("optimizer", optimizer)):
+                for name, array in arrays.items():
+                    with archive.open(f"{group}/{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, np.asarray(array.numpy()), allow_pickle=False)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(previous_state_path(model))
+        with contextlib.suppress(OSError):  # there is no state yet, or the file system has no links
+            os.link(state_path(model), previous_state_path(model))
+
+
+def read_state(path: str) -> State:
+    groups: dict[str, Weights] = {"weights": {}, "optimizer": {}}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = json.loads(archive.read("header.json"))
+            is_newer = header["version"] > FORMAT_VERSION
+            for member in () if is_newer else set(archive.namelist()) - {"header.json"}:
+                group, _, name = member.removesuffix(".npy").partition("/")
+                with archive.open(member) as file:
+                    groups[group][name] = np.lib.format.read_array(file, allow_pickle=False)
+        if not is_newer:
+            progress = Progress(**header["progress"] | {"tally": ScoreTotals(**header["progress"]["tally"])})
+            return State(progress, parse_history(header["history"], path), groups["weights"], groups["optimizer"])
+    except PermissionError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}") from error
+    except (OSError, zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, NotImplementedError) as error:
+        raise DamagedState(f"the training state {path} is damaged or cut short") from error
+    raise DataError(f"{path} was written by a newer rnnframe. Update, or delete it to go on from the last checkpoint")

@@ -1,0 +1,1 @@
+"""The settings of a config, and the networks that it describes."""

@@ -1,0 +1,83 @@
+"""Makes TensorFlow start quietly and sooner, in a process that is ours."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib.machinery
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+from rnnframe.engine.devices import cpu
+
+
+def prepare_process() -> None:
+    """Call before anything, a config included, imports TensorFlow. Setting TF_CPP_MIN_LOG_LEVEL shows its log."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if "tensorflow" not in sys.modules:
+        sys.meta_path.insert(0, _TensorFlowFinder(quiet=os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"))
+
+
+class _TensorFlowFinder:
+    def __init__(self, quiet: bool) -> None:
+        self.quiet = quiet
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == "tensorflow" else None
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            cpu.before_import()
+            with _without_collection(), _without_extras(), _silenced() if self.quiet else contextlib.nullcontext():
+                execute(module)
+            cpu.after_import(module)
+            if self.quiet:
+                module.get_logger().setLevel("ERROR")
+
+        spec.loader.exec_module = exec_module
+        return spec
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """The import makes a million objects that live for ever. Looking for garbage among them is wasted time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextlib.contextmanager
+def _without_extras() -> Iterator[None]:
+    """Keras and SciPy are a third of the import. TensorFlow does without them, and loads Keras on first use."""
+    modules: dict[str, Any] = sys.modules
+    hidden = [name for name in ("keras.src", "scipy") if name.partition(".")[0] not in modules]
+    modules.update(dict.fromkeys(hidden))
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del modules[name]
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """TensorFlow's libraries greet on the file descriptor, before they heed any log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

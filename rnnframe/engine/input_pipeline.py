@@ -1,0 +1,123 @@
+"""A dataset's batches as a program takes them, and what to say when one of them fails."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rnnframe.datasets import Batch, BatchPlan, Dataset
+from rnnframe.datasets.io.ragged import Padded, pad
+from rnnframe.engine.devices.strategy import Devices
+from rnnframe.errors import UserError, blame
+from rnnframe.lazy import tf
+from rnnframe.network import Program
+
+MOST_TAGS_LISTED = 5
+MOST_INPUTS_AT_ONCE = 32
+
+Encoder = Callable[[Any], np.ndarray]
+
+log = logging.getLogger(__name__)
+
+
+class OutOfMemory(UserError):
+    """A batch is too large for the device."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Share:
+    """One replica's rows of a batch. A replica that is left without any runs a borrowed row, with weight 0."""
+
+    batch: Batch
+    weight: float = 1.0
+
+
+class _Tags(Sequence[str]):
+    """The names of a batch's sequences, read only if a message needs them."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+
+    @functools.cached_property
+    def _tags(self) -> list[str]:
+        return self._batch.tags
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self._tags[row]
+
+
+class _Places(Dataset):
+    """Stands for the corpus of inputs that come from none, so that messages can name them."""
+
+    def __init__(self, places: list[str]) -> None:
+        self.places = places
+
+    def tag(self, index: int) -> str:
+        return self.places[index]
+
+    def __str__(self) -> str:
+        return "the input"
+
+
+def loose_batch(inputs: dict[str, Padded], places: list[str]) -> Batch:
+    return Batch(inputs, np.arange(len(places)), _Places(places))
+
+
+def encoded(encode: Encoder, by_place: Mapping[str, Any]) -> Batch:
+    """A batch of strings or of audio files."""
+    arrays = []
+    for place, given in by_place.items():
+        with blame(place):
+            arrays.append(encode(given))
+    return loose_batch({"data": pad(arrays)}, list(by_place))
+
+
+def fed(program: Program, batch: Batch) -> Any:
+    return program.feed(batch.inputs, _Tags(batch))
+
+
+def shares(plan: BatchPlan, devices: Devices, start: int = 0) -> Generator[list[Share], None, None]:
+    """For each batch from number `start` on, the shares of this worker's replicas."""
+    with contextlib.ExitStack() as stack:
+        streams = [plan.batches(start, replica, devices.replicas) for replica in devices.own_replicas]
+        for stream in streams:
+            stack.callback(stream.close)
+        for number, parts in enumerate(zip(*streams, strict=True), start):
+            yield [Share(part) if len(part) else Share(plan.read(number, 0, plan.num_seqs), 0.0) for part in parts]
+
+
+def report_dropped(plan: BatchPlan) -> None:
+    for reason, count in plan.dropped.items():
+        if count:
+            log.info("%s: dropped %s: %s", plan.dataset, counted(count, "sequence"), reason)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def named(tags: Sequence[str]) -> str:
+    rest = f" and {len(tags) - MOST_TAGS_LISTED} more" if len(tags) > MOST_TAGS_LISTED else ""
+    return ", ".join(map(repr, tags[:MOST_TAGS_LISTED])) + rest
+
+
+@contextlib.contextmanager
+def within_memory(batch: Batch, setting: str = "batch_size") -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        shapes = ", ".join(f"{key!r} {list(values.shape)}" for key, (values, _) in batch.inputs.items())
+        cure = f"Lower {setting!r} or 'max_seqs'" if len(batch) > 1 else "Use 'max_seq_length' or a smaller network"
+        raise OutOfMemory(
+            f"out of memory in a batch of {counted(len(batch), 'sequence')} of {batch.dataset} ({shapes}): "
+            f"{named(batch.tags)}. {cure}"
+        ) from error

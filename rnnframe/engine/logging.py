@@ -1,0 +1,166 @@
+"""What a run tells its user: the log, a progress bar on a terminal, and TensorBoard events."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import logging
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rnnframe.engine.config.settings import Settings
+from rnnframe.errors import UserError
+from rnnframe.lazy import tf
+from rnnframe.storage import StorageError
+
+LEVELS = (logging.ERROR, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
+SECONDS_BETWEEN_LINES = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        if record.levelno >= logging.WARNING:
+            record.message = f"{record.levelname.lower()}: {record.message}"
+        return super().formatMessage(record)
+
+
+class _Console(logging.Handler):
+    """Progress goes to standard output, unless results do; warnings go to standard error."""
+
+    def __init__(self, output_is_taken: bool) -> None:
+        super().__init__()
+        self.output_is_taken = output_is_taken
+
+    def emit(self, record: logging.LogRecord) -> None:
+        stream = sys.stderr if self.output_is_taken or record.levelno >= logging.WARNING else sys.stdout
+        encoding = stream.encoding or "utf-8"
+        with contextlib.suppress(OSError):  # a closed pipe or a full disk must not end weeks of training
+            print(self.format(record).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A line that cannot be written is on the console too."""
+
+
+@contextlib.contextmanager
+def logging_to(settings: Settings, is_chief: bool = True) -> Iterator[None]:
+    """Send the package's log to the console and to the files of the setting `log`. Other workers only warn."""
+    verbosity = (
+        settings.log_verbosity if isinstance(settings.log_verbosity, int) else max(settings.log_verbosity, default=3)
+    )
+    console = _Console(output_is_taken=settings.task == "search" and not settings.search_output_file)
+    console.setFormatter(_Formatter())
+    files = [_file_handler(name) for name in _log_files(settings)] if is_chief and settings.task != "check" else []
+    logger = logging.getLogger("rnnframe")
+    before = logger.level, logger.propagate, logger.handlers
+    logger.setLevel(LEVELS[max(0, min(verbosity, 5 if is_chief else 2))])
+    logger.propagate, logger.handlers = False, [console, *files]
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: log.warning("%s", message)
+            yield
+    except UserError as error:
+        for handler in files:  # the command line shows it on the console
+            handler.handle(logger.makeRecord(logger.name, logging.ERROR, "", 0, "%s", (error,), None))
+        raise
+    finally:
+        logger.setLevel(before[0])
+        logger.propagate, logger.handlers = before[1:]
+        for handler in files:
+            with contextlib.suppress(OSError):
+                handler.close()
+
+
+def _log_files(settings: Settings) -> list[str]:
+    given = settings.log if isinstance(settings.log, list | tuple) else [settings.log]
+    names = [os.fspath(name) for name in given if isinstance(name, str | os.PathLike)]
+    return [name.replace("$date", time.strftime("%Y-%m-%d-%H-%M-%S")) for name in names if name not in ("", "stdout")]
+
+
+def _file_handler(name: str) -> logging.Handler:
+    try:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        handler = _LogFile(name, encoding="utf-8")
+    except OSError as error:
+        raise StorageError(f"cannot write the log {name}: {error.strerror}") from error
+    handler.setFormatter(_Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    return handler
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(datetime.timedelta(seconds=round(seconds)))
+
+
+def listed(scores: Mapping[str, float]) -> str:
+    return ", ".join(f"{key} {value:.4f}" for key, value in scores.items())
+
+
+class Meter:
+    """Progress through some batches: a bar on a terminal, and a plain line now and then in the log."""
+
+    def __init__(self, title: str, batches: int, done: int = 0) -> None:
+        self.title, self.batches, self.done = title, batches, done
+        self._first, self._sequences = done, 0
+        self._started = self._reported = time.monotonic()
+        self._bar: Any = None
+
+    def __enter__(self) -> Meter:
+        if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn
+
+            columns = TextColumn("{task.description}", markup=False), BarColumn(20), TextColumn("{task.fields[status]}")
+            self._bar = Progress(
+                *columns,
+                console=Console(stderr=True),
+                transient=True,
+                refresh_per_second=2,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+            self._task = self._bar.add_task(self.title, total=self.batches, completed=self.done, status="")
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def advance(self, sequences: int, loss: float | None = None) -> None:
+        self.done += 1
+        self._sequences += sequences
+        now = time.monotonic()
+        if self._bar:
+            self._bar.update(self._task, completed=self.done, status=self._status(now, loss))
+        elif now - self._reported >= SECONDS_BETWEEN_LINES:
+            self._reported = now
+            log.info("%s: %s", self.title, self._status(now, loss))
+
+    def _status(self, now: float, loss: float | None) -> str:
+        elapsed = max(now - self._started, 1e-9)
+        left = elapsed / (self.done - self._first) * (self.batches - self.done)
+        parts = [f"batch {self.done}/{self.batches}", *([] if loss is None else [f"loss {loss:.4f}"])]
+        return ", ".join([*parts, f"{self._sequences / elapsed:,.0f} sequences/s", f"{duration(left)} left"])
+
+
+class Events:
+    """Scalars for TensorBoard, which need not be installed to write them."""
+
+    def __init__(self, folder: str) -> None:
+        try:
+            self._writer = tf.summary.create_file_writer(folder)
+        except tf.errors.OpError as error:
+            raise StorageError(f"cannot write TensorBoard events to {folder}") from error
+
+    def add(self, values: Mapping[str, float], step: int) -> None:
+        with contextlib.suppress(tf.errors.OpError), self._writer.as_default(), tf.device("CPU"):
+            summary = tf.raw_ops.ScalarSummary(tags=list(values), values=[float(value) for value in values.values()])
+            tf.summary.experimental.write_raw_pb(summary, step=step)
+            self._writer.flush()

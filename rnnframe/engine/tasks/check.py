@@ -1,0 +1,186 @@
+"""The task `check`: one training step and one search on made-up inputs. It reads no corpus and writes nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol, cast
+
+import numpy as np
+
+from rnnframe.core.refused import Unsupported
+from rnnframe.datasets import Batch
+from rnnframe.datasets.io.ragged import Padded
+from rnnframe.engine.checkpoints.training_state import Progress
+from rnnframe.engine.devices.strategy import Cluster, Devices
+from rnnframe.engine.devices.tracing import to_numpy, traced
+from rnnframe.engine.experiment import ConfigVariables, Experiment, TrainingStage, output_layers
+from rnnframe.engine.input_pipeline import Share, counted, fed, loose_batch, within_memory
+from rnnframe.engine.training.learner import Diverged, Learner, training_plans
+from rnnframe.engine.training.learning_rate import StepRate
+from rnnframe.engine.training.trainer import checked_for_training
+from rnnframe.errors import DataError, UserError
+from rnnframe.lazy import tf
+from rnnframe.network import Mode, Parameters, Plan, Program
+from rnnframe.tensor import Data
+from rnnframe.tensor.size import Size, Symbol
+
+SEQUENCES = 2
+SHORTEST_FRAMES, SHORTEST_LABELS, LONGEST = 8, 3, 200_000
+
+log = logging.getLogger(__name__)
+
+
+class CheckedConfig(ConfigVariables, Protocol):
+    own_task: str
+
+    def for_task(self, task: str) -> ConfigVariables | None: ...
+
+
+def run(experiment: Experiment, cluster: Cluster) -> None:
+    """The config's own task must work. What it is not meant for, or lacks a file for, only gets a warning."""
+    if not cluster.is_chief:
+        return
+    config = cast(CheckedConfig, experiment.config)
+    task, unchecked = config.own_task, []
+
+    @contextlib.contextmanager
+    def excusing(part: str, *errors: type[UserError]) -> Iterator[None]:
+        try:
+            yield
+        except errors as error:
+            log.warning("%s cannot be checked: %s", part, error)
+            unchecked.append(part)
+
+    def for_task(name: str) -> Experiment:
+        variant = config.for_task(name)
+        return Experiment(variant, trains=False) if variant else experiment
+
+    own, trained = for_task(task), None
+    with excusing("training", *([UserError] if task in ("search", "forward") else [])):
+        trained = _train_if_possible(own)
+    if trained is None:
+        Devices(own.settings, Cluster())
+    parameters = trained or Parameters(own.settings.random_seed)
+    if task == "search":
+        _infer(own.final_stage(), Mode.SEARCH, parameters)
+    elif task == "forward":
+        _infer(own.final_stage(), Mode.FORWARD, parameters)
+    elif (plan := own.final_plan(Mode.TRAIN)).searches:
+        # A model that only feeds back its own frames often has its text under the key that is the default target.
+        kinds = {layer.given.get("input_type") for layer in plan.layers if layer.layer_class == "choice"}
+        with excusing("the search", *([UserError] if kinds == {"regression"} else [DataError, Unsupported])):
+            _infer(for_task("search").final_stage(), Mode.SEARCH, parameters)
+    elif trained is None:
+        log.warning("there is nothing to train: no loss, or no trainable parameter")
+        _infer(own.final_stage(), Mode.FORWARD, parameters)
+    log.info("the config works%s", f", apart from {' and '.join(unchecked)}" if unchecked else "")
+
+
+def _train_if_possible(experiment: Experiment) -> Parameters | None:
+    plan = experiment.final_stage().network.plan(Mode.TRAIN)
+    if not any(loss.value for loss in plan.losses.values()) or not any(x.trainable for x in plan.params.values()):
+        return None
+    checked_for_training(experiment)
+    for epoch in range(1, experiment.pretraining_epochs + 1):
+        training_plans(experiment.stage(epoch))
+    stage = experiment.final_stage()
+    return _train(stage, Devices(stage.settings, Cluster()))
+
+
+def _train(stage: TrainingStage, devices: Devices) -> Parameters:
+    learner, progress = Learner(stage, devices, {}), Progress(stage.epoch, loss_scale=1.0)
+    shares = [Share(made_up_batch(learner.plan))] * devices.replicas
+    with _naming_the_layer(learner.step.program, shares[0].batch):
+        measures, changes = learner.step(shares, 0)
+    if not np.isfinite(measures.objective):
+        raise Diverged(f"the loss is not finite on made-up inputs: {learner.step.culprit(shares, 0) or 'it overflows'}")
+    # At a rate of 0, so that the search gets sound weights whatever the schedule.
+    StepRate(stage.settings, stage.settings.learning_rate, stage.epoch, 0, 1)(0)
+    learner.learn(shares, measures, changes, 0.0, progress)
+    size = sum(param.size for param in learner.params.values())
+    log.info("one training step of %s works, with a loss of %.4f", counted(size, "parameter"), measures.tally.loss())
+    return learner.parameters
+
+
+def _infer(stage: TrainingStage, mode: Mode, parameters: Parameters) -> None:
+    plan = stage.network.plan(mode, output_layers(stage.settings, mode))
+    parameters.ensure(plan.params)
+    program, batch = Program(plan, parameters, stage.settings), made_up_batch(plan)
+    step = traced(lambda x: program.run(x, tf.constant(0, "int64")).outputs, [program.signature], stage.settings.eager)
+    with within_memory(batch), _naming_the_layer(program, batch):
+        to_numpy(step(fed(program, batch)))
+    log.info(
+        "one %s for layer %s works",
+        "search" if mode is Mode.SEARCH else "forward pass",
+        *map(repr, [*plan.outputs][:1]),
+    )
+
+
+@contextlib.contextmanager
+def _naming_the_layer(program: Program, batch: Batch) -> Iterator[None]:
+    """A graph's error names no layer. Run operation by operation, a config's own code fails with one message."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError:
+        program.first_non_finite(fed(program, batch), tf.constant(0, "int64"))
+        raise
+
+
+def made_up_batch(plan: Plan, sizes: Mapping[str, int] | None = None) -> Batch:
+    """Random inputs of the declared kinds, as short as the network allows, or of all `sizes` by name, "B" included."""
+    random, count = np.random.default_rng(0), SEQUENCES if sizes is None else sizes["B"]
+    length = _lengths(plan).__getitem__ if sizes is None else lambda symbol: sizes[symbol.name]
+    inputs = {key: _made_up(template.with_first(), count, length, random) for key, template in plan.inputs.items()}
+    return loose_batch(inputs, [f"made-up-{row}" for row in range(count)])
+
+
+def _made_up(template: Data, count: int, length: Callable[[Symbol], int], random: np.random.Generator) -> Padded:
+    sizes = [dim.size for dim in template.dims]
+    shape = [
+        count if dim.is_batch else size.evaluate(length) if isinstance(size, Size) else size
+        for dim, size in zip(template.dims, sizes, strict=True)
+    ]
+    if template.dtype == "string":
+        return np.full(shape, "made up", object), None
+    if template.sparse or not template.dtype.startswith(("float", "complex")):
+        # Neither the first class nor the last, which often stand for the end and for a blank.
+        classes = template.sparse_dim or 3
+        low, high = (1, classes - 1) if classes > 2 else (0, classes)
+        return random.integers(low, high, shape).astype(template.dtype), None
+    return random.uniform(0.05, 1.0, shape).astype(template.dtype), None
+
+
+def _lengths(plan: Plan) -> dict[Symbol, int]:
+    """A length for each input's time: no layer is left with too few frames, and those that are paired agree."""
+    sizes = {dim.size for layer in plan.running for dim in layer.output.dynamic_dims if isinstance(dim.size, Size)}
+    pairs = [(a.size, b.size) for layer in plan.running for a, b in layer.pairs]
+    lengths: dict[Symbol, int] = {}
+    for template in sorted(plan.inputs.values(), key=lambda each: not each.available_for_inference):
+        for size in (dim.size for dim in template.dynamic_dims if isinstance(dim.size, Size)):
+            for symbol in size.symbols - lengths.keys():
+                least = SHORTEST_FRAMES if template.available_for_inference else SHORTEST_LABELS
+                lengths[symbol] = _length(symbol, least, lengths, sizes, pairs)
+    return lengths
+
+
+def _length(
+    symbol: Symbol, least: int, known: dict[Symbol, int], sizes: set[Size], pairs: list[tuple[int | Size, int | Size]]
+) -> int:
+    candidates = np.arange(1, LONGEST)
+    values = {**known, symbol: candidates}
+
+    def evaluated(size: int | Size) -> np.ndarray | int | None:
+        if isinstance(size, int):
+            return size
+        return size.evaluate(values.__getitem__) if size.symbols <= values.keys() else None
+
+    agrees, suffices = np.ones(len(candidates), bool), np.ones(len(candidates), bool)
+    for left, right in ((evaluated(first), evaluated(second)) for first, second in pairs):
+        if left is not None and right is not None:
+            agrees &= left == right
+    for size in sizes:
+        if size.symbols == {symbol}:
+            suffices &= size.evaluate(values.__getitem__) >= least
+    return int(next((candidates[fits][0] for fits in (agrees & suffices, agrees, suffices) if fits.any()), least))

@@ -1,0 +1,53 @@
+"""From a config that has run to the work that it asks for."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import logging
+import sys
+
+from rnnframe.engine.config.returnn_settings import IGNORED_SETTINGS, refuse_unsupported
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.devices.cpu import want_onednn_for
+from rnnframe.engine.devices.strategy import Cluster
+from rnnframe.engine.experiment import MODES, ConfigVariables, Experiment
+from rnnframe.engine.logging import logging_to
+from rnnframe.errors import ConfigError, UserError, nearest, unknown
+
+MODULES = {
+    "train": "training.trainer",
+    "eval": "tasks.evaluate",
+    "forward": "tasks.forward",
+    "search": "tasks.search",
+    "check": "tasks.check",
+}
+
+log = logging.getLogger(__name__)
+
+
+def run_task(config: ConfigVariables) -> None:
+    experiment = Experiment(config)
+    settings, cluster = experiment.settings, Cluster.from_environment()
+    if settings.task not in MODES:
+        raise ConfigError(unknown("task", settings.task, MODES))
+    refuse_unsupported(config.typed_dict)
+    with logging_to(settings, cluster.is_chief):
+        _warn_of_misspellings(config)
+        if "tensorflow" not in sys.modules:
+            _choose_kernels(experiment)
+        importlib.import_module(f"rnnframe.engine.{MODULES[settings.task]}").run(experiment, cluster)
+
+
+def _choose_kernels(experiment: Experiment) -> None:
+    with contextlib.suppress(UserError):  # the task meets the same mistake, and knows which one to name first
+        shapes = [param.shape for param in experiment.final_plan().params.values()]
+        want_onednn_for(shapes, experiment.settings.mixed_precision)
+
+
+def _warn_of_misspellings(config: ConfigVariables) -> None:
+    for name in sorted(config.unused_variables() - Settings.spellings().keys() - IGNORED_SETTINGS.keys()):
+        if match := nearest(name, Settings.spellings(), cutoff=0.85):
+            log.warning("%r is not a setting, and the config does not use it. Did you mean %r?", name, match)
+        elif name in config.overrides:
+            log.warning("++%s is not a setting, and the config does not use it", name)

@@ -1,0 +1,51 @@
+"""The task `eval`: a checkpoint's scores on the dev and eval data."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Mapping
+
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.devices.strategy import Cluster, Devices
+from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.logging import listed
+from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.tasks.inference import Trained
+from rnnframe.engine.training.scoring import score
+from rnnframe.engine.training.step import BatchStep
+from rnnframe.errors import ConfigError
+from rnnframe.network import Mode
+from rnnframe.storage import write_whole
+
+log = logging.getLogger(__name__)
+
+
+def run(experiment: Experiment, cluster: Cluster) -> None:
+    trained = Trained(experiment, Mode.EVAL)
+    stage, settings = trained.stage, trained.stage.settings
+    plan = stage.network.plan(Mode.EVAL)
+    if not plan.losses:
+        raise ConfigError("there is nothing to score: no layer has a 'loss'")
+    specs = stage.datasets_to_score()
+    if not specs:
+        raise ConfigError("the task 'eval' needs one of the datasets 'dev', 'eval' and 'eval_datasets'")
+    check_outputs(experiment, "eval_output_file")
+    datasets = {name: experiment.dataset(name, spec, stage.epoch) for name, spec in specs.items()}
+    devices = Devices(settings, cluster)
+    with devices.mirrored():
+        parameters = trained.parameters(plan)
+    step = BatchStep(plan, parameters, settings, devices, training=False)
+    scores: dict[str, float] = {}
+    for name, dataset in datasets.items():
+        tally = score(step, plan, dataset, settings, stage.epoch, trained.global_step)
+        assert tally is not None
+        scores |= (own := tally.scores(name, settings.calculate_exp_loss))
+        log.info("%s", listed(own))
+    if cluster.is_chief:
+        write_scores(settings, scores)
+
+
+def write_scores(settings: Settings, scores: Mapping[str, object]) -> None:
+    if settings.eval_output_file:
+        write_whole(settings.eval_output_file, f"{json.dumps(scores, indent=2, ensure_ascii=False)}\n".encode())

@@ -1,0 +1,55 @@
+"""The task `forward`: a layer's output for a whole dataset, as an HDF dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+
+from rnnframe.datasets import HDFWriter, plan_batches
+from rnnframe.engine.devices.strategy import Cluster, Devices
+from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.input_pipeline import counted, report_dropped
+from rnnframe.engine.logging import Meter
+from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.tasks.hdf_dumps import write_dumps
+from rnnframe.engine.tasks.inference import Outputs, Trained
+from rnnframe.errors import ConfigError
+from rnnframe.network import Mode
+
+log = logging.getLogger(__name__)
+
+
+def run(experiment: Experiment, cluster: Cluster) -> None:
+    if not cluster.is_chief:
+        return
+    path = experiment.settings.output_file
+    if not path:
+        raise ConfigError("the task 'forward' needs 'output_file', the HDF file to write")
+    check_outputs(experiment, "output_file")
+    if os.path.exists(path) and not experiment.settings.forward_override_hdf_output:
+        raise ConfigError(f"{path} exists already. To replace it, pass ++forward_override_hdf_output true")
+    trained = Trained(experiment, Mode.FORWARD)
+    settings, layer = trained.stage.settings, trained.stage.settings.forward_output_layer
+    plan = trained.stage.network.plan(Mode.FORWARD, (layer,))
+    template = plan.outputs[layer]
+    if template.batch_dim is None:
+        raise ConfigError(f"cannot write layer {layer!r} by sequence: its output {template} has no batch axis")
+    name = "eval" if settings.forward_data is None and settings.eval is not None else "forward_data"
+    dataset = experiment.dataset(name, getattr(settings, name), trained.stage.epoch)
+    write_dumps(trained, Mode.FORWARD, dataset, name)
+    size_setting = "batch_size" if settings.forward_batch_size is None else "forward_batch_size"
+    batching = settings.changed({"batch_size": getattr(settings, size_setting)})
+    batches = plan_batches(dataset, batching, purpose="search", extern_data=plan.inputs)
+    report_dropped(batches)
+    outputs = Outputs(trained, plan, Devices(settings, Cluster()), size_setting)
+    with (
+        HDFWriter(path, {"data": template}) as writer,
+        Meter("forward", len(batches)) as meter,
+        contextlib.closing(batches.batches()) as stream,
+        outputs.of_all(stream) as answers,
+    ):
+        for batch, results in answers:
+            writer.add_batch({"data": (results[layer].values, results[layer].lengths)}, batch.tags)
+            meter.advance(len(batch))
+    log.info("wrote layer %r for %s to %s", layer, counted(batches.num_seqs, "sequence"), path)

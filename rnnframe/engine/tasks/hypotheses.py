@@ -1,0 +1,135 @@
+"""From a layer's output under search to text, and the formats of the output file."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rnnframe.datasets import Dataset, Vocabulary
+from rnnframe.engine.experiment import Experiment, TrainingStage
+from rnnframe.errors import ConfigError
+from rnnframe.network import Plan, Result
+
+DEAD_SCORE = -1e29
+
+
+class Hypothesis(NamedTuple):
+    labels: list[int]
+    score: float | None = None
+    log_prob: float | None = None
+    finished: bool | None = None
+
+
+Beam = list[Hypothesis]
+"""One sequence's hypotheses, best first."""
+
+
+class Transcriber:
+    """Reads one layer's output: labels, a beam of them or, from a layer trained with CTC, the best path."""
+
+    def __init__(
+        self, experiment: Experiment, stage: TrainingStage, plan: Plan, layer: str, dataset: Dataset | None
+    ) -> None:
+        self.layer, self.template = layer, plan.outputs[layer]
+        options = _options_of(stage.net_dict, layer)
+        target = options.get("target")
+        self.target = target if target in list(stage.network.extern_data) else stage.settings.target
+        self.has_beam = self.template.beam is not None
+        self._is_ctc = not self.template.sparse and options.get("loss") == "ctc"
+        holds_labels = self.template.sparse or self.template.dtype.startswith(("int", "uint"))
+        axes = len(self.template.shape) - (self.template.time_dim is not None)
+        if self.template.batch_dim is None or axes > (not holds_labels) or not (holds_labels or axes):
+            raise ConfigError(
+                f"cannot write layer {layer!r} as text: expected labels or their probabilities, found {self.template}. "
+                "Choose another 'search_output_layer', or the task 'forward'"
+            )
+        self._takes_best_class = not holds_labels
+        self.vocabulary: Vocabulary | None = experiment.vocabulary(self.target, dataset)
+
+    def beams(self, result: Result) -> list[Beam]:
+        values = result.values.argmax(-1) if self._takes_best_class else result.values
+        values = values[..., None] if self.template.time_dim is None else values
+        lengths = np.full(values.shape[:-1], values.shape[-1]) if result.lengths is None else result.lengths
+        if not self.has_beam:
+            return [[Hypothesis(self._labels(row[:length]))] for row, length in zip(values, lengths, strict=True)]
+        marks = zip(result.scores.tolist(), result.log_probs.tolist(), result.finished.tolist(), strict=True)
+        beams = []
+        for rows, row_lengths, row_marks in zip(values, lengths, marks, strict=True):
+            labels = (self._labels(row[: max(length, 0)]) for row, length in zip(rows, row_lengths, strict=True))
+            beam = sorted(map(Hypothesis, labels, *row_marks), key=lambda each: -(each.score or 0.0))
+            beams.append([each for each in beam if (each.score or 0.0) > DEAD_SCORE] or beam[:1])
+        return beams
+
+    def spelt(self, labels: Sequence[int]) -> str:
+        """Every label by its name, or by its number if it has none, as a blank may."""
+        if self.vocabulary is None:
+            return " ".join(map(str, labels))
+        names = self.vocabulary.labels
+        return self.vocabulary.joint.join(names[label] if 0 <= label < len(names) else str(label) for label in labels)
+
+    def plain(self, labels: Sequence[int]) -> str:
+        """Text for people: subwords are merged, and end labels and blanks left out."""
+        if self.vocabulary is None:
+            return self.spelt(labels)
+        return self.vocabulary.decode(label for label in labels if 0 <= label < len(self.vocabulary))
+
+    def _labels(self, row: np.ndarray) -> list[int]:
+        if not self._is_ctc:
+            return row.tolist()
+        return [label for label, _ in itertools.groupby(row.tolist()) if label != self.template.width - 1]
+
+
+def _options_of(net_dict: Mapping[str, Any], path: str) -> Mapping[str, Any]:
+    if path in net_dict:
+        return net_dict[path]
+    outer, _, inner = path.partition("/")
+    inside = net_dict.get(outer, {}).get("unit") or net_dict.get(outer, {}).get("subnetwork")
+    return _options_of(inside, inner) if isinstance(inside, Mapping) else {}
+
+
+class HypothesisWriter:
+    """Formats what the output layers give for each sequence."""
+
+    def __init__(self, transcribers: Sequence[Transcriber], file_format: str, merges_subwords: bool) -> None:
+        if file_format == "txt" and len(transcribers) > 1:
+            raise ConfigError("format 'txt' takes one 'search_output_layer'; for several use 'py' or 'jsonl'")
+        self.transcribers, self.file_format, self.merges_subwords = transcribers, file_format, merges_subwords
+
+    def entries(self, tags: Sequence[str], beams: Mapping[str, Sequence[Beam]]) -> list[str]:
+        layers = self.transcribers
+        return [self._entry(tag, [(each, beams[each.layer][row]) for each in layers]) for row, tag in enumerate(tags)]
+
+    def _entry(self, tag: str, pairs: Sequence[tuple[Transcriber, Beam]]) -> str:
+        if self.file_format == "txt":
+            return " ".join(self._text(pairs[0][0], pairs[0][1][0]).splitlines()) + "\n"
+        if self.file_format == "jsonl":
+            records = {each.layer: self._record(each, beam) for each, beam in pairs}
+            fields = {"layers": records} if len(pairs) > 1 else next(iter(records.values()))
+            return json.dumps({"tag": tag, **fields}, ensure_ascii=False) + "\n"
+        if len(pairs) == 1:
+            return f"{tag!r}: {self._source(*pairs[0])},\n"
+        layers = "".join(f"{each.layer!r}: {self._source(each, beam)},\n" for each, beam in pairs)
+        return f"{tag!r}: {{\n{layers}}},\n"
+
+    def framed(self, entries: Iterable[str]) -> Iterator[str]:
+        """A whole file."""
+        return itertools.chain(["{\n"], entries, ["}\n"]) if self.file_format == "py" else iter(entries)
+
+    def _text(self, transcriber: Transcriber, hypothesis: Hypothesis) -> str:
+        return (transcriber.plain if self.merges_subwords else transcriber.spelt)(hypothesis.labels)
+
+    def _source(self, transcriber: Transcriber, beam: Beam) -> str:
+        if not transcriber.has_beam:
+            return repr(self._text(transcriber, beam[0]))
+        lines = (f"({np.float32(each.score)!r}, {self._text(transcriber, each)!r}),\n" for each in beam)
+        return f"[\n{''.join(lines)}]"
+
+    def _record(self, transcriber: Transcriber, beam: Beam) -> dict[str, Any]:
+        best = {"text": transcriber.plain(beam[0].labels), "labels": beam[0].labels}
+        if not transcriber.has_beam:
+            return best
+        return best | {"beam": [{"text": transcriber.plain(each.labels), **each._asdict()} for each in beam]}

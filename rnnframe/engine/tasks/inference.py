@@ -1,0 +1,102 @@
+"""A trained network, as the tasks other than training use it."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import queue
+from collections.abc import Callable, Generator, Iterable
+from typing import Any
+
+from rnnframe.datasets import Batch
+from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights, epoch_of, mean_of_checkpoints
+from rnnframe.engine.checkpoints.selection import chosen_checkpoints
+from rnnframe.engine.checkpoints.weights import completed, preloaded
+from rnnframe.engine.devices.strategy import Devices
+from rnnframe.engine.devices.tracing import in_threads, to_numpy, traced
+from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.input_pipeline import fed, within_memory
+from rnnframe.errors import DataError, UserError
+from rnnframe.lazy import tf
+from rnnframe.network import Mode, Parameters, Plan, Program, Result
+
+log = logging.getLogger(__name__)
+
+
+class Trained:
+    """The weights that the settings choose, with the stage that they belong to."""
+
+    def __init__(self, experiment: Experiment, mode: Mode | None = None) -> None:
+        try:
+            paths = chosen_checkpoints(experiment.settings, experiment.pretraining_epochs)
+        except DataError:
+            if mode and _knows_its_inputs(experiment):
+                experiment.final_plan(mode)  # a mistake in the network matters more than a missing checkpoint
+            raise
+        self._paths = paths
+        epoch = epoch_of(paths[-1]) if paths else None
+        self.stage = experiment.final_stage() if epoch is None else experiment.stage(epoch)
+        self.origin = f"{'the mean of ' * (len(paths) > 1)}{', '.join(paths)}" or "'preload_from_files'"
+        self.global_step = 0
+        log.info("using %s", self.origin)
+
+    def stored(self) -> Weights:
+        """All that the checkpoints hold, `global_step` included."""
+        return mean_of_checkpoints(self._paths) if self._paths else {}
+
+    def weights(self, plan: Plan) -> Weights:
+        stored = self.stored()
+        self.global_step = int(stored.get(GLOBAL_STEP, 0))
+        first = preloaded(self.stage.settings, plan.params, training=False)
+        return completed(plan, first, stored, self.origin)
+
+    def parameters(self, plan: Plan) -> Parameters:
+        parameters = Parameters(self.stage.settings.random_seed)
+        parameters.ensure(plan.params, self.weights(plan))
+        return parameters
+
+
+def _knows_its_inputs(experiment: Experiment) -> bool:
+    """They may depend on vocabularies, which are missing if the model is."""
+    with contextlib.suppress(UserError):
+        experiment.inputs(experiment.settings)
+        return True
+    return False
+
+
+class Outputs:
+    """A plan's outputs, for batch after batch. Each device has its own copy of the weights and takes whole batches."""
+
+    def __init__(self, trained: Trained, plan: Plan, devices: Devices, size_setting: str = "batch_size") -> None:
+        self._size_setting = size_setting
+        functions = [self._on_device(trained, plan, name) for name in devices.names]
+        self._threads = 1 if trained.stage.settings.eager else len(functions) * devices.batches_at_once
+        self._idle: queue.SimpleQueue[Callable[[Batch], dict[str, Result]]] = queue.SimpleQueue()
+        for function in functions * devices.batches_at_once:
+            self._idle.put(function)
+
+    def __call__(self, batch: Batch) -> dict[str, Result]:
+        function = self._idle.get()
+        try:
+            with within_memory(batch, self._size_setting):
+                return function(batch)
+        finally:
+            self._idle.put(function)
+
+    def of_all(
+        self, batches: Iterable[Batch]
+    ) -> contextlib.closing[Generator[tuple[Batch, dict[str, Result]], None, None]]:
+        return contextlib.closing(in_threads(self, batches, self._threads))
+
+    @staticmethod
+    def _on_device(trained: Trained, plan: Plan, device: str) -> Callable[[Batch], dict[str, Result]]:
+        settings = trained.stage.settings
+        with tf.device(device):
+            program = Program(plan, trained.parameters(plan), settings)
+
+        def outputs(tensors: Any) -> Any:
+            with tf.device(device):
+                return program.run(tensors, tf.constant(trained.global_step, "int64")).outputs
+
+        run = traced(outputs, [program.signature], settings.eager)
+        return lambda batch: to_numpy(run(fed(program, batch)))

@@ -1,0 +1,142 @@
+"""The task `search`: hypotheses for a dataset, or for the lines of standard input as they come."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+
+from rnnframe.datasets import Dataset, plan_batches
+from rnnframe.engine.devices.strategy import Cluster, Devices
+from rnnframe.engine.experiment import STANDARD_INPUT, Experiment, output_layers, same
+from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
+from rnnframe.engine.logging import Meter, duration
+from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.tasks.error_rates import Comparison, compared, error_rates
+from rnnframe.engine.tasks.evaluate import write_scores
+from rnnframe.engine.tasks.hdf_dumps import write_dumps
+from rnnframe.engine.tasks.hypotheses import Beam, HypothesisWriter, Transcriber
+from rnnframe.engine.tasks.inference import Outputs, Trained
+from rnnframe.errors import ConfigError, DataError
+from rnnframe.network import Mode, Result
+from rnnframe.storage import replacing
+
+log = logging.getLogger(__name__)
+
+
+def run(experiment: Experiment, cluster: Cluster) -> None:
+    check_outputs(experiment, "search_output_file", "eval_output_file")
+    trained = Trained(experiment, Mode.SEARCH)
+    settings = trained.stage.settings
+    name = "eval" if settings.search_data is None else "search_data"
+    spec = getattr(settings, name)
+    if spec is not None and not same(spec, STANDARD_INPUT):
+        dataset = experiment.dataset(name, spec, trained.stage.epoch)
+        if cluster.is_chief:
+            write_dumps(trained, Mode.SEARCH, dataset, name)
+        SearchTask(experiment, trained, dataset).decode_dataset(dataset, cluster)
+    elif cluster.is_chief:
+        SearchTask(experiment, trained, None).decode_lines(experiment.encoder())
+
+
+class SearchTask:
+    """Turns the inputs of a dataset, or of standard input, into the text of the output file."""
+
+    def __init__(self, experiment: Experiment, trained: Trained, dataset: Dataset | None) -> None:
+        self.trained, stage = trained, trained.stage
+        self.settings = settings = stage.settings
+        layers = output_layers(settings, Mode.SEARCH)
+        self.plan = stage.network.plan(Mode.SEARCH, layers)
+        self.transcribers = [Transcriber(experiment, stage, self.plan, layer, dataset) for layer in layers]
+        self.writer = HypothesisWriter(
+            self.transcribers, settings.search_output_file_format, settings.search_merge_subwords
+        )
+        labelled = [key for key, each in dataset.templates.items() if each.sparse] if dataset else []
+        self.scored = [each for each in self.transcribers if settings.search_do_eval and each.target in labelled]
+
+    def decode_dataset(self, dataset: Dataset, cluster: Cluster) -> None:
+        batches = plan_batches(dataset, self.settings, purpose="search", extern_data=self.plan.inputs)
+        report_dropped(batches)
+        devices = Devices(self.settings, cluster)
+        outputs, started = Outputs(self.trained, self.plan, devices), time.monotonic()
+        numbers = range(cluster.worker, len(batches), cluster.workers)
+        entries: list[tuple[int, str]] = []
+        comparisons: dict[str, list[Comparison]] = {each.layer: [] for each in self.scored}
+        with Meter("search", len(numbers)) as meter, outputs.of_all(map(batches.read, numbers)) as answers:
+            for batch, results in answers:
+                beams = self._beams(results)
+                entries += zip(batch.indices.tolist(), self.writer.entries(batch.tags, beams), strict=True)
+                for each in self.scored:
+                    comparisons[each.layer] += compared(each, batch, beams[each.layer])
+                meter.advance(len(batch))
+        shards = devices.gathered([entries, comparisons])
+        if not cluster.is_chief:
+            return
+        self._write(text for _, text in sorted(entry for entries, _ in shards for entry in entries))
+        log.info("decoded %s in %s", counted(batches.num_seqs, "sequence"), duration(time.monotonic() - started))
+        joined = {layer: [Comparison(*each) for _, own in shards for each in own[layer]] for layer in comparisons}
+        write_scores(self.settings, {layer: _reported(layer, each) for layer, each in joined.items() if each})
+
+    def decode_lines(self, encode: Encoder) -> None:
+        outputs = Outputs(self.trained, self.plan, Devices(self.settings, Cluster()))
+        log.info("reading lines from standard input")
+        self._write(self._answers(encode, outputs))
+
+    def _answers(self, encode: Encoder, outputs: Outputs) -> Iterator[str]:
+        most = self.settings.max_seqs or 0
+        lines = []
+        for lines in _lines_as_they_come(most if most > 0 else MOST_INPUTS_AT_ONCE):
+            batch = encoded(encode, {f"standard input, line {number + 1}": line for number, line in lines})
+            yield from self.writer.entries([f"line-{number}" for number, _ in lines], self._beams(outputs(batch)))
+        if not lines and self.settings.search_data is None:
+            raise ConfigError("there is nothing to search: 'search_data' is not set, and standard input is empty")
+
+    def _beams(self, results: dict[str, Result]) -> dict[str, list[Beam]]:
+        return {each.layer: each.beams(results[each.layer]) for each in self.transcribers}
+
+    def _write(self, entries: Iterable[str]) -> None:
+        path = self.settings.search_output_file
+        if not path:
+            for entry in self.writer.framed(entries):
+                sys.stdout.buffer.write(entry.encode())
+                sys.stdout.buffer.flush()
+            return
+        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(self.writer.framed(entries))
+        log.info("wrote %s", path)
+
+
+def _reported(layer: str, comparisons: list[Comparison]) -> dict[str, float]:
+    rates = error_rates(comparisons)
+    figures = ", ".join(f"{name} {value:.2f}{'' if name == 'BLEU' else ' %'}" for name, value in rates.items())
+    log.info("layer %r, %s: %s", layer, counted(len(comparisons), "reference"), figures)
+    return rates
+
+
+def _lines_as_they_come(most: int) -> Iterator[list[tuple[int, str]]]:
+    """The lines that have arrived, with their numbers from 0: at least one, and no waiting for more."""
+    arrived: queue.Queue[bytes | None] = queue.Queue(4 * most)
+
+    def read() -> None:
+        # A reader of its own: at exit, a thread that waits inside `sys.stdin` would abort the interpreter.
+        with contextlib.suppress(OSError), open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+            for line in stream:
+                arrived.put(line)
+        arrived.put(None)
+
+    threading.Thread(target=read, name="rnnframe-input", daemon=True).start()
+    group: list[tuple[int, str]] = []
+    for number, line in enumerate(iter(arrived.get, None)):
+        try:
+            group.append((number, line.decode("utf-8-sig").rstrip("\r\n")))
+        except UnicodeDecodeError:
+            raise DataError(f"standard input, line {number + 1}: the text is not UTF-8") from None
+        if len(group) == most or arrived.empty():
+            yield group
+            group = []
+    if group:
+        yield group

@@ -1,0 +1,60 @@
+"""The score that steers a run: it sets the learning rate, and ends training when it no longer improves."""
+
+from __future__ import annotations
+
+import logging
+import math
+
+from rnnframe.engine.checkpoints.history import History
+from rnnframe.engine.checkpoints.ranking import ranked_epochs, scores_by_epoch, watched_key
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.experiment import TrainingStage
+from rnnframe.engine.scores import planned_keys
+from rnnframe.engine.training.learner import training_plans
+from rnnframe.errors import ConfigError
+
+EPOCHS_TO_BE_CONSTANT = 3
+
+log = logging.getLogger(__name__)
+
+
+def key_to_watch(stage: TrainingStage) -> str:
+    """In its full form, which names the layer. A name that no score has is an error."""
+    settings, (training, scoring) = stage.settings, training_plans(stage)
+    keys = planned_keys(training, "train", settings.calculate_exp_loss)
+    for name in stage.datasets_to_score():
+        keys |= planned_keys(scoring, name, settings.calculate_exp_loss)
+    key = watched_key(settings, keys, keys)
+    assert key is not None
+    return keys[key]
+
+
+def key_in_stage(stage: TrainingStage, final_key: str) -> str:
+    """A stage of pretraining may lack the score that the config names."""
+    try:
+        return key_to_watch(stage)
+    except ConfigError:
+        return final_key
+
+
+def steers(settings: Settings) -> bool:
+    return settings.learning_rate_control != "constant" or settings.early_stopping is not None
+
+
+def warn_if_useless(history: History, key: str, epoch: int) -> None:
+    scores = scores_by_epoch(history, key)
+    if epoch not in scores:
+        return
+    recent = [scores.get(earlier) for earlier in range(epoch - EPOCHS_TO_BE_CONSTANT + 1, epoch + 1)]
+    if math.isnan(scores[epoch]) or scores[epoch] == 0 or len(set(recent)) == 1:
+        state = "is NaN" if math.isnan(scores[epoch]) else f"is constant at {scores[epoch]:g}"
+        log.warning("the watched score %s %s; 'learning_rate_control_error_measure' can name another", key, state)
+
+
+def has_stalled(settings: Settings, history: History, key: str, epoch: int, pretraining_epochs: int) -> bool:
+    """Whether `early_stopping` ends the run after `epoch`."""
+    ranked = [each for each in ranked_epochs(history, key) if pretraining_epochs < each <= epoch]
+    if settings.early_stopping is None or not ranked or epoch - ranked[0] < settings.early_stopping:
+        return False
+    log.info("stopping early: %s has not improved since epoch %d", key, ranked[0])
+    return True

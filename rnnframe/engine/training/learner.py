@@ -1,0 +1,121 @@
+"""One stage's weights with all that changes them: the traced steps and the optimizer."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rnnframe.engine.checkpoints.files import Weights
+from rnnframe.engine.checkpoints.training_state import Progress
+from rnnframe.engine.devices.strategy import Devices
+from rnnframe.engine.experiment import TrainingStage
+from rnnframe.engine.input_pipeline import Share, named
+from rnnframe.engine.training.step import BatchStep, Measures
+from rnnframe.engine.training.updater import Changes, Updater
+from rnnframe.errors import ConfigError, UserError
+from rnnframe.network import Mode, Parameters, Plan
+
+STEPS_TO_RAISE_LOSS_SCALE = 2000
+LARGEST_LOSS_SCALE = 2.0**24
+
+log = logging.getLogger(__name__)
+
+
+class Diverged(UserError):
+    """A loss or a gradient is not finite."""
+
+
+def training_plans(stage: TrainingStage) -> tuple[Plan, Plan]:
+    """The plans for training and for scoring."""
+    plan = stage.network.plan(Mode.TRAIN)
+    plan.check_runnable()
+    if not any(loss.value for loss in plan.losses.values()):
+        raise ConfigError("there is nothing to train: no layer has a 'loss'")
+    if not any(param.trainable for param in plan.params.values()):
+        raise ConfigError("there is nothing to train: the network has no trainable parameters")
+    return plan, stage.network.plan(Mode.EVAL)
+
+
+class Learner:
+    def __init__(self, stage: TrainingStage, devices: Devices, weights: Weights) -> None:
+        self.settings, self.devices = stage.settings, devices
+        self.plan, self.scoring_plan = training_plans(stage)
+        self.params = {**self.scoring_plan.params, **self.plan.params}
+        self.parameters = Parameters(self.settings.random_seed)
+        with devices.mirrored():
+            self.parameters.ensure(self.params, weights)
+        variables = self.parameters.variables
+        trainable = [name for name, param in self.plan.params.items() if param.trainable]
+        self._updaters = [
+            Updater(
+                self.settings, {name: devices.copies(each)[i] for name, each in variables.items()}, trainable, device
+            )
+            for i, device in enumerate(devices.names)
+        ]
+        self._has_skipped = False
+
+    @functools.cached_property
+    def step(self) -> BatchStep:
+        return BatchStep(self.plan, self.parameters, self.settings, self.devices, training=True)
+
+    @functools.cached_property
+    def scoring_step(self) -> BatchStep:
+        return BatchStep(self.scoring_plan, self.parameters, self.settings, self.devices, training=False)
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """The first device's variables. Reading them involves no other worker."""
+        return dict(self._updaters[0].variables)
+
+    @property
+    def optimizer_state(self) -> dict[str, Any]:
+        return self._updaters[0].state
+
+    def restore_optimizer(self, stored: Weights) -> bool:
+        """Take over a state if it is that of the same rule and the same parameters. Says whether it was."""
+        shapes = {name: tuple(variable.shape) for name, variable in self.optimizer_state.items()}
+        fits = shapes == {name: value.shape for name, value in stored.items()}
+        for updater in self._updaters if fits else ():
+            for name, variable in updater.state.items():
+                variable.assign(stored[name])
+        return fits
+
+    def learn(
+        self, shares: Sequence[Share], measures: Measures, changes: Sequence[Changes], rate: float, progress: Progress
+    ) -> bool:
+        """Apply a step's changes, unless they are not finite. Says whether its losses count."""
+        loss_is_finite = math.isfinite(measures.objective)
+        overflows = not math.isfinite(measures.gradient_norm)
+        if self.settings.mixed_precision == "float16" and loss_is_finite and _rescaled(progress, overflows):
+            return True
+        if not loss_is_finite or (overflows and not self.settings.gradient_nan_inf_filter):
+            self._refuse(shares, "gradient" if loss_is_finite else "loss", progress)
+            return False
+        for updater, own in zip(self._updaters, changes, strict=True):
+            updater(own, rate, progress.global_step)
+        return True
+
+    def _refuse(self, shares: Sequence[Share], what: str, progress: Progress) -> None:
+        problem = f"the {what} is not finite in step {progress.steps + 1} of epoch {progress.epoch}"
+        stops = self.settings.stop_on_nonfinite_train_score
+        culprit = self.step.culprit(shares, progress.global_step) if stops or not self._has_skipped else None
+        tags = [tag for share in shares if share.weight for tag in share.batch.tags]
+        problem = f"{problem}: {culprit or f'the batch holds {named(tags)}'}"
+        if stops:
+            raise Diverged(f"{problem}. To skip such steps, set stop_on_nonfinite_train_score = False")
+        self._has_skipped = True
+        log.warning("%s. The step is skipped", problem)
+
+
+def _rescaled(progress: Progress, overflows: bool) -> bool:
+    """Keep the loss scale as high as float16 can bear. Says whether it was too high for this step."""
+    progress.steps_at_loss_scale += 1
+    if overflows and progress.loss_scale > 1:
+        progress.loss_scale, progress.steps_at_loss_scale = progress.loss_scale / 2, 0
+        return True
+    if progress.steps_at_loss_scale >= STEPS_TO_RAISE_LOSS_SCALE:
+        progress.loss_scale, progress.steps_at_loss_scale = min(progress.loss_scale * 2, LARGEST_LOSS_SCALE), 0
+    return False

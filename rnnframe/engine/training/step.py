@@ -1,0 +1,105 @@
+"""One batch through the network on all replicas: its losses and, in training, its gradient."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.devices.strategy import Devices
+from rnnframe.engine.devices.tracing import scalar, traced
+from rnnframe.engine.input_pipeline import Share, fed, named, within_memory
+from rnnframe.engine.scores import ScoreTotals
+from rnnframe.engine.training.sparse_gradients import lookups_of
+from rnnframe.engine.training.updater import Changes, global_norm
+from rnnframe.lazy import Tensor, tf
+from rnnframe.network import Parameters, Plan, Program
+
+
+@dataclasses.dataclass(frozen=True)
+class Measures:
+    """A step's figures, over all replicas."""
+
+    objective: float
+    tally: ScoreTotals
+    gradient_norm: float
+    must_stop: bool
+    """Whether any worker was told to stop. They all learn it in the same step."""
+
+
+class BatchStep:
+    def __init__(
+        self, plan: Plan, parameters: Parameters, settings: Settings, devices: Devices, training: bool
+    ) -> None:
+        self.settings, self.devices, self.training = settings, devices, training
+        self.program = Program(plan, parameters, settings)
+        self._scales_loss = training and settings.mixed_precision == "float16"
+        self._layout: list[tuple[str, str]] = []
+        share = [self.program.signature, scalar("float32")]
+        signature = [[share] * len(devices.names), scalar("int64"), scalar("float32"), scalar("float32")]
+        self._run = traced(self._on_all_replicas, signature, settings.eager)
+
+    def __call__(
+        self, shares: Sequence[Share], global_step: int, must_stop: bool = False, loss_scale: float = 1.0
+    ) -> tuple[Measures, list[Changes]]:
+        """The figures, and in training the changes for each device."""
+        inputs = [[fed(self.program, share.batch), share.weight] for share in shares]
+        with within_memory(shares[0].batch), self.devices.watched():
+            figures, changes = self._run(inputs, global_step, float(must_stop), loss_scale)
+            norm, objective, stops, *sums = figures.numpy().tolist()
+        tally = ScoreTotals()
+        for (kind, layer), value in zip(self._layout, sums, strict=True):
+            getattr(tally, kind)[layer] = value
+        return Measures(objective, tally, norm, stops > 0), changes
+
+    def culprit(self, shares: Sequence[Share], global_step: int) -> str | None:
+        """Where a step's values first cease to be finite, in words."""
+        for share in shares:
+            tensors = fed(self.program, share.batch)
+            if found := self.program.first_non_finite(tensors, tf.constant(global_step, "int64")):
+                layer, rows = found
+                tags = share.batch.tags
+                sequences = named([tags[row] for row in rows] or tags)
+                return f"layer {layer!r} is the first to give inf or NaN, for {sequences} of {share.batch.dataset}"
+        return None
+
+    def _on_all_replicas(self, inputs: Any, step: Tensor, stop: Tensor, scale: Tensor) -> tuple[Tensor, list[Changes]]:
+        first = self.devices.own_replicas.start
+        results = self.devices.run(
+            lambda replica: self._on_replica(replica, inputs[replica - first], step, stop, scale)
+        )
+        return results[0][0], [changes for _, changes in results if self.training]
+
+    def _on_replica(
+        self, replica: int, share: Any, step: Tensor, stop: Tensor, scale: Tensor
+    ) -> tuple[Tensor, Changes | None]:
+        tensors, weight = share
+
+        def summed(nest: Any) -> Any:
+            if self.devices.replicas == 1:
+                return nest
+            weighted = tf.nest.map_structure(lambda value: tf.cast(value, "float32") * weight, nest)
+            return self.devices.summed(weighted)
+
+        changes = None
+        if self.training:
+            totals = summed if self.devices.replicas > 1 else None
+            outcome, grads = self.program.gradients(
+                tensors, step, replica, totals, scale if self._scales_loss else None
+            )
+            lookups = lookups_of(outcome.lookups, grads, self.settings, scale if self._scales_loss else 1.0)
+            grads, lookups, statistics, voters = summed((grads, lookups, dict(outcome.updates), tf.ones(())))
+            if self._scales_loss:
+                grads = {name: grad / scale for name, grad in grads.items()}
+            if self.devices.replicas > 1:
+                statistics = {name: value / voters for name, value in statistics.items()}
+            changes = Changes(grads, global_norm(grads), statistics, lookups)
+        else:
+            outcome = self.program.run(tensors, step, replica)
+        self._layout = [(kind, layer) for kind in ("losses", "errors", "counts") for layer in getattr(outcome, kind)]
+        sums = [outcome.objective, *(getattr(outcome, kind)[layer] for kind, layer in self._layout)]
+        objective, *sums = (tf.cast(value, "float32") for value in sums)
+        factor = weight if self.devices.replicas > 1 else 1.0
+        figures = self.devices.summed(tf.stack([objective * factor, stop, *(value * factor for value in sums)]))
+        return tf.concat([[changes.norm if changes else 0.0], figures], 0), changes

@@ -1,0 +1,296 @@
+"""The task `train`: epoch after epoch, in such a way that a run which is killed at any moment can go on."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import time
+
+import numpy as np
+
+from rnnframe.datasets import Batching, BatchPlan, plan_batches
+from rnnframe.datasets.batching.ordering import Ordering
+from rnnframe.engine.checkpoints.cleanup import Cleanup
+from rnnframe.engine.checkpoints.files import Weights, checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
+from rnnframe.engine.checkpoints.history import META, EpochRecord, history_path, write_history
+from rnnframe.engine.checkpoints.training_state import write_state
+from rnnframe.engine.checkpoints.weights import carried_over, completed, preloaded, preloads
+from rnnframe.engine.config.settings import ScheduleSettings, TaskSettings
+from rnnframe.engine.devices.strategy import Cluster, Devices
+from rnnframe.engine.experiment import Experiment, TrainingStage
+from rnnframe.engine.input_pipeline import counted, report_dropped, shares
+from rnnframe.engine.logging import Events, Meter, duration, listed
+from rnnframe.engine.training import early_stopping
+from rnnframe.engine.training.learner import Diverged, Learner, training_plans
+from rnnframe.engine.training.learning_rate import StepRate, epoch_rate
+from rnnframe.engine.training.locking import locked
+from rnnframe.engine.training.optimizers import update_rule
+from rnnframe.engine.training.profiling import Profile
+from rnnframe.engine.training.resuming import Start, find_start
+from rnnframe.engine.training.scoring import score
+from rnnframe.engine.training.signals import StopRequest
+from rnnframe.errors import ConfigError
+from rnnframe.storage import check_writable
+
+STEPS_BETWEEN_EVENTS = 100
+
+log = logging.getLogger(__name__)
+
+
+def run(experiment: Experiment, cluster: Cluster) -> None:
+    settings = experiment.settings
+    final_key = checked_for_training(experiment)
+    if path := history_path(settings):
+        check_writable(path)
+    if not settings.model:
+        log.warning("'model' is not set, so no weights are saved")
+    elif not os.path.basename(settings.model):
+        log.warning("'model' is the start of each file's name, so files such as %s.001 will be hidden", settings.model)
+    with locked(settings.model) if settings.model and cluster.is_chief else contextlib.nullcontext():
+        trainer = Trainer(experiment, cluster, final_key)
+        with trainer.stop:
+            trainer.run()
+
+
+def checked_for_training(experiment: Experiment) -> str:
+    """Find the config's mistakes before any data is read. Gives the key of the score to watch."""
+    stage = experiment.final_stage()
+    key = early_stopping.key_to_watch(stage)
+    Ordering.parse(stage.settings.batching or "default")
+    Cleanup.of(stage.settings)
+    preloads(stage.settings)
+    update_rule(stage.settings)
+    return key
+
+
+class Trainer:
+    """One run. Each epoch is trained, saved in the state, and only then written as a checkpoint and scored."""
+
+    def __init__(self, experiment: Experiment, cluster: Cluster, final_key: str) -> None:
+        self.experiment, self.final_key, self.stop = experiment, final_key, StopRequest()
+        self.model = experiment.settings.model if cluster.is_chief else None
+        self.devices = Devices(experiment.settings, cluster)
+        start = find_start(experiment.settings)
+        self.progress, self.history = start.progress, start.history
+        self._resumes_state = start.optimizer is not None
+        self._check_that_workers_agree()
+        self.stage = experiment.stage(self.progress.epoch)
+        for name, spec in {"train": self.stage.settings.train, **self.stage.datasets_to_score()}.items():
+            self._check_dataset(name, spec)
+        self.learner = self._first_learner(start)
+        settings = experiment.settings
+        self.events = Events(settings.tf_log_dir) if settings.tf_log_dir and cluster.is_chief else None
+        self.profile = Profile(settings, is_alone=cluster.workers == 1)
+        self._saved_at = time.monotonic()
+
+    def run(self) -> None:
+        settings, progress = self.experiment.settings, self.progress
+        self._announce()
+        if self.model:
+            self.experiment.model_files.store(self.model)
+            if settings.save_epoch1_initial_model and not progress.global_step and not progress.is_trained:
+                write_checkpoint(checkpoint_path(self.model, 0), self.learner.weights, 0)
+        if progress.epoch + progress.is_trained > settings.num_epochs:
+            log.info("all %s are trained; raise 'num_epochs' to go on", counted(settings.num_epochs, "epoch"))
+        while self.progress.epoch <= settings.num_epochs:
+            self._enter(self.experiment.stage(self.progress.epoch))
+            is_new = not self.progress.is_trained
+            if is_new:
+                self._train_epoch()
+            must_end = self._close_epoch(is_new)
+            self.profile.report()
+            if must_end:
+                return
+            self.progress = self.progress.next_epoch()
+
+    def _check_that_workers_agree(self) -> None:
+        places = self.devices.gathered([self.progress.epoch, self.progress.global_step])
+        if any(place != places[0] for place in places):
+            raise ConfigError("the workers would start at different steps: 'model' must be in a folder that all share")
+
+    def _check_dataset(self, name: str, spec: object) -> None:
+        """A dataset that does not fit must not wait for the end of the first epoch to say so."""
+        dataset = self.experiment.dataset(name, spec, self.stage.epoch)
+        if name != "train":
+            inputs = training_plans(self.stage)[1].inputs
+            plan_batches(dataset, self.stage.settings, epoch=self.stage.epoch, purpose="eval", extern_data=inputs)
+
+    def _first_learner(self, start: Start) -> Learner:
+        done, weights = start.progress, Weights()
+        is_beginning = start.optimizer is None and not done.is_trained
+        for plan in training_plans(self.stage):
+            if is_beginning and not weights:
+                weights = preloaded(self.stage.settings, plan.params, training=True)
+            weights = completed(plan, weights, start.weights, start.origin)
+        if start.origin:
+            place = (
+                f"after epoch {done.epoch}" if done.is_trained else f"at step {done.steps + 1} of epoch {done.epoch}"
+            )
+            log.info("%s from %s, %s", "starting" if is_beginning else "resuming", start.origin, place)
+        learner = Learner(self.stage, self.devices, weights)
+        if start.optimizer is not None and not learner.restore_optimizer(start.optimizer):
+            log.warning("the optimizer or the trainable parameters have changed, so the optimizer starts afresh")
+        return learner
+
+    def _announce(self) -> None:
+        size = sum(param.size for param in self.learner.params.values())
+        log.info("training %s on %s", counted(size, "parameter"), self.devices)
+        if early_stopping.steers(self.stage.settings):
+            log.info("the score to watch is %s", self.final_key)
+        rate, epoch = self.experiment.settings.learning_rate, self.progress.epoch + self.progress.is_trained
+        if self.progress.learning_rate not in (None, rate) and epoch > self.experiment.pretraining_epochs + 1:
+            advice = f"To change it from here on, set learning_rates = {{{epoch}: {rate}}}"
+            log.warning("'learning_rate' has changed, but it is only the first epoch's rate. %s", advice)
+        self.progress.learning_rate = rate
+
+    def _enter(self, stage: TrainingStage) -> None:
+        """Go over to an epoch's network. The same layers keep their traces, and the same parameters their optimizer."""
+        before, self.stage = self.stage, stage
+        if stage is before or stage.differs_only_in(before, ScheduleSettings, Batching, TaskSettings):
+            return
+        plan, seed = training_plans(stage)[0], stage.settings.random_seed
+        kept = carried_over(self.learner.parameters.numpy(), self.learner.params, plan.params, stage.copy_mode, seed)
+        keeps_all = all(name in kept and kept[name].shape == each.shape for name, each in self.learner.params.items())
+        optimizer = {name: each.numpy() for name, each in self.learner.optimizer_state.items() if keeps_all}
+        del self.learner
+        self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, ""))
+        learner.restore_optimizer(optimizer)
+        size = sum(param.size for param in learner.params.values())
+        log.info("epoch %d has a new network, with %s", stage.epoch, counted(size, "parameter"))
+
+    def _rate(self) -> float:
+        stage = self.stage
+        if "learning_rate" in stage.changes:
+            return stage.settings.learning_rate
+        key = early_stopping.key_in_stage(stage, self.final_key)
+        return epoch_rate(stage.settings, self.history, key, stage.epoch, self.experiment.pretraining_epochs)
+
+    def _train_epoch(self) -> None:
+        settings, progress, rate = self.stage.settings, self.progress, self._rate()
+        dataset = self.experiment.dataset("train", settings.train, progress.epoch)
+        batches = plan_batches(dataset, settings, epoch=progress.epoch, extern_data=self.learner.plan.inputs)
+        report_dropped(batches)
+        first_step = progress.global_step - progress.steps
+        rates = StepRate(settings, rate, progress.epoch, first_step, len(batches))
+        with self.profile.timing("compiling"):
+            _ = self.learner.step
+        self._train_batches(batches, rates)
+        if not progress.tally.losses:
+            raise Diverged(f"no step of epoch {progress.epoch} had a finite loss")
+        bookkeeping = {
+            "effective_learning_rate": rates(progress.global_step - 1),
+            "epoch_num_train_steps": progress.steps,
+            "epoch_train_time_secs": round(progress.seconds),
+            "global_train_step": first_step,
+        }
+        scores = progress.tally.scores("train", settings.calculate_exp_loss)
+        self.history[progress.epoch] = EpochRecord(rate, scores | {META + key: n for key, n in bookkeeping.items()})
+        progress.is_trained = True
+        self._save_state()
+        title = f"epoch {progress.epoch}/{settings.num_epochs}{' (pretraining)' * self.stage.in_pretraining}"
+        work = f"{counted(progress.steps, 'step')} in {duration(progress.seconds)}"
+        log.info("%s: learning rate %.3g, %s, %s", title, rate, work, listed(scores))
+
+    def _train_batches(self, batches: BatchPlan, rates: StepRate) -> None:
+        settings, progress, learner = self.stage.settings, self.progress, self.learner
+        # By rows, so that a run that has run out of memory can go on with smaller batches.
+        first = int(np.searchsorted(batches.bounds, progress.rows, "right")) - 1
+        started = time.monotonic() - progress.seconds
+        with (
+            contextlib.closing(shares(batches, self.devices, first)) as stream,
+            Meter(f"epoch {progress.epoch}", len(batches), first) as meter,
+        ):
+            for number, parts in enumerate(self.profile.waiting(stream), first):
+                rate = rates(progress.global_step)
+                compute = functools.partial(learner.step, parts, progress.global_step, self.stop(), progress.loss_scale)
+                measures, changes = self.profile.step(compute)
+                with self.profile.timing("updating"):
+                    if learner.learn(parts, measures, changes, rate, progress):
+                        progress.tally.add(measures.tally)
+                del changes  # or two steps' gradients would be in memory at once
+                progress.global_step, progress.steps = progress.global_step + 1, progress.steps + 1
+                progress.rows, progress.seconds = int(batches.bounds[number + 1]), time.monotonic() - started
+                meter.advance(len(batches.indices(number)), progress.tally.loss())
+                self._note_step(measures.tally.loss(), rate, measures.gradient_norm)
+                if measures.must_stop or (self.stop() and self.devices.cluster.workers == 1):
+                    self._save_state()
+                    raise self._stopped()
+                if time.monotonic() - self._saved_at >= settings.save_interval_seconds:
+                    self._save_state()
+
+    def _note_step(self, loss: float, rate: float, norm: float) -> None:
+        progress = self.progress
+        line = "epoch %d, step %d: loss %.4f, learning rate %.3g, gradient norm %.4g"
+        log.debug(line, progress.epoch, progress.steps, loss, rate, norm)
+        if self.events and progress.global_step % STEPS_BETWEEN_EVENTS == 1:
+            values = {"step/loss": loss, "step/learning_rate": rate, "step/gradient_norm": norm}
+            self.events.add(values, progress.global_step)
+
+    def _close_epoch(self, is_new: bool) -> bool:
+        """Write the checkpoint, score and clean up. Says whether to stop early.
+
+        `is_new` is False if an earlier run trained the epoch. Then only what that run left undone is done.
+        """
+        settings, epoch = self.stage.settings, self.progress.epoch
+        if epoch % settings.save_interval == 0 or epoch == settings.num_epochs:
+            self._write_checkpoint(is_new)
+        if is_new or self._resumes_state or epoch in self.history:
+            self._score()
+        key = early_stopping.key_in_stage(self.stage, self.final_key)
+        if is_new and early_stopping.steers(settings):
+            early_stopping.warn_if_useless(self.history, key, epoch)
+        must_end = early_stopping.has_stalled(settings, self.history, key, epoch, self.experiment.pretraining_epochs)
+        if must_end:
+            self._write_checkpoint(is_new)
+        if self.model and (cleanup := Cleanup.of(settings)):
+            cleanup.run(self.model, self.history, epoch)
+        return must_end
+
+    def _write_checkpoint(self, is_new: bool) -> None:
+        if not self.model or not (is_new or self._resumes_state):
+            return
+        path = checkpoint_path(self.model, self.progress.epoch)
+        if not is_new and self.progress.epoch in existing_checkpoints(self.model):
+            if is_sound(path, self.learner.weights):
+                return
+            log.warning("the checkpoint %s is damaged, cut short or outdated; writing it again from the state", path)
+        with self.profile.timing("saving"):
+            write_checkpoint(path, self.learner.weights, self.progress.global_step)
+
+    def _score(self) -> None:
+        settings, progress, learner = self.stage.settings, self.progress, self.learner
+        record = self.history[progress.epoch]
+        specs = self.stage.datasets_to_score()
+        missing = [name for name in specs if not any(key.startswith(f"{name}_score") for key in record.scores)]
+        for name in self.devices.gathered(missing)[0]:  # the chief may have changed the file that the others read
+            with self.profile.timing("compiling"):
+                step = learner.scoring_step
+            with self.profile.timing("scoring"):
+                dataset = self.experiment.dataset(name, specs[name], progress.epoch)
+                plan = learner.scoring_plan
+                tally = score(step, plan, dataset, settings, progress.epoch, progress.global_step, self.stop)
+            if tally is None:
+                raise self._stopped()
+            record.entries |= (scores := tally.scores(name, settings.calculate_exp_loss))
+            log.info("epoch %d/%d: %s", progress.epoch, settings.num_epochs, listed(scores))
+        if (path := history_path(settings)) and self.devices.cluster.is_chief:
+            write_history(path, self.history)
+        if self.events:
+            self.events.add({"learning_rate": record.rate or 0.0, **record.scores}, progress.global_step)
+
+    def _save_state(self) -> None:
+        if self.model:
+            progress, learner = self.progress, self.learner
+            progress.newest_checkpoint = max([progress.epoch, *existing_checkpoints(self.model)])
+            with self.profile.timing("saving"):
+                write_state(self.model, progress, self.history, learner.weights, learner.optimizer_state)
+        self._saved_at = time.monotonic()
+
+    def _stopped(self) -> SystemExit:
+        saved = (
+            "The state is saved, and the same command resumes" if self.experiment.settings.model else "Nothing is saved"
+        )
+        log.warning("stopped after step %d of epoch %d. %s", self.progress.steps, self.progress.epoch, saved)
+        return self.stop.exit()

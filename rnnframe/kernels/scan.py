@@ -1,0 +1,109 @@
+"""The loop over known lengths: a step function under `tf.while_loop`, on the sequences that have not ended."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rnnframe.kernels.hoisted_gradients import HoistedMatrix
+from rnnframe.kernels.loop_buffers import ArraySink, ArraySource, LoopBuffer, SlicedSource, StackBuffer, first_rows
+from rnnframe.kernels.matrix import Matrix
+from rnnframe.kernels.uneven_steps import evened, symbols_of
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.data import Data, axis_size
+from rnnframe.tensor.packed_sequences import PackedSequences
+from rnnframe.tensor.rows import (
+    Rows,
+    dtypes_and_shapes,
+    expecting_all_lengths,
+    flatten,
+    map_rows,
+    shape_invariants,
+    take,
+    unflatten,
+    with_all_lengths,
+)
+
+
+class StepInputs(NamedTuple):
+    step: Tensor
+    rows: Rows
+    state: list[Data]
+    inputs: list[Data]
+    shared: list[Data]
+    matrices: dict[Any, Matrix]
+
+
+StepFunction = Callable[[StepInputs], tuple[list[Data], list[Data]]]
+"""Gives the next state and the outputs."""
+
+
+def scan(
+    frames: PackedSequences,
+    step: StepFunction,
+    state: Sequence[Data],
+    inputs: Sequence[Data],
+    outputs: Sequence[Data],
+    shared: Sequence[Data] = (),
+    matrices: Mapping[Any, Matrix] | None = None,
+    hoists: bool = False,
+    channels: Sequence[LoopBuffer] = (),
+) -> list[Data]:
+    """`inputs` and the results are frames, and `outputs` the results' templates. The rest has a row per sequence.
+
+    `hoists` makes the backward loop as light as it can be. `channels` are further ones that `step` uses.
+    """
+    fixed, outside = frames.fixed_shapes, [*inputs, *shared]
+    if not fixed:
+        state, shared = ([map_rows(x, lambda t: take(t, frames.order), None) for x in xs] for xs in (state, shared))
+    hoisted = {key: HoistedMatrix(x, frames) for key, x in (matrices or {}).items() if hoists and x.once_per_step}
+    sources = tf.nest.map_structure(lambda x: (SlicedSource if hoists else ArraySource)(frames, x), flatten(inputs))
+    like = [expecting_all_lengths(data) for data in outputs]
+    sinks = [_sinks(frames, x, hoists and symbols_of([x]) <= symbols_of(outside)) for x in like]
+    taps = [source.tap for source in tf.nest.flatten(sources) if hoists and source.tap]
+    carried = [*channels, *taps, *tf.nest.flatten(sinks), *(x for matrix in hoisted.values() for x in matrix.channels)]
+
+    def body(index: Tensor, before: list, variables: list) -> tuple[Tensor, list, list]:
+        _assign(carried, variables)
+        count = axis_size(frames.lengths, 0) if fixed else frames.counts[index]
+        rows = Rows(count, frames.sequences, frames.order[:count])
+
+        def running(values: Sequence[Data]) -> list[Data]:
+            return [map_rows(data, lambda x: x if fixed else first_rows(x, count), rows) for data in values]
+
+        current = unflatten(inputs, tf.nest.map_structure(lambda source: source.read(index), sources), rows)
+        in_step = {**(matrices or {}), **{key: matrix.in_step(index) for key, matrix in hoisted.items()}}
+        given = StepInputs(index, rows, running(unflatten(state, before, rows)), current, running(shared), in_step)
+        after, results = step(given)
+        written = [with_all_lengths(data) for data in results]
+        tf.nest.map_structure(lambda sink, tensor: sink.write(index, tensor), sinks, written)
+        return index + 1, flatten(after), [channel.variable for channel in carried]
+
+    steps = tf.reduce_max(frames.lengths) if fixed else tf.size(frames.counts)
+    variables = [channel.variable for channel in carried]
+    *_, variables = tf.while_loop(
+        lambda index, *_: index < steps,
+        body,
+        (tf.constant(0), flatten(state), variables),
+        shape_invariants=(tf.TensorShape([]), shape_invariants(state), unknown_shapes(variables)),
+        maximum_iterations=frames.size if fixed else None,
+    )
+    _assign(carried, variables)
+    for own, template in zip(sinks, like, strict=True) if not fixed else ():
+        _assign(own, evened([sink.variable for sink in own], template, outside))
+    return unflatten(like, tf.nest.map_structure(lambda sink: sink.joined(), sinks), frames)
+
+
+def _sinks(frames: PackedSequences, template: Data, stacks: bool) -> list[Any]:
+    """For a value and its lengths."""
+    kinds = dtypes_and_shapes(template)
+    return [StackBuffer(dtype, shape) if stacks else ArraySink(frames, dtype, shape) for dtype, shape in kinds]
+
+
+def _assign(channels: Sequence[LoopBuffer], variables: Sequence[Any]) -> None:
+    for channel, variable in zip(channels, variables, strict=True):
+        channel.variable = variable
+
+
+def unknown_shapes(nest: Any) -> Any:
+    return tf.nest.map_structure(lambda _: tf.TensorShape(None), nest)

@@ -1,0 +1,1 @@
+"""Attention over another sequence, self-attention and positional encodings."""

@@ -1,0 +1,123 @@
+"""Multi-head self-attention: over a whole sequence, or step by step with a cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import register_layer_class
+from rnnframe.errors import ConfigError
+from rnnframe.kernels.matrix import Matrix
+from rnnframe.layers.attention.positional_encoding import distance_index
+from rnnframe.lazy import Tensor, tf
+from rnnframe.options import option
+from rnnframe.tensor.data import Data, axis_size, sizes
+from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.masking import lowest
+from rnnframe.tensor.rows import take
+
+
+@register_layer_class
+class SelfAttention(Layer):
+    """Each frame attends to all frames or, in a loop, to this step and the earlier ones. There is no output matrix.
+
+    Output: [B, T, n_out], or [B, n_out] for one step.
+    """
+
+    layer_class = "self_attention"
+
+    num_heads: int = option(help="The number of heads.", minimum=1)
+    total_key_dim: int = option(help="The size of the keys of all heads together.", minimum=1)
+    attention_left_only: bool = option(False, "Attend to no later frame.")
+    attention_dropout: float = option(0.0, "The share of the weights that training drops.", minimum=0, maximum=1)
+    key_shift: Ref | None = option(None, "A `relative_positional_encoding`, or other vectors [T, T, key size].")
+    forward_weights_init: Any = option("glorot_uniform", "The initial value of `QKV`.")
+
+    def link(self) -> None:
+        super().link()
+        if self.key_shift and (table := self.links[self.key_shift].find_sub_output("table")):
+            self.links = {"table": table}
+
+    def plan(self) -> Data:
+        source, features = self.input, self.out_features()
+        self.time = source.time_dim if self.in_loop else source.time
+        if set(source.frame_dims) - {self.time} != {source.batch_dim}:
+            raise ConfigError(f"expected one vector for each frame, found {source}")
+        width = features.dimension or 0
+        for name, size in (("total_key_dim", self.total_key_dim), ("n_out", width)):
+            if size % self.num_heads:
+                raise ConfigError(f"expected {name!r} to be a multiple of the {self.num_heads} heads, found {size}")
+        self.key_size, self.value_size = self.total_key_dim // self.num_heads, width // self.num_heads
+        for key, layer in self.links.items():
+            shift = layer.output
+            if shift.dim != self.key_size or (
+                key != "table" and not (self.time and shift.batch_shape[:-1] == (None, None))
+            ):
+                raise ConfigError(f"expected a 'key_shift' [T, T, {self.key_size}], found {shift}")
+        self.declare_param("QKV", [source.width, 2 * self.total_key_dim + width], self.forward_weights_init)
+        if self.time is None:
+            self.past: Dim = getattr(self, "past", None) or Dim.dynamic(f"{self.path}:past", "t")
+            for name, size in (("keys", self.key_size), ("values", self.value_size)):
+                dims = [BATCH, self.new_dim(self.num_heads, "heads"), self.past, self.new_dim(size, name)]
+                self.declare_state(name, Data.of(dims))
+        return source.with_features(features).with_first()
+
+    def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
+        queries, keys = (size(self.time),) * 2 if self.time else (1, size(self.past))
+        return super().multiply_adds(size) + size(BATCH) * queries * keys * (self.total_key_dim + self.output.width)
+
+    def matrices(self, run: Call) -> dict[str, Matrix]:
+        return {"QKV": Matrix(run.param("QKV"), once_per_step=self.time is None and not self.input.sparse)}
+
+    def call(self, run: Call) -> Tensor:
+        projected = run.matrices["QKV"].apply(run.input)
+        if self.time:
+            return self._over_time(run, projected, run.input.lengths_of(self.time), self.attention_left_only)
+        query, key, value = (x[:, :, 0] for x in self._heads(projected[:, None]))
+        keys = run.state_vars["keys"].append(key, self.past)
+        values = run.state_vars["values"].append(value, self.past)
+        lengths = keys.lengths[self.past][:, None, None]
+        visible = tf.range(keys.size(self.past)) < lengths
+        return self._attend(run, query[:, :, None], keys.placeholder, values.placeholder, visible, lengths - 1)[:, 0]
+
+    def call_sequence(self, run: Call) -> Tensor:
+        projected = run.frames.to_grid(run.matrices["QKV"].apply(run.input))
+        return run.frames.from_grid(self._over_time(run, projected, None, left_only=True))
+
+    def _over_time(self, run: Call, projected: Tensor, lengths: Tensor | None, left_only: bool) -> Tensor:
+        place = tf.range(axis_size(projected, 1))
+        query_place = place[None, :, None]
+        # Looking left, a valid frame never reaches the padding.
+        visible = place <= query_place if left_only or lengths is None else place < lengths[:, None, None]
+        query, keys, values = self._heads(projected)
+        return self._attend(run, query, keys, values, visible, query_place)
+
+    def _heads(self, projected: Tensor) -> list[Tensor]:
+        """[B, T, all] -> queries, keys and values, each [B, heads, T, size]"""
+        widths = [self.key_size, self.key_size, self.value_size]
+        by_head = tf.reshape(projected, [*sizes(projected)[:2], self.num_heads, sum(widths)])
+        return tf.split(tf.transpose(by_head, [0, 2, 1, 3]), widths, -1)
+
+    def _attend(
+        self, run: Call, query: Tensor, keys: Tensor, values: Tensor, visible: Tensor, query_place: Tensor
+    ) -> Tensor:
+        """`visible` broadcasts to [B, queries, keys], and `query_place` to [B, queries, 1]."""
+        energy = tf.matmul(query, keys, transpose_b=True)
+        if "table" in self.links:
+            table = run["table"].placeholder
+            index = distance_index(query_place, tf.range(axis_size(keys, 2)), table.shape[0] // 2)
+            shifts = take(table, index)
+            energy += (
+                tf.einsum("bhqd,qkd->bhqk", query, shifts[0])
+                if query_place.shape[0] == 1
+                else tf.einsum("bhqd,bqkd->bhqk", query, shifts)
+            )
+        elif self.key_shift:
+            energy += tf.einsum("bhqd,qkd->bhqk", query, run[self.key_shift].placeholder)
+        hidden = tf.where(visible, 0.0, lowest(energy.dtype))[:, None]
+        weights = run.dropout(tf.nn.softmax(energy * self.key_size**-0.5 + hidden), self.attention_dropout)
+        mixed = tf.transpose(tf.matmul(weights, values), [0, 2, 1, 3])
+        return tf.reshape(mixed, [*sizes(mixed)[:2], self.output.width])

@@ -1,0 +1,52 @@
+"""Marking values that the tasks `forward` and `search` write to a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import register_layer_class
+from rnnframe.errors import ConfigError
+from rnnframe.options import option
+from rnnframe.tensor.data import Data
+
+
+@register_layer_class
+class HdfDump(Layer):
+    """Has the tasks `forward` and `search` write its input for their dataset as an HDF dataset. Training refuses it.
+
+    Output: the input. Set `is_output_layer` if no layer reads it. The file must not exist yet.
+    """
+
+    layer_class = "hdf_dump"
+    ignored_options = {"dump_per_run": "each run of a task writes one file"}
+
+    filename: str | Callable = option(help="The file, or a function of `dataset_name` and `epoch` that gives it.")
+    extra: Mapping[str, Ref] | None = option(None, "Further layers to write, by their data key in the file.")
+    labels: tuple[str, ...] | None = option(None, "The names of the input's classes.")
+    extend_existing_file: bool = option(False, "Must be False: a file appears whole or not at all.")
+
+    def link(self) -> None:
+        super().link()
+        if "data" in self.sub_output_names():
+            raise ConfigError("the key 'data' holds the input, so it cannot be in 'extra'")
+        if self.extend_existing_file:
+            self.refusal = ConfigError("'extend_existing_file' is not supported; 'HDFDataset' reads several 'files'")
+        if self.scope.has_losses or self.scope.training:
+            self.refusal = ConfigError("only the tasks 'forward' and 'search' write an 'hdf_dump'; leave it out here")
+        self.has_effect = self.refusal is not None  # its file must not be silently missing
+
+    def sub_output_names(self) -> Iterable[str]:
+        return self.extra or ()
+
+    def plan(self) -> Data:
+        for key, name in (self.extra or {}).items():
+            self.declare_sub_output(key, self.template(name))
+        return self.input
+
+    def call(self, run: Call) -> Data:
+        for key, name in (self.extra or {}).items():
+            run.emit(key, run[name])
+        return run.input

@@ -1,0 +1,1 @@
+"""Arithmetic, reductions, running sums and random draws."""

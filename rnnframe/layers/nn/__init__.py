@@ -1,0 +1,1 @@
+"""Linear, convolutional, normalising and recurrent layers."""

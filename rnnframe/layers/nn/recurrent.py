@@ -1,0 +1,283 @@
+"""A recurrent unit as a layer: along its input's time axis or, in a loop, one step at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from rnnframe.cells import CELLS, Cell
+from rnnframe.cells.base import State
+from rnnframe.cells.lstm import NativeLstm
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Confidence, Guess, Layer
+from rnnframe.core.registry import register_layer_class
+from rnnframe.core.tf_proxy import drawing_from
+from rnnframe.errors import ConfigError, unknown
+from rnnframe.kernels.matrix import Matrix
+from rnnframe.kernels.scan import StepInputs, scan
+from rnnframe.lazy import Tensor, tf
+from rnnframe.options import option
+from rnnframe.tensor.axes import Axis
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.packed_sequences import PackedSequences
+
+_FILLS = {"zeros": 0.0, "ones": 1.0}
+_ONLY_FOR_LOOPS = "it concerns only a unit that is a net dict"
+
+
+@register_layer_class
+class RnnCell(Layer):
+    """Runs a recurrent unit, such as an LSTM, along time. In a loop, on an input without time, it takes one step.
+
+    Output: [B, T, n_out], or [B, n_out] for one step. The last state is in the parts "c" and "h".
+    """
+
+    layer_class = "rnn_cell"
+    ignored_options = dict.fromkeys(("max_seq_len", "cheating", "optimize_move_layers_out", "unroll"), _ONLY_FOR_LOOPS)
+
+    unit: str = option(help="The unit's name.")
+    unit_opts: Mapping[str, Any] | None = option(None, "The unit's options.")
+    direction: Literal[1, -1] | None = option(None, "-1 starts at each sequence's last frame.")
+    axis: Axis | None = option(None, "The axis to run along. Default: time.")
+    initial_state: Any = option(None, 'A number, "zeros", "ones", "var" or a layer, or a dict of such for "c" and "h".')
+    input_projection: bool = option(True, "If False, the input is added to a native LSTM's gates as it is.")
+    forward_weights_init: Any = option(
+        None, "For the input's matrix. Default: `glorot_uniform`.", aliases=("weights_init",)
+    )
+    recurrent_weights_init: Any = option(None, "For the state's own matrix. Default: `glorot_uniform`.")
+    bias_init: Any = option(None, "Default: zeros.")
+
+    @functools.cached_property
+    def cell_class(self) -> type[Cell]:
+        return CELLS[self.unit if self.unit in CELLS else self.unit.lower().removesuffix("cell")]
+
+    def sub_output_names(self) -> Iterable[str]:
+        return self.cell_class.state_names
+
+    def state_of_output(self) -> str | None:
+        return "h" if "h" in self.states else None
+
+    def link(self) -> None:
+        super().link()
+        self.link_target()
+        names, given = self.cell_class.state_names, self.initial_state
+        if isinstance(given, list | tuple):
+            if len(given) != len(names):
+                raise ConfigError(f"expected an 'initial_state' for each of {', '.join(names)}, found {len(given)}")
+            given = dict(zip(names, given, strict=True))
+        self.starts = dict(given) if isinstance(given, Mapping) else dict.fromkeys(names, given)
+        for name, start in self.starts.items():
+            if name not in names:
+                raise ConfigError(unknown("key of 'initial_state'", name, names))
+            if isinstance(start, str) and start.startswith("keep_over_epoch"):
+                raise ConfigError(f"'initial_state' {start!r} would make a result depend on the batch before")
+            if isinstance(start, str) and start not in (*_FILLS, "var"):
+                self.links[name] = self.scope.resolve(start)
+
+    def guess(self) -> Guess | None:
+        if self.axis is not None or not self.common.width:
+            return None
+        times = (source.output.time_dim for source in self.source_layers if source.is_planned)
+        if time := next(filter(None, times), None):
+            return Confidence.SOME_INPUTS, Data.of([time, BATCH, self.out_features()], time_dim=time)
+        return Confidence.SOME_INPUTS, Data.of([BATCH, self.out_features()])
+
+    def plan(self) -> Data:
+        features = self.out_features()
+        self.vector = Data.of([BATCH, features])
+        self.cell = self.cell_class(self.vector.width, self.unit_opts, self.scope.behavior_version)
+        self._declare_weights()
+        source = self.input
+        self.time: Dim | None = (
+            self.dim(self.axis) if self.axis is not None else source.time_dim if self.in_loop else source.time
+        )
+        if set(source.frame_dims) - {self.time} != {source.batch_dim}:
+            raise ConfigError(f"expected one vector or label for each step, found {source}")
+        for name in self.cell.state_names:
+            self.declare_sub_output(name, self.vector)
+            if name in self.links and self.template(name).shape != self.vector.shape:
+                raise ConfigError(f"expected an 'initial_state' like {self.vector}, found {self.template(name)}")
+            if self.time is None:
+                self.declare_state(name, self.vector)
+        if self.time is None and self.direction == -1:
+            raise ConfigError("a unit that takes one step in a loop cannot have 'direction' -1")
+        return (
+            Data.of([self.time, source.batch_dim or BATCH, features], time_dim=self.time) if self.time else self.vector
+        )
+
+    def _declare_weights(self) -> None:
+        self.cell.projects_input = self.input_projection
+        if not self.input_projection and not (
+            isinstance(self.cell, NativeLstm) and self.input.width == 4 * self.cell.width
+        ):
+            raise ConfigError(f"without 'input_projection', expected a native LSTM and {4 * self.cell.width} features")
+        roles = {"input": self.forward_weights_init, "state": self.recurrent_weights_init, "bias": self.bias_init}
+        for name, (axes, init) in self.cell.weights(self.input_parts).items():
+            if isinstance(init, str) and init in roles:
+                init = roles[init] if roles[init] is not None else 0.0 if init == "bias" else "glorot_uniform"
+            parts = tuple(axis if isinstance(axis, tuple) else (axis,) for axis in axes)
+            self.declare_param(f"rec/{name}", map(sum, parts), init, parts=parts)
+        for name, start in self.starts.items():
+            if start == "var":
+                self.declare_param(self._start_param(name), [self.cell.width], 0.0)
+
+    def _start_param(self, state: str) -> str:
+        """As RETURNN names it, which depends on whether the unit could leave its loop."""
+        folder = "" if self.feeds_back and self.input.time_dim is None else "rec/"
+        return f"{folder}initial_{state if len(self.cell.state_names) > 1 else 'var'}"
+
+    def multiply_adds(self, size: Any) -> Any:
+        weights = sum(param.size for param in self.params.values() if len(param.shape) > 1)
+        looked_up = self.input.width / (self.input.width + self.cell.width) if self.input.sparse else 0
+        return size(BATCH) * (size(self.time) if self.time else 1) * round(weights * (1 - looked_up))
+
+    # Running
+
+    def matrices(self, run: Call) -> dict[str, Matrix]:
+        matrices = self.cell.matrices(_CellRun(run))
+        if self.time:  # its steps are not the enclosing loop's
+            return {key: dataclasses.replace(matrix, once_per_step=False) for key, matrix in matrices.items()}
+        return matrices | {"input": dataclasses.replace(matrices["input"], once_per_step=not self.input.sparse)}
+
+    @property
+    def start_inputs(self) -> list[Layer]:
+        return [self.links[name] for name in self.states if name in self.links]
+
+    def first_state(self, run: Call) -> None:
+        for name, tensor in self._starts(run).items():
+            run.create_state_var(name, tensor)
+
+    def call(self, run: Call) -> Data | Tensor:
+        if self.time:
+            return self._along_time(run, self.time)
+        before = {name: state.read() for name, state in run.state_vars.items()}
+        output, after = self.cell.step(run.matrices["input"].apply(run.input), before, _CellRun(run))
+        for name, tensor in after.items():
+            run.state_vars[name].set_final_value(tensor)
+            run.emit(name, tensor)
+        return output
+
+    def call_sequence(self, run: Call) -> Tensor:
+        first = {name: state.initial.placeholder for name, state in run.state_vars.items()}
+        output, states = self._on_frames(run, run.frames, run.input, first)
+        for name in self.sub_outputs:
+            run.emit(name, states[name])
+        return output
+
+    def _along_time(self, run: Call, time: Dim) -> Data:
+        source, first = run.input, self._starts(run)
+        fixed_shapes = run.environment.fixed_shapes
+        frames = PackedSequences(
+            run.rows, source.lengths_of(time), source.size(time), fixed_shapes, self.direction == -1
+        )
+        output, states = self._on_frames(run, frames, frames.pack(source, time), first)
+        for name in self.sub_outputs:
+            run.emit(name, frames.last(states[name], first[name]))
+        return run.result(frames.to_grid(output))
+
+    def _on_frames(self, run: Call, frames: PackedSequences, source: Data, first: State) -> tuple[Tensor, State]:
+        """The output and the states that others read, in every step."""
+        projected = run.matrices["input"].apply(source)
+        if run.environment.takes_fast_paths and set(self.sub_outputs) <= {"h"}:
+            output = self.cell.whole_sequence(frames, projected, first, _CellRun(run))
+            if output is not None:
+                return output, {"h": output}
+
+        def step(given: StepInputs) -> tuple[list[Data], list[Data]]:
+            state = {name: value.placeholder for name, value in zip(first, given.state, strict=True)}
+            environment = run.environment.in_step(given.step, given.rows).replace(matrices={self: given.matrices})
+            step_run = Call(self, environment, given.rows, [], {})
+            with drawing_from(step_run.seed):
+                output, after = self.cell.step(given.inputs[0].placeholder, state, _CellRun(step_run))
+            return vectors(after[name] for name in first), vectors(
+                [output, *(after[name] for name in self.sub_outputs)]
+            )
+
+        def vectors(tensors: Iterable[Tensor]) -> list[Data]:
+            return [Data.of([BATCH, self.new_dim(x.shape[-1])], placeholder=x) for x in tensors]
+
+        inner = {key: dataclasses.replace(x, once_per_step=True) for key, x in run.matrices.items() if key != "input"}
+        outputs = [self.vector] * (1 + len(self.sub_outputs))
+        hoists = run.training and run.environment.takes_fast_paths
+        output, *states = scan(frames, step, vectors(first.values()), vectors([projected]), outputs, (), inner, hoists)
+        return output.placeholder, {
+            name: state.placeholder for name, state in zip(self.sub_outputs, states, strict=True)
+        }
+
+    def _starts(self, run: Call) -> State:
+        return {
+            name: tf.broadcast_to(self._start(run, name), [run.rows.count, self.cell.width])
+            for name in self.cell.state_names
+        }
+
+    def _start(self, run: Call, name: str) -> Tensor:
+        start = self.starts.get(name)
+        if name in self.links:
+            return run[name].placeholder
+        if start == "var":
+            return run.param(self._start_param(name))
+        return tf.constant(_FILLS[start] if isinstance(start, str) else 0.0 if start is None else start, tf.float32)
+
+
+class _CellRun:
+    """A `Call` whose parameter names are the cell's own."""
+
+    def __init__(self, run: Call) -> None:
+        self._run = run
+        self.training, self.uniform, self.dropout = run.training, run.uniform, run.dropout
+
+    @property
+    def matrices(self) -> Mapping[str, Matrix]:
+        return self._run.matrices
+
+    def param(self, name: str) -> Tensor:
+        return self._run.param(f"rec/{name}")
+
+
+class RecWithCell(RnnCell):
+    """What the class `rec` is when its unit is a name."""
+
+    layer_class = "rec"
+    ignored_options = {**RnnCell.ignored_options, "back_prop": _ONLY_FOR_LOOPS, "include_eos": _ONLY_FOR_LOOPS}
+
+    @functools.cached_property
+    def cell_class(self) -> type[Cell]:
+        return NativeLstm if self.unit.lower() == "lstmblock" else super().cell_class
+
+
+@register_layer_class
+class GetLastHiddenState(Layer):
+    """The state of recurrent layers after each sequence's last frame or, in a loop, after this step.
+
+    Output: [B, n_out].
+    """
+
+    layer_class = "get_last_hidden_state"
+
+    key: Literal["*", "c", "h"] = option("*", 'Which state; "*" concatenates c and h.')
+    combine: Literal["concat", "add"] = option("concat", "How the states of several sources are joined.")
+
+    def link(self) -> None:
+        self.states_of = []
+        for name in self.source_names():
+            source = self.scope.resolve(name)
+            found = [part for key in ("c", "h") if self.key in ("*", key) and (part := source.find_sub_output(key))]
+            if not found:
+                raise ConfigError(f"expected sources with a recurrent unit's state {self.key!r}, but {name!r} has none")
+            self.states_of.append(len(found))
+            self.source_layers += found
+
+    def plan(self) -> Data:
+        widths, sources = [], iter(self.sources)
+        for count in self.states_of:
+            widths.append(sum(next(sources).width for _ in range(count)))
+        if self.combine == "add" and len(set(widths)) > 1:
+            raise ConfigError(f"expected states of one size to add, found {widths}")
+        return self.input.with_features(self.new_dim(widths[0] if self.combine == "add" else sum(widths)))
+
+    def call(self, run: Call) -> Tensor:
+        joined = run.input.placeholder
+        return tf.add_n(tf.split(joined, len(self.states_of), -1)) if self.combine == "add" else joined

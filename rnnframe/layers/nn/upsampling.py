@@ -1,0 +1,133 @@
+"""Layers that make several frames of each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import register_layer_class
+from rnnframe.errors import ConfigError
+from rnnframe.layers.nn.convolution import PerAxis, Spatial
+from rnnframe.layers.nn.linear import Activated
+from rnnframe.layers.nn.normalization import expect_real
+from rnnframe.lazy import Tensor, tf
+from rnnframe.options import option
+from rnnframe.tensor.axes import Axes
+from rnnframe.tensor.data import Data, at_least, sizes
+from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.gathering import reindexed
+from rnnframe.tensor.masking import along, fit, masked
+from rnnframe.tensor.windows import cut, on_one_batch_axis
+
+_WEIGHTS = "W_native_transposed_conv"
+
+
+@register_layer_class
+class TransposedConv(Spatial, Activated):
+    """Spreads each frame over a window, and adds the windows up.
+
+    Output: n * stride frames of `n_out` features; under "valid" padding the last window's overhang too.
+    """
+
+    layer_class = "transposed_conv"
+
+    filter_size: tuple[int, ...] = option(help="The window's size along each axis.", minimum=1)
+    strides: PerAxis | None = option(None, "The window's step. Default: its size.", minimum=1)
+    padding: Literal["same", "valid"] = option("same", '"same" cuts the overhang off both ends.')
+    remove_padding: PerAxis = option(0, "Further frames to cut off each end.", minimum=0)
+    output_padding: PerAxis | None = option(None, "Frames to add after the last window.", minimum=0)
+    with_bias: bool = option(True, "Whether to add `bias`.")
+    forward_weights_init: Any = option("glorot_uniform", "The initial value of the weights.")
+    bias_init: Any = option(0.0, "The initial value of `bias`.")
+
+    def plan(self) -> Data:
+        self.source = self.arranged(self.input, self.filter_size)
+        self.steps = self.per_axis("strides", self.filter_size)
+        self.crops = [self._crop(axis) for axis in range(len(self.steps))]
+        grown = {
+            dim: self.derive(dim, lambda length, step=step, surplus=surplus: length * step + surplus)  # type: ignore[misc]
+            for dim, step, (_, surplus) in zip(self.spatial, self.steps, self.crops, strict=True)
+        }
+        features = self.out_features()
+        window = self.filter_size if len(self.filter_size) > 1 else (*self.filter_size, 1)
+        self.declare_param(_WEIGHTS, [*window, features.dimension or 0, self.source.width], self.forward_weights_init)
+        if self.with_bias:
+            self.declare_param("bias", [features.dimension or 0], self.bias_init)
+        self.computed = self.source.with_replaced(grown).with_features(features)
+        return self.activated_template(self.in_order(self.computed))
+
+    def _crop(self, axis: int) -> tuple[int, int]:
+        """The frames to cut off the front, and by how many the output is longer than n * stride."""
+        size, step, removed = self.filter_size[axis], self.steps[axis], self.per_axis("remove_padding")[axis]
+        surplus = max(size - step, 0) if self.padding == "valid" else 0
+        if self.output_padding is not None:
+            surplus = (size if self.padding == "valid" else size % 2) - step + self.per_axis("output_padding")[axis]
+        return max(size - step - surplus, 0) // 2 + removed, surplus - 2 * removed
+
+    def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
+        return math.prod((size(dim) for dim in self.source.frame_dims), start=self.params[_WEIGHTS].size)
+
+    def call(self, run: Call) -> Data:
+        value = masked(run.input.transposed(self.source.dims), dims=self.spatial)
+        weights = tf.reshape(run.param(_WEIGHTS), [*self.filter_size, -1, value.width])
+        weights = tf.cast(weights, run.environment.matrix_dtype)
+
+        def spread(tensor: Tensor) -> Tensor:
+            # On an input with no frame, TensorFlow leaves the weights' gradient uninitialised.
+            tensor = tf.pad(tensor, [[0, 0], *([0, at_least(1 - n, 0)] for n in sizes(tensor)[1:-1]), [0, 0]])
+            batch, *extents, _ = sizes(tensor)
+            full = [(n - 1) * step + size for n, step, size in zip(extents, self.steps, self.filter_size, strict=True)]
+            shape = [batch, *full, self.output.width]
+            result = tf.nn.conv_transpose(tf.cast(tensor, weights.dtype), weights, tf.stack(shape), self.steps, "VALID")
+            return tf.reshape(tf.cast(result, tf.float32), shape)
+
+        tensor = on_one_batch_axis(value.placeholder, len(self.spatial) + 1, spread)
+        for dim, step, (front, surplus) in zip(self.spatial, self.steps, self.crops, strict=True):
+            axis, size = value.axis(dim), at_least(value.size(dim) * step + surplus, 0)
+            tensor = cut(fit(tensor, axis, front + size), axis, front, size)
+        tensor = tf.nn.bias_add(tensor, run.param("bias")) if self.with_bias else tensor
+        return self.activated(run, run.result(tensor, self.computed))
+
+
+@register_layer_class
+class Resize(Layer):
+    """Stretches an axis by a whole factor.
+
+    Output: like the input, with `factor` times as many entries along `axis`.
+    """
+
+    layer_class = "resize"
+
+    axis: Axes = option(help="The axis to stretch.")
+    factor: int = option(help="How many entries each one becomes.", minimum=1)
+    kind: Literal["nn", "nearest_neighbor", "linear", "fill"] = option(
+        "nn", "Repeat each entry, interpolate towards the next, or follow it with `fill_value`."
+    )
+    fill_value: float | None = option(None, 'For the kind "fill". Default: 0.')
+
+    def plan(self) -> Data:
+        self.stretched = self.dim(self.axis)
+        if self.stretched.is_batch:
+            raise ConfigError("expected an 'axis' other than the batch")
+        if self.kind == "linear":
+            expect_real(self.input)
+        grown = self.derive(self.stretched, lambda length: length * self.factor)
+        return self.input.with_first(self.stretched).with_replaced({self.stretched: grown})
+
+    def call(self, run: Call) -> Tensor:
+        dim, factor = self.stretched, self.factor
+        value = run.input.with_first(dim)
+        size = value.size(dim) * factor
+        if self.kind == "fill":
+            fill = self.fill_value or 0
+            return reindexed(
+                value, dim, size, lambda place, _: tf.where(place % factor == 0, place // factor, -1), fill
+            )
+        own = reindexed(value, dim, size, lambda place, _: place // factor)
+        if self.kind != "linear":
+            return own
+        following = reindexed(value, dim, size, lambda place, length: tf.minimum(place // factor + 1, length - 1))
+        return own + (following - own) * along(value, dim, tf.cast(tf.range(size) % factor, own.dtype) / factor)

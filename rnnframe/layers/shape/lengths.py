@@ -1,0 +1,142 @@
+"""Layers that give lengths and positions."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+from rnnframe.core.call import Call
+from rnnframe.core.registry import register_layer_class
+from rnnframe.errors import ConfigError
+from rnnframe.layers.constants import FromOptions
+from rnnframe.layers.shape.slicing import AlongAxis
+from rnnframe.lazy import Tensor, tf
+from rnnframe.limits import MAX_SEQUENCE_LENGTH
+from rnnframe.options import option
+from rnnframe.tensor.axes import Axes
+from rnnframe.tensor.data import Data, at_least, dense
+from rnnframe.tensor.data_options import dtype_name
+from rnnframe.tensor.dim import BATCH, Dim
+
+
+def _kind(dtype: Any, sparse: bool = False, classes: int | None = None) -> dict[str, Any]:
+    return {**dense(dtype_name(dtype)), **({"sparse": True, "sparse_dim": classes} if sparse else {})}
+
+
+@register_layer_class
+class Length(AlongAxis):
+    """Gives each sequence's length.
+
+    Output: one number for each sequence; for an axis of fixed size, one number in all.
+    """
+
+    layer_class = "length"
+    ignored_options = {"sparse": "lengths serve as numbers and as positions alike"}
+
+    dtype: Any = option("int32", "The output's dtype.")
+    add_time_axis: bool = option(False, "Add a time axis of size 1.")
+
+    def plan(self) -> Data:
+        self.over = self.dim(self.axis)
+        self.reads_across_batch = self.over.is_batch
+        batch = [self.input.batch_dim] if self.over.is_dynamic and self.input.batch_dim else []
+        time = [self.new_dim(1, "time")] if self.add_time_axis else []
+        return Data.of((*batch, *time), time_dim=time[0] if time else None, **_kind(self.dtype))
+
+    def call(self, run: Call) -> Tensor:
+        length = run.input.lengths_of(self.over) if self.output.batch_dim else run.input.size(self.over)
+        length = tf.cast(length, self.output.dtype)
+        return length[..., None] if self.add_time_axis else length
+
+
+@register_layer_class
+class RangeInAxis(AlongAxis):
+    """Numbers the entries along an axis from 0. Along a loop's time, that is the step.
+
+    Output: that axis alone, after the batch if its size varies.
+    """
+
+    layer_class = "range_in_axis"
+
+    axis: Axes = option(help="The axis.")
+    dtype: Any = option("int32", "The output's dtype.")
+    sparse: bool = option(False, "Give labels.")
+    keepdims: Literal[False] = option(False, "The input's other axes are never kept.")
+
+    def plan(self) -> Data:
+        if self.along_steps:
+            self.declare_state("step", Data.of([BATCH], "int32"))
+            return Data.of([BATCH], **_kind(self.dtype, self.sparse))
+        self.over = dim = self.dim(self.axis)
+        self.reads_across_batch = dim.is_batch
+        batch = [self.input.batch_dim] if dim.is_dynamic and self.input.batch_dim else []
+        return Data.of((*batch, dim), **_kind(self.dtype, self.sparse, dim.dimension))
+
+    def call(self, run: Call) -> Tensor:
+        if self.states:
+            step = run.state_vars["step"]
+            step.set_final_value(step.read() + 1)
+            return tf.cast(step.read(), self.output.dtype)
+        numbers = tf.cast(tf.range(run.input.size(self.over)), self.output.dtype)
+        return tf.broadcast_to(numbers, [run.input.size(dim) for dim in self.output.dims])
+
+    def call_sequence(self, run: Call) -> Tensor:
+        return tf.cast(run.frames.step, self.output.dtype)
+
+
+@register_layer_class
+class RangeFromLength(AlongAxis):
+    """Counts from 0 up to each sequence's number, which is left out.
+
+    Output: a sequence of that length.
+    """
+
+    layer_class = "range_from_length"
+    compiles = False
+    axis = "T"
+
+    dtype: Any = option("int32", "The output's dtype.")
+    sparse: bool = option(False, "Give labels.")
+
+    def plan(self) -> Data:
+        data = self.input
+        if data.shape or "int" not in data.dtype:
+            raise ConfigError(f"expected one integer for each sequence, found {data}")
+        return Data.of((data.batch_dim or BATCH, self.varying_dim), **_kind(self.dtype, self.sparse))
+
+    def call(self, run: Call) -> Data:
+        lengths = tf.broadcast_to(tf.maximum(tf.cast(run.input.placeholder, tf.int32), 0), [run.rows.count])
+        numbers = tf.cast(tf.range(at_least(tf.reduce_max(lengths), 1)), self.output.dtype)
+        return run.result(tf.tile(numbers[None], [run.rows.count, 1]), lengths={self.varying_dim: lengths})
+
+
+@register_layer_class
+class Range(FromOptions):
+    """Gives evenly spaced numbers, as Python's `range` does.
+
+    Output: one axis of fixed size, and no batch axis.
+    """
+
+    layer_class = "range"
+
+    limit: int | float = option(help="The end, which is left out.")
+    start: int | float = option(0, "The first number.")
+    delta: int | float = option(1, "The distance between numbers.")
+    dtype: Any = option(None, "Default: int32 or float32, by the numbers.")
+    sparse: bool = option(False, "Give labels.")
+    out_spatial_dim: Dim | None = option(None, "The axis's `Dim`.")
+
+    def plan(self) -> Data:
+        if not self.delta or not 0 < (self.limit - self.start) / self.delta <= MAX_SEQUENCE_LENGTH:
+            found = f"from {self.start} to {self.limit} by {self.delta}"
+            raise ConfigError(f"expected a range of 1 to {MAX_SEQUENCE_LENGTH:,} numbers, found one {found}")
+        self.numbers = np.arange(self.start, self.limit, self.delta)
+        dim = self.out_spatial_dim or self.new_dim(len(self.numbers), "range")
+        if dim.size != len(self.numbers):
+            raise ConfigError(f"expected an 'out_spatial_dim' of size {len(self.numbers)}, found {dim!r}")
+        dtype = self.dtype or ("int32" if self.numbers.dtype.kind == "i" else "float32")
+        return Data.of([dim], **_kind(dtype, self.sparse, int(self.numbers.max()) + 1))
+
+    def call(self, run: Call) -> Tensor:
+        return tf.constant(self.numbers.astype(self.output.dtype))

@@ -1,0 +1,199 @@
+"""Layers that take a stretch of an axis."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import register_layer_class
+from rnnframe.errors import ConfigError
+from rnnframe.layers.shape.axis_order import laid_out
+from rnnframe.lazy import Tensor, tf
+from rnnframe.options import option
+from rnnframe.tensor.axes import Axes
+from rnnframe.tensor.data import Data, at_least
+from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.gathering import Lookup, Within, gathered, reindexed, reversed_along, spliced
+from rnnframe.tensor.masking import span_mask, where_else
+from rnnframe.tensor.size import ceil_div
+
+
+class AlongAxis(Layer):
+    """A layer that works along one axis other than the batch."""
+
+    axis: Axes = option("T", "The axis.")
+
+    def own_dim(self) -> Dim:
+        dim = self.dim(self.axis)
+        if dim.is_batch:
+            raise ConfigError(f"expected an axis other than the batch, found {self.axis!r}")
+        return dim
+
+    @property
+    def along_steps(self) -> bool:
+        """Whether the axis is the time of the loop around it, of which the layer sees one step."""
+        return self.in_loop and self.input.time_dim is None and str(self.axis).lower() in ("t", "time")
+
+    @functools.cached_property
+    def varying_dim(self) -> Dim:
+        """A dim whose lengths only this layer knows."""
+        return Dim.dynamic(f"{self.path}:{self.layer_class}", f"T_{self.name}")
+
+    def integers(self, option_name: str) -> Data:
+        """The template of the layer that an option names, which must hold integers."""
+        template = self.template(getattr(self, option_name))
+        if "int" not in template.dtype:
+            raise ConfigError(f"expected integers as {option_name!r}, found {template}; use 'cast'")
+        return template
+
+
+@register_layer_class
+class Slice(AlongAxis):
+    """Takes `[slice_start:slice_end:slice_step]` along an axis. Negative bounds count from each sequence's own end.
+
+    Output: like the input, shorter along `axis`. Bounds that fix the size give zeros where a sequence is too short.
+    """
+
+    layer_class = "slice"
+
+    axis: Axes = option(help="The axis.")
+    slice_start: int | None = option(None, "The first position.")
+    slice_end: int | None = option(None, "The position after the last.")
+    slice_step: int | None = option(None, "The distance between positions; -1 reverses.")
+
+    def plan(self) -> Data:
+        self.over = dim = self.own_dim()
+        start, end, step = self.slice_start or 0, self.slice_end, 1 if self.slice_step is None else self.slice_step
+        if step == 0:
+            raise ConfigError("'slice_step' cannot be 0")
+        if dim.dimension is not None:
+            new = dim.resized(len(range(dim.dimension)[self.slice_start : end : step]), self.path)
+        elif (step < 0 and (self.slice_start, end) != (None, None)) or (start < 0 and end is not None and end >= 0):
+            raise ConfigError(f"cannot take [{self.slice_start}:{end}:{step}] of an axis whose size varies")
+        elif start < 0 or (end is not None and end >= 0):
+            new = dim.resized(len(range(start, end or 0, step)), self.path)
+        else:
+            new = self.derive(dim, lambda length: ceil_div(length - start + (end or 0), abs(step)))
+        self.taken = new
+        return self.input.with_replaced({dim: new})
+
+    def call(self, run: Call) -> Tensor:
+        data, dim, start, step = run.input, self.over, self.slice_start or 0, self.slice_step or 1
+        if dim.is_dynamic and self.taken.is_static:
+            return reindexed(data, dim, self.taken.size, lambda i, length: start + i * step + length * (start < 0))
+        if dim.is_dynamic and step < 0:
+            data, step = reversed_along(data, dim), -step
+        return data.placeholder[(*[slice(None)] * data.axis(dim), slice(self.slice_start, self.slice_end, step))]
+
+
+@register_layer_class
+class SliceNd(AlongAxis):
+    """Takes a stretch that starts elsewhere for each sequence. Outside the sequence it gives zeros.
+
+    Output: batch, the further axes of `start`, the stretch, and the input's other axes.
+    """
+
+    layer_class = "slice_nd"
+
+    start: Ref | int | None = option(None, "The first position. Default: 0.")
+    size: Ref | int | Dim | None = option(help="The length; a time `Dim` of the inputs; or None for the rest.")
+    min_size: int = option(0, "The least length, where it varies.", minimum=0)
+
+    def link(self) -> None:
+        super().link()
+        if isinstance(self.size, Dim) and not self.size.is_static:
+            self.links["size"] = self.scope.input_with(self.size)
+
+    def plan(self) -> Data:
+        data, size = self.input, self.size
+        self.over = self.own_dim()
+        start = self.integers("start") if isinstance(self.start, Ref) else Data.of([], "int32")
+        self.lookup = self.paired(Lookup(data, self.over, start))
+        if isinstance(size, int) and size < 0:
+            raise ConfigError(f"expected a 'size' of at least 0, found {size}")
+        self.taken = (
+            size
+            if isinstance(size, Dim)
+            else self.new_dim(size, "slice")
+            if isinstance(size, int)
+            else self.varying_dim
+        )
+        if isinstance(size, Ref) or size is None:
+            given = self.integers("size") if size else start
+            if given.shape or data.batch_dim is None:
+                raise ConfigError(f"a length that varies needs one number for each sequence, found {given}")
+        self.broadcasts, self.compiles = self.taken.is_static, not isinstance(size, Ref)
+        result = laid_out(data, spliced(data.dims, self.over, (*self.lookup.own, self.taken))).with_first()
+        is_time = self.over == data.time_dim and result.time_dim is None and result.feature_dim != self.taken
+        return result.replace(time_dim=self.taken) if is_time else result
+
+    def call(self, run: Call) -> Data:
+        data = run.input
+        if isinstance(self.start, Ref):
+            start = self.lookup(data, run[self.start])
+        else:
+            start = Data.of([], "int32", placeholder=tf.constant(self.start or 0))
+        first = tf.cast(start.placeholder, tf.int32)
+        if self.size is None:
+            first = tf.maximum(first, 0)
+        size, lengths = self._extent(run, first)
+        index = start.with_dims((*start.dims, self.taken), placeholder=first[..., None] + tf.range(size))
+        result = gathered(data, self.over, index)
+        return result if lengths is None else result.replace(lengths={**result.lengths, self.taken: lengths})
+
+    def _extent(self, run: Call, first: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The padded size of the stretch, and its lengths if they vary."""
+        if self.taken.is_static:
+            return self.taken.size, None
+        if isinstance(self.size, Dim):
+            return run["size"].size(self.size), run["size"].lengths_of(self.size)
+        if self.size is None:
+            lengths = tf.maximum(run.input.lengths_of(self.over) - first, self.min_size)
+            return at_least(run.input.size(self.over), self.min_size), lengths
+        lengths = tf.broadcast_to(tf.cast(run[str(self.size)].placeholder, tf.int32), [run.rows.count])
+        lengths = tf.maximum(lengths, self.min_size)
+        return at_least(tf.reduce_max(lengths), 1), lengths
+
+
+@register_layer_class
+class SeqLenMask(AlongAxis):
+    """Puts a value into the padding, and into what lies outside a stretch.
+
+    Output: like the input.
+    """
+
+    layer_class = "seq_len_mask"
+    BOUNDS = ("start", "window_start", "window_size")
+
+    mask_value: float = option(help="The value.")
+    seq_len_source: Ref | None = option(None, "A layer whose lengths in time count, in place of the input's.")
+    start: Ref | None = option(None, "The first position to keep.")
+    window_start: Ref | None = option(None, "The first position of a window to keep.")
+    window_size: Ref | int | None = option(None, "The size of that window.")
+
+    def plan(self) -> Data:
+        if (self.window_start is None) != (self.window_size is None):
+            raise ConfigError("'window_start' and 'window_size' belong together")
+        names = [name for name in self.BOUNDS if isinstance(getattr(self, name), Ref)]
+        if self.along_steps and not names:
+            return self.input  # a step has no padding
+        self.over = self.own_dim()
+        self.bounds = {n: self.paired(Within(self.input, self.integers(n), repr(n), self.over)) for n in names}
+        self.source_time = self.template(self.seq_len_source).time if self.seq_len_source else None
+        return self.input
+
+    def call(self, run: Call) -> Data:
+        data = run.input
+        if self.along_steps:
+            return data
+        bounds: dict[str, Any] = {"window_size": self.window_size}
+        for name, within in self.bounds.items():
+            bounds[name] = tf.cast(within.tensor(data, run[getattr(self, name)]), tf.int32)
+        measured = data
+        if self.seq_len_source and self.source_time:
+            measured = data.replace(lengths={self.over: run[self.seq_len_source].lengths_of(self.source_time)})
+        kept = span_mask(measured, self.over, *map(bounds.get, self.BOUNDS))
+        return data if kept is None else data.with_placeholder(where_else(kept, data.placeholder, self.mask_value))

@@ -1,0 +1,1 @@
+"""Layers for audio signals and spectra."""

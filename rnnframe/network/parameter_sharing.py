@@ -1,0 +1,119 @@
+"""The network's parameters by checkpoint name, after `reuse_params`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from rnnframe.core.layer import Layer
+from rnnframe.core.params import Param
+from rnnframe.errors import ConfigError, unknown
+from rnnframe.lazy import Tensor
+from rnnframe.network.templates import blame_layer
+from rnnframe.options import Configurable, option
+
+
+class Reuse(Configurable):
+    """What `reuse_params` says."""
+
+    option_noun = "key of 'reuse_params'"
+
+    reuse_layer: str | None = option(None, "The layer whose parameters of the same names are used.")
+    map: Mapping[str, Any] | None = option(None, "For each parameter such a dict or layer; None keeps its own.")
+    custom: Callable | None = option(None, "A function of `reuse_layer` that gives the parameter's value.")
+    auto_create_missing: bool = option(False, "Keep a parameter that the other layer lacks.")
+
+    @classmethod
+    def of(cls, value: str | Mapping[str, Any]) -> Reuse:
+        return cls({"reuse_layer": value} if isinstance(value, str) else value)
+
+
+def link_lenders(layer: Layer) -> None:
+    """Have the layers whose parameters `layer` uses built."""
+    if layer.common.reuse_params:
+        reuse = Reuse.of(layer.common.reuse_params)
+        for rule in (reuse, *(Reuse.of(entry) for entry in (reuse.map or {}).values() if entry)):
+            if rule.reuse_layer:
+                layer.scope.resolve(rule.reuse_layer)
+
+
+def share_params(layers: Iterable[Layer]) -> dict[str, Param]:
+    """Point each layer's `params` at the stored ones, and return those."""
+    layers = [layer for layer in layers if layer.params]
+    declared: dict[str, tuple[Layer, Param]] = {}
+    for layer in layers:
+        for param in layer.params.values():
+            other, first = declared.setdefault(param.name, (layer, param))
+            if first.shape != param.shape:
+                raise ConfigError(
+                    f"the layers {other.path!r} and {layer.path!r} both own {param.name!r}, "
+                    f"with the shapes {first.shape} and {param.shape}"
+                )
+    final = {name: _followed(name, declared) for name in declared}
+    stored = {name: param for name, param in final.items() if param.name == name and not param.derived}
+    for name, param in final.items():
+        if param.name != name and param.name in stored:
+            owned = stored[param.name]
+            stored[param.name] = dataclasses.replace(owned, l2=owned.l2 + declared[name][1].l2)
+    for layer in layers:
+        layer.params = {key: final[param.name] for key, param in layer.params.items()}
+    return stored
+
+
+def _followed(name: str, declared: Mapping[str, tuple[Layer, Param]]) -> Param:
+    """The parameter at the end of a chain of borrowing."""
+    seen = []
+    while name not in seen:
+        seen.append(name)
+        layer, param = declared[name]
+        with blame_layer(layer):
+            lent = _lent(layer, param, declared)
+        if lent is None or lent.derived:
+            return lent or param
+        name = lent.name
+    raise ConfigError(f"'reuse_params' leads in a circle: {', '.join(seen)}")
+
+
+def _lent(layer: Layer, param: Param, declared: Mapping[str, tuple[Layer, Param]]) -> Param | None:
+    borrower: Layer | None = layer
+    while borrower and not borrower.common.reuse_params:
+        borrower = borrower.scope.owner
+    if borrower is None or not borrower.common.reuse_params:
+        return None
+    key = param.name.removeprefix(borrower.param_path)
+    rule = Reuse.of(borrower.common.reuse_params)
+    if rule.map is not None:
+        own = [name.removeprefix(borrower.param_path) for name in declared if name.startswith(borrower.param_path)]
+        spellings = {spelling: name for name in own for spelling in (name.removeprefix("rec/"), name)}
+        if stray := [name for name in rule.map if name not in spellings]:
+            raise ConfigError(unknown("parameter", stray[0], own))
+        entries = {spellings[name]: entry for name, entry in rule.map.items()}
+        if key in entries or not rule.reuse_layer:
+            if not entries.get(key):
+                return None
+            rule = Reuse.of(entries[key])
+    lender = borrower.scope.resolve(rule.reuse_layer) if rule.reuse_layer else None
+    if rule.custom:
+        return dataclasses.replace(param, derived=_custom(rule.custom, lender, key, param))
+    if lender is None:
+        raise ConfigError("'reuse_params' needs 'reuse_layer', 'map' or 'custom'")
+    name = lender.param_path + (lender.name if key == borrower.name else key)  # a `variable` is named after its layer
+    if name not in declared:
+        if rule.auto_create_missing:
+            return None
+        raise ConfigError(f"'reuse_params' names {lender.path!r}, which has no parameter {key!r}")
+    lent = declared[name][1]
+    if lent.shape != param.shape:
+        raise ConfigError(f"expected to reuse a {key!r} of shape {param.shape}, but {name!r} has {lent.shape}")
+    return lent
+
+
+def _custom(function: Callable, lender: Layer | None, key: str, param: Param) -> Callable[[Mapping], Tensor]:
+    def derive(values: Mapping[str, Tensor]) -> Any:
+        theirs = {name: values[lent.name] for name, lent in lender.params.items()} if lender else {}
+        view = lender and SimpleNamespace(name=lender.name, params=theirs, output=lender.output)
+        return function(reuse_layer=view, name=key, shape=param.shape, dtype=param.dtype)
+
+    return derive

@@ -1,0 +1,87 @@
+"""From alignments to labels: dropping blanks, and the search over a CTC model's frames."""
+
+from __future__ import annotations
+
+from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
+from rnnframe.core.registry import register_layer_class
+from rnnframe.errors import ConfigError
+from rnnframe.lazy import tf
+from rnnframe.network.scopes import NetScope
+from rnnframe.options import option
+from rnnframe.rec.layer import RecLayer
+from rnnframe.search.ctc_prefix_beam import ClosedFrames, IsLabel, LastLabel, PrefixChoice, PrefixSearchOptions
+from rnnframe.tensor.data import Data, labels
+from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.labels import Labels, best_class, expect_sequences
+
+
+@register_layer_class
+class DropBlanks(Layer):
+    """The labels of an alignment, such as a transducer's search gives. Of scores it takes each frame's best class.
+
+    Output: labels, on a time axis of their own. If the blank was the last class, they have one class less.
+    """
+
+    layer_class = "drop_blanks"
+
+    blank_index: int = option(-1, "The blank's class. Default: the last.")
+    merge_repeats: bool = option(False, "First merge equal neighbours, as CTC does.")
+
+    def link(self) -> None:
+        super().link()
+        self.time = Dim.dynamic(f"labels:{self.path}", f"T_{self.name}")
+
+    def plan(self) -> Data:
+        expect_sequences(self.input, "the input")
+        classes = self.input.dim
+        if not classes or not -classes <= self.blank_index < classes:
+            raise ConfigError(f"expected a 'blank_index' among the classes of {self.input}, found {self.blank_index}")
+        self.blank = self.blank_index % classes
+        return Data.of([self.input.batch_dim or BATCH, self.time], **labels(classes - (self.blank == classes - 1)))
+
+    def call(self, run: Call) -> Data:
+        source, fixed = run.input.with_first(run.input.time), run.environment.fixed_shapes
+        path = tf.cast(source.placeholder, tf.int32) if source.sparse else best_class(source.placeholder, fixed)
+        values, lengths = Labels(path, source.get_sequence_lengths()).collapsed(self.blank, self.merge_repeats)
+        values = values if fixed else values[:, : tf.maximum(tf.reduce_max(lengths), 1)]
+        return run.result(values, lengths={self.time: lengths})
+
+
+@register_layer_class
+class CtcDecode(PrefixSearchOptions, DropBlanks):
+    """The labels that a CTC model's frames spell: of the best path, or by a beam search that sums over alignments.
+
+    Output: labels. A search gives a beam of different sequences, for `decide`; its `log_probs` leave out `lm`.
+    """
+
+    layer_class = "ctc_decode"
+    blank_index = -1
+    merge_repeats = True
+
+    def link(self) -> None:
+        super().link()
+        if self.beam_size > 1 or self.lm or self.label_bonus:
+            self.merge_repeats = False
+            self.source_layers = [self._search()]
+
+    def plan(self) -> Data:
+        if self.merge_repeats:
+            expect_sequences(self.input, "the input", sparse=False)
+        return super().plan()
+
+    def _search(self) -> Layer:
+        """A loop over the frames, whose output is the label that a frame adds, or else the blank."""
+        assert isinstance(self.scope, NetScope)
+        unit = {
+            "lm": {"class": "masked_computation", "from": "last_label", "mask": "prev:is_label", "unit": self.lm},
+        }
+        loop = RecLayer(self.name, {"from": self.source_names(), "unit": unit}, self.scope)
+        loop.path += ":search"
+        inner, choice = loop.inner, {"beam_size": self.beam_size, "initial_output": self.lm_start_label}
+        inner.layers["source"] = inner.add(ClosedFrames(self, self.input_type))
+        inner.layers["output"] = inner.add(PrefixChoice("output", choice, inner, self))
+        if self.lm:
+            inner.layers["last_label"] = inner.add(LastLabel("last_label", {"from": "prev:output"}, inner))
+            inner.layers["is_label"] = inner.add(IsLabel("is_label", {"from": "output", "initial_output": True}, inner))
+        return self.scope.add(loop)

@@ -1,0 +1,44 @@
+"""Finding the few blocks of a large vocabulary in which a sequence's best continuations must lie.
+
+A maximum costs a tenth of a `top_k`, and the best k candidates are all in the k blocks with the best maxima.
+"""
+
+from __future__ import annotations
+
+import math
+
+from rnnframe.lazy import Tensor, tf
+from rnnframe.search.beam import DEAD
+from rnnframe.tensor.rows import Hypotheses, take
+
+SMALLEST_BLOCK = 8
+
+
+def block_size(classes: int, beam_size: int) -> int | None:
+    """One that leaves a block for each place in the beam and, if possible, needs no padding. None if none pays."""
+    largest = min(2 * math.isqrt(classes), classes // beam_size)
+    if largest < SMALLEST_BLOCK:
+        return None
+    return next((size for size in range(largest, largest // 3, -1) if classes % size == 0), largest)
+
+
+class Blocks:
+    """The scores [hypotheses, classes], in blocks of neighbouring labels."""
+
+    def __init__(self, scores: Tensor, size: int) -> None:
+        self.size, self.classes = size, scores.shape[1]
+        self.count = math.ceil(self.classes / size)
+        if missing := self.count * size - self.classes:
+            scores = tf.pad(scores, [[0, 0], [0, missing]], constant_values=DEAD)
+        self.entries = tf.reshape(scores, [-1, size])
+        self.peaks = tf.reshape(tf.reduce_max(tf.stop_gradient(self.entries), 1), [-1, self.count])
+        self.first_labels = tf.range(self.count)[None] * size
+
+    def best(self, ranking: Tensor, rows: Hypotheses, number: int) -> tuple[Tensor, Tensor, Tensor]:
+        """For each sequence the `number` blocks that `ranking` puts first: their hypotheses, labels and scores."""
+        sequences, each = rows.sequences.count, rows.width * self.count
+        chosen = tf.math.top_k(tf.reshape(ranking, [sequences, each]), number).indices
+        # In their first order, so that ties still go to the earlier candidate.
+        index = tf.reshape(tf.sort(chosen) + tf.range(sequences)[:, None] * each, [-1])
+        labels = index[:, None] % self.count * self.size + tf.range(self.size)
+        return index // self.count, labels, take(self.entries, index)

@@ -1,0 +1,95 @@
+import os
+import pickle
+
+import pytest
+
+from rnnframe.datasets import open_vocabulary
+from rnnframe.datasets.vocabularies.building import VocabularyRecipe
+from rnnframe.datasets.vocabularies.subwords import learn_pieces
+from rnnframe.errors import ConfigError, DataError
+
+COMPOSED, DECOMPOSED = "\u00e9", "e\u0301"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("python", "{\n'</s>': 0,\nu'null': 1,  # a word\n',': 2,\n}"),
+        ("json", '\ufeff{"null": 1, ",": 2, "</s>": 0}\r\n'),
+        ("numbered", "null 1\n\n</s>\t0\n, 2\n"),
+        ("lines", "</s>\r\nnull\r\n,\r\n\r\n"),
+        ("v.pkl", pickle.dumps({"</s>": 0, "null": 1, ",": 2})),
+    ],
+)
+def test_the_forms_of_a_vocabulary_file(write, name, content):
+    vocabulary = open_vocabulary({"vocab_file": write(name, content), "seq_postfix": [0]})
+    assert vocabulary.encode("null ,") == [1, 2, 0]
+    assert vocabulary.decode([1, 2, 0]) == "null ,"
+
+
+def test_a_vocabulary_file_is_never_executed(write, tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    code = f"{{'a': 0,\n'b': __import__('os').mkdir({str(tmp_path / 'made')!r})}}"
+    with pytest.raises(DataError, match="no pickle of plain data"):
+        open_vocabulary({"vocab_file": write("v.pkl", pickle.dumps({"a": MakesFolder()}))})
+    with pytest.raises(DataError, match=r"v\.py, line 2"):
+        open_vocabulary({"vocab_file": write("v.py", code)})
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("a\nb\na\n", "line 3: 'a' already"), ("a\n\nb\n", "line 2"), ("", "no labels")]
+)
+def test_a_damaged_vocabulary_is_refused(write, content, message):
+    with pytest.raises(DataError, match=message):
+        open_vocabulary({"vocab_file": write("v", content)})
+
+
+@pytest.mark.parametrize("entry", [COMPOSED, DECOMPOSED])
+@pytest.mark.parametrize("kind", ["Vocabulary", "CharacterTargets"])
+def test_both_spellings_of_an_accent_find_one_label(entry, kind):
+    vocabulary = open_vocabulary({"class": kind, "labels": ["x", entry]})
+    assert vocabulary.encode(COMPOSED) == vocabulary.encode(DECOMPOSED) == [1]
+
+
+def test_entries_that_differ_only_in_spelling_keep_their_ids():
+    assert open_vocabulary({"labels": [DECOMPOSED, COMPOSED]}).encode(f"{COMPOSED} {DECOMPOSED}") == [1, 0]
+
+
+def test_a_built_label_is_spelt_as_the_text_mostly_has_it():
+    recipe = VocabularyRecipe({"units": "words", "min_count": 3})
+    content = recipe.build([f"{DECOMPOSED} {DECOMPOSED} {COMPOSED} b b <unk> <unk> <unk>"])
+    assert recipe.vocabulary(content, "v").labels == ["</s>", "<unk>", DECOMPOSED]
+
+
+@pytest.mark.parametrize(
+    "codes", ["#version: 0.2\nl o\nlo w</w>\nlo w\ne r</w>\n", "l o\nlo w\nlow </w>\ne r\ner </w>\n"]
+)
+def test_byte_pairs(write, codes):
+    def pieces(text, labels):
+        vocabulary = open_vocabulary({"bpe_file": write("codes", codes), "labels": labels.split()})
+        return " ".join(vocabulary.tokens(text))
+
+    assert pieces("low lower", "low low@@ er") == "low low@@ er"
+    assert pieces("lower", "lo@@ w@@ er") == "lo@@ w@@ er"  # a piece outside the vocabulary is split again
+    assert pieces("$lower { lower } lower", "low@@ er") == "$lower { lower } low@@ er"
+    assert pieces(f"lo{DECOMPOSED}", f"lo@@ {COMPOSED}") == f"lo@@ {COMPOSED}"
+
+
+def test_subwords_are_merged_when_decoded():
+    assert open_vocabulary({"labels": ["</s>", "low@@", "er"]}).decode([1, 2, 1, 0]) == "lower low"
+
+
+def test_sentence_pieces_give_the_text_back(write):
+    text = f"the lower caf{COMPOSED} , &quot; the lowest"
+    vocabulary = open_vocabulary({"model_file": write("model", learn_pieces([text] * 3, 30)), "add_eos": True})
+    ids = vocabulary.encode(text.replace(COMPOSED, DECOMPOSED))
+    assert (len(vocabulary), ids[-1], vocabulary.decode(ids)) == (30, 0, text)
+    assert len(ids) < len(text)
+    with pytest.raises(ConfigError, match="a size of at least"):
+        learn_pieces([text], 5)
+    with pytest.raises(DataError, match="no SentencePiece model"):
+        open_vocabulary({"model_file": write("model", "text")})

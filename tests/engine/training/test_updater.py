@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.training.updater import Changes, Updater, global_norm
+from rnnframe.errors import ConfigError
+
+RATE = 0.1
+RANDOM = np.random.default_rng(0)
+START = RANDOM.normal(size=5).astype("float32")
+GRADS = RANDOM.normal(size=(4, 2, 5)).astype("float32")
+
+
+def updated(grads=GRADS, **settings):
+    """Two parameters after a step for each pair of gradients."""
+    variables = {name: tf.Variable(np.resize(START, grads.shape[-1])) for name in "ab"}
+    updater = Updater(Settings(settings), variables, ["a", "b"], "CPU:0")
+    for step, pair in enumerate(grads):
+        tensors = dict(zip("ab", map(tf.constant, pair), strict=True))
+        updater(Changes(tensors, global_norm(tensors), {}), RATE, step)
+    return np.stack([variables["a"], variables["b"]])
+
+
+def adam(grads=GRADS, beta1=0.9, beta2=0.999, epsilon=1e-16, nesterov=False, decay=0.0):
+    weights, mean, square = START, 0, 0
+    for count, grad in enumerate(grads, 1):
+        mean, square = beta1 * mean + (1 - beta1) * grad, beta2 * square + (1 - beta2) * grad**2
+        direction = beta1 * mean + (1 - beta1) * grad if nesterov else mean
+        size = RATE * np.sqrt(1 - beta2**count) / (1 - beta1**count)
+        weights = weights * (1 - RATE * decay) - size * direction / (np.sqrt(square) + epsilon)
+    return weights
+
+
+def sgd(grads=GRADS, momentum=0.0):
+    weights, velocity = START, 0
+    for grad in grads:
+        velocity = momentum * velocity + grad
+        weights = weights - RATE * velocity
+    return weights
+
+
+def within(grads, limit, axes):
+    return grads * np.minimum(1, limit / np.sqrt((grads**2).sum(axes, keepdims=True)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [
+        ({}, sgd()),
+        ({"momentum": 0.9}, sgd(momentum=0.9)),
+        ({"optimizer": {"class": "MomentumOptimizer", "momentum": 0.5}}, sgd(momentum=0.5)),
+        ({"adam": True, "nadam": True, "optimizer_epsilon": 0.1}, adam(epsilon=0.1)),
+        ({"optimizer": {"class": "Adam", "beta1": 0.8, "beta_2": 0.9}}, adam(beta1=0.8, beta2=0.9)),
+        ({"nadam": True}, adam(nesterov=True)),
+        ({"optimizer": {"class": "adamw", "weight_decay": 0.5}}, adam(decay=0.5)),
+        ({"optimizer": {"class": "adam", "amsgrad": False, "beta1": 0.8}}, adam(beta1=0.8)),
+        ({"optimizer": tf.keras.optimizers.SGD}, sgd()),
+        ({"gradient_clip": 0.5}, sgd(GRADS.clip(-0.5, 0.5))),
+        ({"gradient_clip_norm": 2}, sgd(within(GRADS, 2, 2))),
+        ({"gradient_clip_global_norm": 2.7}, sgd(within(GRADS, 2.7, (1, 2)))),
+        ({"gradient_clip": 1, "gradient_clip_global_norm": 2}, sgd(within(GRADS.clip(-1, 1), 2, (1, 2)))),
+        (
+            {"adam": True, "accum_grad_multiple_step": 2, "gradient_clip_global_norm": 3},
+            adam(within(GRADS[::2] + GRADS[1::2], 3, (1, 2))),
+        ),
+    ],
+)
+def test_updates_follow_their_formulas(settings, wanted):
+    np.testing.assert_allclose(updated(**settings), wanted, atol=2e-5)
+
+
+def test_other_names_are_those_of_keras():
+    variable, optimizer = tf.Variable(START), tf.keras.optimizers.RMSprop(RATE, rho=0.5)
+    for pair in GRADS:
+        optimizer.apply([tf.constant(pair[0])], [variable])
+    np.testing.assert_allclose(updated(optimizer={"class": "RMSProp", "decay": 0.5})[0], variable, atol=1e-6)
+
+
+def test_keras_sees_the_names_of_the_parameters():
+    variables = {name: tf.Variable(GRADS[0]) for name in ("hidden/W", "output/W")}
+    optimizer = {"class": "muon", "exclude_layers": ["output"], "weight_decay": 0, "adam_weight_decay": 0}
+    grads = dict.fromkeys(variables, tf.constant(GRADS[1]))
+    updater = Updater(Settings({"optimizer": optimizer}), variables, list(variables), "CPU:0")
+    updater(Changes(grads, global_norm(grads), {}), RATE, 0)
+    first_adam_step = GRADS[0] - RATE * np.sign(GRADS[1])
+    assert [np.allclose(each, first_adam_step, atol=1e-3) for each in variables.values()] == [False, True]
+
+
+def test_the_filter_drops_only_what_is_not_finite():
+    grads = GRADS.copy()
+    grads[0, 0, 0], grads[1, 1, 2] = np.nan, np.inf
+    wanted = sgd(within(np.nan_to_num(grads, posinf=0), 2, (1, 2)))
+    np.testing.assert_allclose(updated(grads, gradient_nan_inf_filter=True, gradient_clip_global_norm=2), wanted, 1e-5)
+
+
+def test_noise_differs_by_parameter_and_step_and_is_repeatable():
+    zeros = np.zeros((2, 2, 4000), "float32")
+    noise = (updated(zeros, gradient_noise=1.0) - np.resize(START, 4000)) / RATE
+    truncated_deviation = 0.88
+    assert noise.std() == pytest.approx(truncated_deviation * 2**0.5, rel=0.05)
+    assert abs(np.corrcoef(noise)[0, 1]) < 0.05
+    np.testing.assert_array_equal(updated(zeros, gradient_noise=1.0), updated(zeros, gradient_noise=1.0))
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "message"),
+    [
+        ("addam", "Did you mean 'adam'"),
+        ({"class": "adam", "epsilom": 1}, "Did you mean 'epsilon'"),
+        ({"class": "nadam", "beta3": 1}, "unknown option 'beta3'"),
+        ({"beta1": 0.9}, 'a dict with a "class"'),
+        ({"class": "adam", "learning_rate": 0.1}, "a setting of its own"),
+        ({"class": "lion", "beta1": 7}, "beta_1"),
+    ],
+)
+def test_mistakes_are_named(optimizer, message):
+    with pytest.raises(ConfigError, match=message):
+        updated(optimizer=optimizer)
