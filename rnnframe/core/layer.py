@@ -14,6 +14,7 @@ from rnnframe.core.initializers import initializer
 from rnnframe.core.out_type import check_stated_type, with_lengths_of
 from rnnframe.core.params import Param, folder_name
 from rnnframe.core.scope import Scope
+from rnnframe.core.streaming import NeedsTrial, Streaming
 from rnnframe.core.traits import Traits
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.kernels.matrix import Matrix
@@ -329,6 +330,13 @@ class Layer(Configurable, Traits):
     def misfit(self, lengths: Mapping[Dim, Any], values: Mapping[Layer, Any]) -> tuple[int, str] | None:
         """A sequence of the batch that this layer cannot take, and why. The arguments hold what the host knows."""
         return None
+
+    def streaming(self, time: Dim) -> Streaming:
+        """How the planned layer can take an input in pieces along `time`.
+
+        A subclass that overrides `call` does not inherit its parent's answer, as it may compute anything.
+        """
+        return NeedsTrial()
 
     # Running
 
