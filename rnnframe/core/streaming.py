@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from rnnframe.lazy import Tensor
+from rnnframe.tensor.data import Data
 from rnnframe.tensor.windows import Slide
+
+StreamState = Mapping[str, Data]
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,17 @@ class Prefix:
 
 @dataclass(frozen=True)
 class Recurrent:
-    """In a loop the layer takes one frame at a time, and its own state holds all that it needs of the past."""
+    """The layer gives one frame for each input frame, and a state of its own holds all that it needs of the past.
+
+    Both functions get the layer's `Call` first.
+    """
+
+    states: StreamState
+    """The templates of the state. An export stores these names."""
+    call_piece: Callable[[Any, StreamState], tuple[Tensor, Mapping[str, Data | Tensor]]]
+    """Like `call`, but it continues from the given state, and also returns the state after each sequence's piece."""
+    initial: Callable[[Any], Mapping[str, Any]] = lambda run: {}
+    """The values before the first piece. A state that it leaves out starts as zeros."""
 
 
 @dataclass(frozen=True)
@@ -51,3 +67,11 @@ WHOLE_SEQUENCES = NotStreamable("it works on whole sequences")
 def looks_ahead(hint: str = "") -> NotStreamable:
     """For a layer whose output frames read later input frames. `hint` says how to change that."""
     return NotStreamable("it looks ahead" + (f"; {hint}" if hint else ""))
+
+
+def over_windows(slide: Slide, hint: str = "", pads_with_zeros: bool = False) -> Streaming:
+    """For a layer that makes one frame of each window. Padding at the start streams only if it is made of zeros."""
+    if slide.padding is None:
+        return looks_ahead(hint) if slide.span > 1 else SlidingWindow(slide)
+    before, after = slide.padding
+    return looks_ahead(hint) if after or (before and not pads_with_zeros) else SlidingWindow(slide)

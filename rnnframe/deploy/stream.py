@@ -25,8 +25,8 @@ class StreamFunctions:
         self._runtime, self._causality = runtime, Causality(runtime.plan)
         for layer in self._causality.on_trial:
             try_in_pieces(layer, runtime.environment())
-        self._carriers = self._causality.carriers
-        self.state = Layout({name: x for carrier in self._carriers.values() for name, x in carrier.states.items()})
+        self._states = self._causality.states
+        self.state = Layout({name: x for each in self._states.values() for name, x in each.templates.items()})
         self.functions = {
             "stream_start": runtime.function(self._start, runtime.inputs),
             "stream": runtime.function(self._push, runtime.inputs, self.state),
@@ -34,7 +34,7 @@ class StreamFunctions:
 
     def _start(self, tensors: Tensors) -> Tensors:
         environment, values = self._runtime.run(self._causality.timeless, tensors)
-        states = (carrier.first_state(environment, values) for carrier in self._carriers.values())
+        states = (each.first_state(environment, values) for each in self._states.values())
         return self.state.flat({name: value for state in states for name, value in state.items()})
 
     def _push(self, tensors: Tensors) -> Tensors:
@@ -43,9 +43,9 @@ class StreamFunctions:
         values |= {x: stretch(value, 0, value.lengths[time_of(value)]) for x, value in values.items() if value.lengths}
         state = self.state.values(tensors, environment.rows)
         for layer in plan.order:
-            if layer in self._carriers:
+            if layer in self._states:
                 with blame_layer(layer):
-                    results, after = self._carriers[layer](environment, values, state)
+                    results, after = self._states[layer](environment, values, state)
                 values |= results
                 state |= after
             else:

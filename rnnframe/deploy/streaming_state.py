@@ -1,24 +1,24 @@
-"""How a layer that works along time goes on from one piece of a sequence to the next.
+"""The state with which a layer that works along time continues from one piece of a sequence to the next.
 
-After any piece, the frames given so far are exactly those of the whole network on the input so far.
+After any piece, the output frames so far are exactly those that the network gives for the whole input so far.
 """
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
 
+from rnnframe.core.call import Call
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
-from rnnframe.core.state import select
+from rnnframe.core.state import StateStore, select
+from rnnframe.core.streaming import Recurrent
 from rnnframe.deploy.flat import COUNTER, states_of
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.runner import Values, evaluate
 from rnnframe.rec.layer import RecLayer
-from rnnframe.rec.nodes import StepIndex, StepOf
-from rnnframe.rec.schedule import Schedule
+from rnnframe.rec.nodes import StepIndex
 from rnnframe.rec.step import Step
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
@@ -27,11 +27,11 @@ from rnnframe.tensor.masking import fit, masked
 from rnnframe.tensor.rows import flatten, per_row, shape_invariants, unflatten
 from rnnframe.tensor.windows import Slide
 
-Carried = dict[str, Data]
+NamedValues = dict[str, Data]
 
 
 def time_of(data: Data) -> Dim:
-    """A value that comes in pieces has one dynamic axis."""
+    """The time axis of a value that comes in pieces, which is its only dynamic axis."""
     (dim,) = data.dynamic_dims
     return dim
 
@@ -41,79 +41,89 @@ def streamed_inputs(layer: Layer) -> list[Layer]:
 
 
 def stretch(data: Data, start: Tensor, lengths: Tensor) -> Data:
-    """Each sequence's `lengths` frames from `start` on. Values with equal lengths get equal padding."""
+    """Each sequence's `lengths` frames from `start` on, padded to the longest, so that equal lengths give one size."""
     time, start = time_of(data), tf.reshape(start, [-1, 1])
     tensor = reindexed(data, time, tf.maximum(tf.reduce_max(lengths), 1), lambda position, _: position + start)
     return data.replace(placeholder=tensor, lengths={time: lengths})
 
 
-class Carrier:
+class StreamingState:
+    """What a stream keeps for one layer between pieces, and how the layer continues from it."""
+
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
         self.counter = f"{layer.path}/frames"
-        self.states: dict[str, Data] = {self.counter: COUNTER}
-        """Templates, by name. The counter holds the frames so far."""
+        self.templates: dict[str, Data] = {self.counter: COUNTER}
+        """The entries of the state, by their names in an export. The counter holds each sequence's frames so far."""
 
     def count(self, frames: np.ndarray) -> np.ndarray:
-        """How many frames it has given once it has got so many."""
+        """The number of output frames after the given number of input frames."""
         return frames
 
-    def first_state(self, environment: Environment, values: Values) -> Carried:
-        """`values` are those of the layers without time."""
-        return {name: _zeros(template, environment) for name, template in self.states.items()}
+    def first_state(self, environment: Environment, values: Values) -> NamedValues:
+        """The state before the first piece. `values` holds those of the layers that have no time axis."""
+        return {name: _filled(template, environment) for name, template in self.templates.items()}
 
-    def __call__(self, environment: Environment, values: Values, state: Carried) -> tuple[Values, Carried]:
-        """The values of the layer and its parts for this piece, and the next state."""
+    def __call__(self, environment: Environment, values: Values, state: NamedValues) -> tuple[Values, NamedValues]:
+        """The values of the layer and its sub-outputs for this piece, and the state for the next piece."""
         raise NotImplementedError
 
 
-class Stepping(Carrier):
-    """Drives a loop's step over the frames of a piece. `results` are the inner layers, by the outer that they fill."""
+class RecurrentState(StreamingState):
+    """The state of a layer that can itself run a piece from a given state, such as an LSTM."""
 
-    def __init__(self, layer: Layer, loop: RecLayer, results: dict[Layer, Layer]) -> None:
+    def __init__(self, layer: Layer, declared: Recurrent) -> None:
         super().__init__(layer)
-        self.loop, self.results = loop, results
-        self.states |= states_of(loop.order.body)
+        self.declared = declared
+        self.keys = {name: f"{layer.path}/{name}" for name in declared.states}
+        self.templates |= {self.keys[name]: template for name, template in declared.states.items()}
 
-    @classmethod
-    def of_loop(cls, loop: RecLayer) -> Stepping:
-        return cls(loop, loop, {loop: loop.template_links["output"], **{part: part.inner for part in loop.emitted}})
+    def first_state(self, environment: Environment, values: Values) -> NamedValues:
+        initial = self.declared.initial(self._call(environment, values))
+        given = {self.keys[name]: value for name, value in initial.items()}
+        return {key: _filled(template, environment, given.get(key)) for key, template in self.templates.items()}
 
-    @classmethod
-    def of_layer(cls, layer: Layer) -> Stepping:
-        """Plans a layer anew as the whole unit of a loop, where it takes one step and keeps state."""
-        sources = streamed_inputs(layer)
-        loop = RecLayer(layer.name, {"unit": {}, "axis": time_of(layer.output)}, layer.scope)
-        loop.lengths_from = sources[0]
-        frames: dict[Layer, Layer] = {source: StepOf(source.name, source, loop.inner) for source in sources}
-        for frame in frames.values():
-            frame.link()
-            frame.replan()
-        twin: Any = copy.copy(layer)
-        twin.scope, twin.sub_outputs = loop.inner, {}
-        twin.source_layers = [frames.get(other, other) for other in layer.source_layers]
-        twin.links = {key: frames.get(other, other) for key, other in layer.links.items()}
-        twin.defines_type = True  # an `out_type` speaks of the whole sequence
-        if "axis" in layer.options():
-            twin.axis = None if layer.options()["axis"].default is None else "T"
-        twin.replan()
-        twin.params = layer.params
-        loop.order = Schedule(loop, [twin])
-        return cls(layer, loop, {layer: twin})
+    def __call__(self, environment: Environment, values: Values, state: NamedValues) -> tuple[Values, NamedValues]:
+        run = self._call(environment, values)
+        tensor, last = self.declared.call_piece(run, {name: state[key] for name, key in self.keys.items()})
+        output = masked(run.result(tensor).replace(rows=environment.rows))
+        after = {self.counter: COUNTER.with_placeholder(state[self.counter].placeholder + _lengths(output))}
+        for name, key in self.keys.items():
+            value = last[name]
+            after[key] = _trimmed(value) if isinstance(value, Data) else state[key].with_placeholder(value)
+        return {self.layer: output}, after
 
-    def first_state(self, environment: Environment, values: Values) -> Carried:
+    def _call(self, environment: Environment, values: Values) -> Call:
+        """Before the first piece, the inputs with a time axis are missing from `values`, and so from the result."""
+        layer, rows = self.layer, environment.rows
+        sources = [rows.lift(values[other]) for other in layer.source_layers if other in values]
+        links = {key: rows.lift(values[other]) for key, other in layer.links.items() if other in values}
+        return Call(layer, environment, rows, sources, links)
+
+
+class LoopState(StreamingState):
+    """The `StateVar`s of a `rec` layer, whose step is run for each frame of a piece."""
+
+    def __init__(self, loop: RecLayer) -> None:
+        super().__init__(loop)
+        self.loop = loop
+        self.results: dict[Layer, Layer] = {loop: loop.template_links["output"], **{x: x.inner for x in loop.emitted}}
+        """For the loop and each of its sub-outputs, the inner layer that gives its frames."""
+        self.templates |= states_of(loop.order.body)
+
+    def first_state(self, environment: Environment, values: Values) -> NamedValues:
         _, step = self._prepared(environment, dict(values))
-        return {self.counter: _zeros(COUNTER, environment)} | {var.name: var.initial for var in step.state_vars}
+        return {self.counter: _filled(COUNTER, environment)} | {var.name: var.initial for var in step.state_vars}
 
     def _prepared(self, environment: Environment, values: Values) -> tuple[Environment, Step]:
         environment = self.loop.prepare(environment, values, None)
         assert environment.store is not None
         step = Step(self.loop.order.body, environment.store)
         for state_var in step.state_vars:
-            state_var.gated = True  # the sequences' pieces differ in length
+            state_var.gated = True  # a sequence with a shorter piece skips the last steps
         return environment, step
 
-    def __call__(self, environment: Environment, values: Values, state: Carried) -> tuple[Values, Carried]:
+    def __call__(self, environment: Environment, values: Values, state: NamedValues) -> tuple[Values, NamedValues]:
         assert self.loop.lengths_from is not None
         piece, time, rows = values[self.loop.lengths_from], self.loop.time, environment.rows
         values = {layer: values[layer] for layer in self.loop.order.outer}
@@ -149,25 +159,26 @@ class Stepping(Carrier):
         return results, last | {self.counter: COUNTER.with_placeholder(seen + lengths)}
 
 
-class Sliding(Carrier):
-    """Runs a layer whose frames each read one window, which has no padding at its end, on the recent past too."""
+class WindowState(StreamingState):
+    """The latest input frames of a layer that slides a window. The layer runs on these, followed by the piece."""
 
     def __init__(self, layer: Layer, slide: Slide) -> None:
         super().__init__(layer)
         self.slide = slide
         self.lead = -(-slide.most_before // slide.stride)
-        """The windows that reach into the layer's own padding, and so are computed and thrown away."""
+        """How many first windows reach into the layer's own padding. They are computed and then dropped."""
         self.kept = slide.span - 1 - slide.most_before + self.lead * slide.stride
+        """How many input frames the state holds."""
         self.past = layer.new_dim(self.kept, "past")
         self.sources = {f"{layer.path}/past{number or ''}": x for number, x in enumerate(streamed_inputs(layer))}
-        self.states |= {
+        self.templates |= {
             name: x.output.with_replaced({time_of(x.output): self.past}) for name, x in self.sources.items()
         }
 
     def count(self, frames: np.ndarray) -> np.ndarray:
         return np.maximum(self.slide.count(frames), 0)
 
-    def __call__(self, environment: Environment, values: Values, state: Carried) -> tuple[Values, Carried]:
+    def __call__(self, environment: Environment, values: Values, state: NamedValues) -> tuple[Values, NamedValues]:
         seen = state[self.counter].placeholder
         done = tf.maximum(self.slide.count(seen), 0)
         start = (done - self.lead) * self.slide.stride - (seen - self.kept)
@@ -186,8 +197,8 @@ class Sliding(Carrier):
         return {layer: stretch(value, self.lead, new) for layer, value in results.items()}, after
 
 
-class Prefixing(Carrier):
-    """Runs a layer that puts `amount` frames before its input, and keeps them in the first piece only."""
+class PrefixState(StreamingState):
+    """For a layer that puts `amount` frames before its input. They are dropped from every piece but the first."""
 
     def __init__(self, layer: Layer, amount: int) -> None:
         super().__init__(layer)
@@ -196,20 +207,25 @@ class Prefixing(Carrier):
     def count(self, frames: np.ndarray) -> np.ndarray:
         return frames + self.amount
 
-    def __call__(self, environment: Environment, values: Values, state: Carried) -> tuple[Values, Carried]:
+    def __call__(self, environment: Environment, values: Values, state: NamedValues) -> tuple[Values, NamedValues]:
         given, value = state[self.counter].placeholder, evaluate(self.layer, environment, values)[self.layer]
         start = tf.minimum(given, self.amount)
-        lengths = value.lengths_of(time_of(value)) - start
+        lengths = _lengths(value) - start
         return {self.layer: stretch(value, start, lengths)}, {self.counter: COUNTER.with_placeholder(given + lengths)}
 
 
-def _zeros(template: Data, environment: Environment) -> Data:
-    template = template.with_first()
-    return template.replace(placeholder=tf.zeros([environment.rows.count, *template.shape], template.dtype))
+def _lengths(data: Data) -> Tensor:
+    return data.lengths_of(time_of(data))
+
+
+def _filled(template: Data, environment: Environment, value: Any = None) -> Data:
+    """`value`, or zeros, for each sequence. A dynamic axis, as in an attention cache, starts empty."""
+    tensor = tf.zeros([], template.dtype) if value is None else tf.cast(value, template.dtype)
+    return StateStore(environment.rows).filled(template, tensor)
 
 
 def _trimmed(data: Data) -> Data:
-    """A cache grows in every step, even for a sequence that takes none."""
+    """Cut a cache to its longest sequence. It has also grown in steps that no sequence took."""
     for dim, lengths in data.lengths.items():
         data = data.replace(placeholder=fit(data.placeholder, data.axis(dim), tf.reduce_max(lengths)))
     return data

@@ -8,9 +8,14 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    WHOLE_SEQUENCES,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
 
 
 @register_layer_class
@@ -45,6 +50,9 @@ class HdfDump(Layer):
         for key, name in (self.extra or {}).items():
             self.declare_sub_output(key, self.template(name))
         return self.input
+
+    def streaming(self, time: Dim) -> Streaming:
+        return WHOLE_SEQUENCES
 
     def call(self, run: Call) -> Data:
         for key, name in (self.extra or {}).items():

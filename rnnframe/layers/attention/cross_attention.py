@@ -10,6 +10,11 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+    looks_ahead,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.contraction import Contraction
 from rnnframe.lazy import Tensor, tf
@@ -74,6 +79,9 @@ class Dot(Contracting):
         self.unit = self.new_dim(1) if self.add_var2_if_empty and not self.contraction.own_dims[1] else None
         return template.with_dims((*template.dims, self.unit), feature_dim=self.unit) if self.unit else template
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Data:
         result = self.contraction(*run.sources)
         if self.unit is None:
@@ -115,6 +123,9 @@ class SoftmaxOverSpatial(Layer):
             raise ConfigError(f"expected positions that broadcast against the energies {self.input}")
         return template
 
+    def streaming(self, time: Dim) -> Streaming:
+        return looks_ahead() if time == self.over else FrameWise()
+
     def call(self, run: Call) -> Data:
         energy = run.input.with_last(self.over)
         tensor = energy.placeholder * self.energy_factor if self.energy_factor else energy.placeholder
@@ -152,6 +163,9 @@ class GenericAttention(Contracting):
             weighted_sum(self.template(self.weights), self.template(self.base), self.auto_squeeze)
         )
         return self.contraction.template
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         return self.contraction(run[self.weights], run[self.base])
@@ -196,6 +210,9 @@ class WholeAttention(Contracting):
         self.declare_sub_output("weights", self.energy.with_last(self.time))
         self.contraction = self.paired(weighted_sum(self.energy, self.template(self.base)))
         return self.contraction.template
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         energy = self.energies(run, run[self.base_ctx]).with_last(self.time)

@@ -10,14 +10,22 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Recurrent,
+    Streaming,
+    StreamState,
+)
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.axes import Axis
 from rnnframe.tensor.data import Data, sizes
-from rnnframe.tensor.dim import BATCH, distinct
+from rnnframe.tensor.dim import BATCH, Dim, distinct
 from rnnframe.tensor.masking import along, positions
 from rnnframe.tensor.rows import take
+
+_POSITION = Data.of([BATCH], "int32")
 
 
 def sinusoids(position: Tensor, width: int) -> Tensor:
@@ -46,10 +54,13 @@ class PositionalEncoding(Layer):
         source = self.input
         self.time = self.dim(self.axis) if self.axis is not None else source.time_dim if self.in_loop else source.time
         if self.time is None:
-            self.declare_state("position", Data.of([BATCH], "int32"))
+            self.declare_state("position", _POSITION)
         if self.add_to_input or self.common.width is None:
             return source.with_features(source.features)
         return source.with_features(self.out_features())
+
+    def streaming(self, time: Dim) -> Streaming:
+        return Recurrent({"position": _POSITION}, self._call_piece) if time == self.time else FrameWise()
 
     def call(self, run: Call) -> Tensor:
         if self.time:
@@ -61,6 +72,12 @@ class PositionalEncoding(Layer):
 
     def call_sequence(self, run: Call) -> Tensor:
         return self._encoded(run, along(run.input.without(run.input.feature_dim), BATCH, run.frames.step))
+
+    def _call_piece(self, run: Call, state: StreamState) -> tuple[Tensor, dict[str, Tensor]]:
+        assert self.time is not None
+        frames, start = run.input.without(run.input.feature_dim), state["position"].placeholder
+        position = along(frames, BATCH, start) + along(frames, self.time, tf.range(run.input.size(self.time)))
+        return self._encoded(run, position), {"position": start + run.input.lengths_of(self.time)}
 
     def _encoded(self, run: Call, position: Tensor) -> Tensor:
         source = run.input

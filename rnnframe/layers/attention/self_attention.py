@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,13 +10,21 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Recurrent,
+    Streaming,
+    StreamState,
+    looks_ahead,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.layers.attention.positional_encoding import distance_index
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
-from rnnframe.tensor.data import Data, axis_size, sizes
+from rnnframe.tensor.data import Data, at_least, axis_size, sizes
 from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.gathering import reindexed
 from rnnframe.tensor.masking import lowest
 from rnnframe.tensor.rows import take
 
@@ -35,6 +44,11 @@ class SelfAttention(Layer):
     attention_dropout: float = option(0.0, "The share of the weights that training drops.", minimum=0, maximum=1)
     key_shift: Ref | None = option(None, "A `relative_positional_encoding`, or other vectors [T, T, key size].")
     forward_weights_init: Any = option("glorot_uniform", "The initial value of `QKV`.")
+
+    @functools.cached_property
+    def past(self) -> Dim:
+        """The axis along which the cache grows."""
+        return Dim.dynamic(f"{self.path}:past", "t")
 
     def link(self) -> None:
         super().link()
@@ -59,11 +73,14 @@ class SelfAttention(Layer):
                 raise ConfigError(f"expected a 'key_shift' [T, T, {self.key_size}], found {shift}")
         self.declare_param("QKV", [source.width, 2 * self.total_key_dim + width], self.forward_weights_init)
         if self.time is None:
-            self.past: Dim = getattr(self, "past", None) or Dim.dynamic(f"{self.path}:past", "t")
-            for name, size in (("keys", self.key_size), ("values", self.value_size)):
-                dims = [BATCH, self.new_dim(self.num_heads, "heads"), self.past, self.new_dim(size, name)]
-                self.declare_state(name, Data.of(dims))
+            for name, template in self._cache_templates().items():
+                self.declare_state(name, template)
         return source.with_features(features).with_first()
+
+    def _cache_templates(self) -> dict[str, Data]:
+        """The keys and the values of all earlier frames, each [B, heads, past, size]."""
+        heads, widths = self.new_dim(self.num_heads, "heads"), {"keys": self.key_size, "values": self.value_size}
+        return {name: Data.of([BATCH, heads, self.past, self.new_dim(size, name)]) for name, size in widths.items()}
 
     def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
         queries, keys = (size(self.time),) * 2 if self.time else (1, size(self.past))
@@ -71,6 +88,13 @@ class SelfAttention(Layer):
 
     def matrices(self, run: Call) -> dict[str, Matrix]:
         return {"QKV": Matrix(run.param("QKV"), once_per_step=self.time is None and not self.input.sparse)}
+
+    def streaming(self, time: Dim) -> Streaming:
+        if time != self.time:
+            return FrameWise()
+        if not self.attention_left_only:
+            return looks_ahead("set 'attention_left_only'")
+        return Recurrent(self._cache_templates(), self._call_piece)
 
     def call(self, run: Call) -> Tensor:
         projected = run.matrices["QKV"].apply(run.input)
@@ -86,6 +110,28 @@ class SelfAttention(Layer):
     def call_sequence(self, run: Call) -> Tensor:
         projected = run.frames.to_grid(run.matrices["QKV"].apply(run.input))
         return run.frames.from_grid(self._over_time(run, projected, None, left_only=True))
+
+    def _call_piece(self, run: Call, cache: StreamState) -> tuple[Tensor, dict[str, Data]]:
+        assert self.time is not None
+        query, *new = self._heads(run.matrices["QKV"].apply(run.input))
+        lengths = run.input.lengths_of(self.time)
+        keys, values = self._extended(cache["keys"], new[0], lengths), self._extended(cache["values"], new[1], lengths)
+        query_place = cache["keys"].lengths[self.past][:, None, None] + tf.range(axis_size(query, 2))[:, None]
+        visible = tf.range(keys.size(self.past)) <= query_place
+        output = self._attend(run, query, keys.placeholder, values.placeholder, visible, query_place)
+        return output, {"keys": keys, "values": values}
+
+    def _extended(self, cache: Data, new: Tensor, new_lengths: Tensor) -> Data:
+        """The cache with each sequence's new entries directly after its own earlier ones."""
+        old_lengths = cache.lengths[self.past]
+        lengths, padding = old_lengths + new_lengths, (cache.size(self.past) - old_lengths)[:, None]
+        joined = cache.replace(placeholder=tf.concat([cache.placeholder, new], 2), lengths={})
+
+        def origin(position: Tensor, _: Tensor) -> Tensor:
+            return tf.where(position < old_lengths[:, None], position, position + padding)
+
+        tensor = reindexed(joined, self.past, at_least(tf.reduce_max(lengths), 1), origin)
+        return cache.replace(placeholder=tensor, lengths={self.past: lengths})
 
     def _over_time(self, run: Call, projected: Tensor, lengths: Tensor | None, left_only: bool) -> Tensor:
         place = tf.range(axis_size(projected, 1))

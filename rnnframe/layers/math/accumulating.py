@@ -7,6 +7,13 @@ import dataclasses
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Recurrent,
+    Streaming,
+    StreamState,
+    looks_ahead,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.math.reducing import reduced
 from rnnframe.layers.shape.slicing import AlongAxis
@@ -54,6 +61,11 @@ class Cumsum(AlongAxis):
         data, summand = run.input, self.additional_left_summand_per_element
         return data.with_placeholder(data.placeholder + tf.cast(summand, data.dtype)) if summand else data
 
+    def streaming(self, time: Dim) -> Streaming:
+        if time != self.over:
+            return FrameWise()
+        return looks_ahead() if self.reverse else Recurrent({"sum": self.input.without(time)}, self._call_piece)
+
     def call(self, run: Call) -> Tensor:
         data = self.summands(run)
         if self.states:
@@ -67,6 +79,12 @@ class Cumsum(AlongAxis):
     def call_sequence(self, run: Call) -> Tensor:
         tensor = per_row(self.summands(run), run.rows).placeholder
         return run.frames.from_grid(tf.cumsum(run.frames.to_grid(tensor), 1)) + tf.cast(self.start, tensor.dtype)
+
+    def _call_piece(self, run: Call, state: StreamState) -> tuple[Tensor, dict[str, Tensor]]:
+        data, before = masked(self.summands(run), dims=[self.over]), state["sum"].placeholder
+        axis = data.axis(self.over)
+        sums = tf.expand_dims(before, axis) + tf.cumsum(data.placeholder, axis)
+        return sums, {"sum": before + tf.reduce_sum(data.placeholder, axis)}
 
 
 @register_layer_class

@@ -12,12 +12,17 @@ from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.out_type import with_stated_type
 from rnnframe.core.registry import LAYERS, register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.layers.nn.linear import Activated
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import Broadcast
 from rnnframe.tensor.data import Data, dense
+from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.masking import masked
 
 
@@ -114,6 +119,9 @@ class Combine(Elementwise, Activated):
             self.declare_param("b", [template.width], 0.0)
         return self.activated_template(template)
 
+    def streaming(self, time: Dim) -> Streaming:
+        return self.activation_streaming()
+
     def call(self, run: Call) -> Data:
         is_unbounded = self.operation in _UNBOUNDED
         values = [masked(value, 1) for value in run.sources] if is_unbounded else run.sources
@@ -148,6 +156,9 @@ class Compare(Elementwise):
 
     def typed(self, template: Data) -> Data:
         return template.replace(dtype="bool", sparse_dim=2 if template.sparse else None)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         tensors = self.broadcast.tensors(run.sources)
@@ -198,6 +209,9 @@ class Switch(Elementwise):
         if isinstance(self.condition, Ref) and self.sources[-1].dtype != "bool":
             raise ConfigError(f"expected a 'condition' that holds flags, found {self.sources[-1]}")
         return super().plan()
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         tensors = iter(self.broadcast.tensors(run.sources))

@@ -7,6 +7,10 @@ from typing import Literal
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -83,6 +87,9 @@ class Reduce(Layer):
     def summands(self, run: Call) -> Data:
         return run.input.replace(lengths={}) if self.use_time_mask is False else run.input
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Tensor:
         data = self.summands(run)
         tensor = reduced(data, self.over, self.mode)
@@ -112,6 +119,9 @@ class ReduceOut(Layer):
             raise ConfigError(f"expected a multiple of {self.num_pieces} features, found {data}")
         return data.with_replaced({data.features: self.common.out_dim or self.new_dim(data.width // self.num_pieces)})
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Tensor:
         pieces = self.new_dim(self.num_pieces, "pieces")
         groups = split(run.input, self.input.features, (self.output.features, pieces))
@@ -139,6 +149,9 @@ class MathNorm(Reduce):
 
     def summands(self, run: Call) -> Data:
         return run.input.with_placeholder(tf.abs(masked(run.input, 1).placeholder) ** self.p)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         total = super().call(run)

@@ -9,6 +9,10 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    NotStreamable,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -19,6 +23,7 @@ from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.masking import masked
 
 SMALLEST_UNIFORM = 1e-20
+_DEPENDS_ON_CUTS = NotStreamable("its samples would depend on where the pieces are cut")
 
 
 class Sampling(Layer):
@@ -65,6 +70,9 @@ class SampleCategorical(OverClasses):
     def plan(self) -> Data:
         return super().plan().replace(dtype=dtype_name(self.dtype))
 
+    def streaming(self, time: Dim) -> Streaming:
+        return _DEPENDS_ON_CUTS
+
     def call(self, run: Call) -> Tensor:
         given = tf.stop_gradient(tf.cast(self.repeated(masked(run.input, 1)), tf.float32))
         weights = tf.reshape(given if self.input_type == "prob" else tf.nn.softmax(given), [-1, self.output.width])
@@ -87,6 +95,9 @@ class SampleGumbelSoftmax(OverClasses):
     temperature: float = option(1.0, "The lower, the closer to one-hot.", minimum=1e-6)
     log_space: bool = option(False, "Give the logarithm, which stays finite at a low temperature.")
     reparameterize: bool = option(True, "Whether the gradient passes through the sample to the input.")
+
+    def streaming(self, time: Dim) -> Streaming:
+        return _DEPENDS_ON_CUTS
 
     def call(self, run: Call) -> Tensor:
         given = self.repeated(run.input)
@@ -115,6 +126,9 @@ class SampleNormal(Sampling):
             raise ConfigError("expected 'std' or 'log_std', not both")
         self.broadcast = self.paired(Broadcast([self.input, *(layer.output for layer in self.links.values())]))
         return self.with_samples(self.broadcast.template)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return _DEPENDS_ON_CUTS
 
     def call(self, run: Call) -> Tensor:
         values = [run.input, *(masked(value) for value in run.links.values())]

@@ -9,12 +9,18 @@ from typing import Any, Literal
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+    looks_ahead,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.nn.normalization import expect_real, moments
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.masking import along, count_valid
 
 log = logging.getLogger(__name__)
@@ -69,6 +75,11 @@ class BatchNorm(Layer):
     @property
     def takes_filler(self) -> bool:
         return bool(self.input.dynamic_dims) or not self.reads_across_batch
+
+    def streaming(self, time: Dim) -> Streaming:
+        if self.update_sample_only_in_training or self.delay_sample_update:
+            return FrameWise()
+        return looks_ahead("set 'update_sample_only_in_training'")
 
     def call(self, run: Call) -> Data:
         value = run.input

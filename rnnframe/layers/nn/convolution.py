@@ -10,6 +10,11 @@ from typing import Any, Literal, TypeAlias
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+    over_windows,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.nn.linear import Activated
 from rnnframe.lazy import Tensor, tf
@@ -93,6 +98,11 @@ class Sliding(Spatial):
             raise ConfigError(f"the window {list(window)} does not fit into {source}")
         return self.source.with_replaced(counts)
 
+    def windows_along(self, time: Dim) -> Streaming:
+        if time not in self.slides:
+            return FrameWise()
+        return over_windows(self.slides[time], "put a 'pad' on the left before \"valid\" padding")
+
 
 @register_layer_class
 class Conv(Sliding, Activated):
@@ -147,6 +157,9 @@ class Conv(Sliding, Activated):
     def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
         return math.prod((size(dim) for dim in self.output.frame_dims), start=self.params["W"].size)
 
+    def streaming(self, time: Dim) -> Streaming:
+        return self.windows_along(time)
+
     def call(self, run: Call) -> Data:
         value = run.input
         if self.reshaped.dims != self.input.dims:
@@ -199,6 +212,9 @@ class Pool(Sliding):
             return self.input.with_first()
         self.computed = self.plan_windows(self.input, self.pool_size, self.pool_size)
         return self.in_order(self.computed)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise() if self.is_identity else self.windows_along(time)
 
     def call(self, run: Call) -> Data:
         if self.is_identity:

@@ -10,6 +10,11 @@ from rnnframe.core.activations import Activation
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    NeedsTrial,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
@@ -40,6 +45,9 @@ class Copy(Layer):
     def guess(self) -> Guess | None:
         return guess_frames(self) or super().guess()
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Data:
         return run.input
 
@@ -64,6 +72,9 @@ class ScaledGradient(Layer):
     layer_class = "scaled_grad"
 
     scale: float = option(help="Multiplies the gradient.")
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         scaled = tf.custom_gradient(
@@ -93,6 +104,11 @@ class Activated(Layer):
             else template
         )
 
+    def activation_streaming(self) -> Streaming:
+        """If the output has no feature axis besides time, an activation such as the softmax may act along time."""
+        features = self.output.feature_dim
+        return NeedsTrial() if self.activation and (features is None or features.is_dynamic) else FrameWise()
+
     def activated(self, run: Call, value: Data) -> Data:
         for name in self.sub_output_names():
             run.emit(name, value)
@@ -117,6 +133,9 @@ class ActivationLayer(Activated):
 
     def plan(self) -> Data:
         return self.activated_template(self.input)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return self.activation_streaming()
 
     def call(self, run: Call) -> Data:
         return self.activated(run, run.input)
@@ -161,6 +180,9 @@ class Linear(Activated):
         bias = run.param("b") if self.with_bias else None
         once = not self.input.sparse and len(self.input.dims) == 2 and self.input.batch_dim is not None
         return {"W": Matrix(run.param("W"), bias, self.use_transposed_weights, once_per_step=once)}
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         tensor = run.matrices["W"].apply(run.input, run.environment.keeps_lookups)

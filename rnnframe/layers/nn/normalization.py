@@ -7,6 +7,11 @@ from collections.abc import Callable, Sequence
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+    looks_ahead,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -33,6 +38,9 @@ class LayerNorm(Layer):
         self.declare_param("scale", [self.input.width], 1.0)
         self.declare_param("bias", [self.input.width], 0.0)
         return self.input
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         value = run.input.with_last(run.input.features)
@@ -90,6 +98,9 @@ class Norm(Layer):
             if wanted:
                 self.declare_param(name, [dim.dimension or 0 for dim in self.affine.dims], initial)
         return self.input
+
+    def streaming(self, time: Dim) -> Streaming:
+        return looks_ahead() if time in self.reduced else FrameWise()
 
     def call(self, run: Call) -> Data:
         value = run.input

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from rnnframe.cells import CELLS, Cell
@@ -13,6 +13,13 @@ from rnnframe.cells.lstm import NativeLstm
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Recurrent,
+    Streaming,
+    StreamState,
+    looks_ahead,
+)
 from rnnframe.core.tf_proxy import drawing_from
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.kernels.matrix import Matrix
@@ -150,9 +157,19 @@ class RnnCell(Layer):
         for name, tensor in self._starts(run).items():
             run.create_state_var(name, tensor)
 
+    def streaming(self, time: Dim) -> Streaming:
+        if time != self.time:
+            return FrameWise()
+        if self.direction == -1:
+            return looks_ahead("it runs backwards")
+        return Recurrent(dict.fromkeys(self.cell.state_names, self.vector), self._call_piece, self._starts)
+
     def call(self, run: Call) -> Data | Tensor:
         if self.time:
-            return self._along_time(run, self.time)
+            output, last = self._along_time(run, self._starts(run), list(self.sub_outputs))
+            for name, tensor in last.items():
+                run.emit(name, tensor)
+            return run.result(output)
         before = {name: state.read() for name, state in run.state_vars.items()}
         output, after = self.cell.step(run.matrices["input"].apply(run.input), before, _CellRun(run))
         for name, tensor in after.items():
@@ -162,26 +179,31 @@ class RnnCell(Layer):
 
     def call_sequence(self, run: Call) -> Tensor:
         first = {name: state.initial.placeholder for name, state in run.state_vars.items()}
-        output, states = self._on_frames(run, run.frames, run.input, first)
+        output, states = self._on_frames(run, run.frames, run.input, first, list(self.sub_outputs))
         for name in self.sub_outputs:
             run.emit(name, states[name])
         return output
 
-    def _along_time(self, run: Call, time: Dim) -> Data:
-        source, first = run.input, self._starts(run)
+    def _call_piece(self, run: Call, state: StreamState) -> tuple[Tensor, State]:
+        return self._along_time(run, {name: value.placeholder for name, value in state.items()}, list(state))
+
+    def _along_time(self, run: Call, first: State, wanted: Sequence[str]) -> tuple[Tensor, State]:
+        """The output for all frames, and the `wanted` states after each sequence's last frame."""
+        source, time = run.input, self.time
+        assert time is not None
         fixed_shapes = run.environment.fixed_shapes
         frames = PackedSequences(
             run.rows, source.lengths_of(time), source.size(time), fixed_shapes, self.direction == -1
         )
-        output, states = self._on_frames(run, frames, frames.pack(source, time), first)
-        for name in self.sub_outputs:
-            run.emit(name, frames.last(states[name], first[name]))
-        return run.result(frames.to_grid(output))
+        output, states = self._on_frames(run, frames, frames.pack(source, time), first, wanted)
+        return frames.to_grid(output), {name: frames.last(states[name], first[name]) for name in wanted}
 
-    def _on_frames(self, run: Call, frames: PackedSequences, source: Data, first: State) -> tuple[Tensor, State]:
-        """The output and the states that others read, in every step."""
+    def _on_frames(
+        self, run: Call, frames: PackedSequences, source: Data, first: State, wanted: Sequence[str]
+    ) -> tuple[Tensor, State]:
+        """The output and the `wanted` states in every step."""
         projected = run.matrices["input"].apply(source)
-        if run.environment.takes_fast_paths and set(self.sub_outputs) <= {"h"}:
+        if run.environment.takes_fast_paths and set(wanted) <= {"h"}:
             output = self.cell.whole_sequence(frames, projected, first, _CellRun(run))
             if output is not None:
                 return output, {"h": output}
@@ -192,20 +214,16 @@ class RnnCell(Layer):
             step_run = Call(self, environment, given.rows, [], {})
             with drawing_from(step_run.seed):
                 output, after = self.cell.step(given.inputs[0].placeholder, state, _CellRun(step_run))
-            return vectors(after[name] for name in first), vectors(
-                [output, *(after[name] for name in self.sub_outputs)]
-            )
+            return vectors(after[name] for name in first), vectors([output, *(after[name] for name in wanted)])
 
         def vectors(tensors: Iterable[Tensor]) -> list[Data]:
             return [Data.of([BATCH, self.new_dim(x.shape[-1])], placeholder=x) for x in tensors]
 
         inner = {key: dataclasses.replace(x, once_per_step=True) for key, x in run.matrices.items() if key != "input"}
-        outputs = [self.vector] * (1 + len(self.sub_outputs))
+        outputs = [self.vector] * (1 + len(wanted))
         hoists = run.training and run.environment.takes_fast_paths
         output, *states = scan(frames, step, vectors(first.values()), vectors([projected]), outputs, (), inner, hoists)
-        return output.placeholder, {
-            name: state.placeholder for name, state in zip(self.sub_outputs, states, strict=True)
-        }
+        return output.placeholder, {name: state.placeholder for name, state in zip(wanted, states, strict=True)}
 
     def _starts(self, run: Call) -> State:
         return {

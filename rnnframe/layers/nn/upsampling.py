@@ -9,6 +9,11 @@ from typing import Any, Literal
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+    looks_ahead,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.nn.convolution import PerAxis, Spatial
 from rnnframe.layers.nn.linear import Activated
@@ -70,6 +75,9 @@ class TransposedConv(Spatial, Activated):
     def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
         return math.prod((size(dim) for dim in self.source.frame_dims), start=self.params[_WEIGHTS].size)
 
+    def streaming(self, time: Dim) -> Streaming:
+        return looks_ahead() if time in self.spatial else FrameWise()
+
     def call(self, run: Call) -> Data:
         value = masked(run.input.transposed(self.source.dims), dims=self.spatial)
         weights = tf.reshape(run.param(_WEIGHTS), [*self.filter_size, -1, value.width])
@@ -116,6 +124,9 @@ class Resize(Layer):
             expect_real(self.input)
         grown = self.derive(self.stretched, lambda length: length * self.factor)
         return self.input.with_first(self.stretched).with_replaced({self.stretched: grown})
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         dim, factor = self.stretched, self.factor

@@ -8,6 +8,10 @@ from typing import Any
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -61,6 +65,9 @@ class ExpandDims(Layer):
         is_time = place == -2 and role is not None and data.time_dim is None
         return result.replace(time_dim=self.added) if is_time else result
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Tensor:
         dims = self.output.with_first().dims
         tensor = tf.expand_dims(run.input.placeholder, dims.index(self.added))
@@ -86,6 +93,9 @@ class Squeeze(Layer):
             raise ConfigError(f"expected {self.axis!r} to name axes of size 1 in {self.input}")
         return self.input.without(*self.dropped)
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Tensor:
         data = masked(run.input, dims=self.dropped)
         tensor, axes = data.placeholder, [data.axis(dim) for dim in self.dropped]
@@ -109,6 +119,9 @@ class SwapAxes(Layer):
     def plan(self) -> Data:
         first, second = self.dim(self.axis1), self.dim(self.axis2)
         return laid_out(self.input, [{first: second, second: first}.get(dim, dim) for dim in self.input.dims])
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         return run.input.transposed(self.output.with_first().dims)
@@ -138,6 +151,9 @@ class Transpose(Layer):
         if len(dims) != len(data.dims) or set(dims) != set(data.dims):
             raise ConfigError(f"expected 'perm' to give each axis of {data} one place, found {self.perm}")
         return data.transposed(dims)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         return run.input.transposed(self.output.with_first().dims)

@@ -9,6 +9,10 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -35,6 +39,9 @@ class Cast(Layer):
         if (dtype == "string") != (data.dtype == "string"):
             raise ConfigError(f"cannot cast {data} to {dtype}")
         return data.replace(dtype=dtype) if "int" in dtype else data.replace(**dense(dtype))
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         return tf.cast(run.input.placeholder, self.output.dtype)
@@ -119,6 +126,9 @@ class ReinterpretData(Layer):
         if len({renaming.get(dim, dim) for dim in data.dims}) < len(data.dims):
             raise ConfigError(f"two axes of {data} would become the same")
         return renaming
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         data = run.input.transposed(self.order)

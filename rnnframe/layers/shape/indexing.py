@@ -9,6 +9,12 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    WHOLE_SEQUENCES,
+    FrameWise,
+    Streaming,
+    looks_ahead,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.shape.slicing import AlongAxis
 from rnnframe.lazy import Tensor, tf
@@ -47,6 +53,9 @@ class Gather(AlongAxis):
             return data.without(dim).with_first()
         self.lookup = self.paired(Lookup(data, dim, self.integers("position"), self.pairs_axes))
         return data.with_dims(spliced(data.dims, dim, self.lookup.own)).with_first()
+
+    def streaming(self, time: Dim) -> Streaming:
+        return looks_ahead() if time == self.over else FrameWise()
 
     def call(self, run: Call) -> Data:
         data = run.input
@@ -110,6 +119,9 @@ class ScatterNd(AlongAxis):
         dims = (*spliced(position.dims, self.over, [self.added]), *self.lookup.own)
         return data.with_dims(dims, next((d for d in dims if d.is_dynamic), None)).with_first()
 
+    def streaming(self, time: Dim) -> Streaming:
+        return WHOLE_SEQUENCES
+
     def call(self, run: Call) -> Data:
         position = run[self.position]
         data = self.lookup(position, run.input)
@@ -148,6 +160,9 @@ class SearchSorted(Layer):
         self.lookup = self.paired(Lookup(table, self.over, values))
         own = values.with_replaced(self.lookup.renaming)
         return own.with_dims(dict.fromkeys((*own.dims, *table.without(self.over).dims)), **dense("int32")).with_first()
+
+    def streaming(self, time: Dim) -> Streaming:
+        return WHOLE_SEQUENCES
 
     def call(self, run: Call) -> Tensor:
         table = run[self.sorted_sequence]
@@ -192,6 +207,9 @@ class TopK(Layer):
         for name, dim in zip(self.sub_output_names(), self.over, strict=True):
             self.declare_sub_output(name, result.replace(**labels(dim.dimension)))
         return result
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         data = run.input.with_last(*self.over)

@@ -11,6 +11,10 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.shape.axis_order import inserted, laid_out
 from rnnframe.lazy import Tensor, tf
@@ -51,6 +55,9 @@ class Stack(Layer):
             raise ConfigError(f"expected an 'out_spatial_dim' of size {len(self.sources)}, found {self.added!r}")
         default = -2 if common.dims[-1:] == (common.feature_dim,) else -1
         return laid_out(common, inserted(common, default if self.axis is None else self.axis, self.added))
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         return tf.stack(self.broadcast.expanded(run.sources), self.output.with_first().axis(self.added))
@@ -95,6 +102,9 @@ class Concat(Layer):
         self.joined = next(other for other in self.along if other.is_dynamic).resized(total, self.path)
         result = first.with_replaced({dim: self.joined})
         return result.with_dims(result.dims)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         if self.fixed:
@@ -157,6 +167,9 @@ class Split(Layer):
             self.declare_sub_output(name, data.with_replaced({self.whole: own}))
         return data
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Data:
         tensors = tf.split(run.input.placeholder, self.sizes, run.input.axis(self.whole))
         for name, tensor in zip(self.sub_output_names(), tensors, strict=True):
@@ -182,6 +195,9 @@ class Gating(Layer):
         if data.sparse or data.width % 2:
             raise ConfigError(f"expected an even number of features, found {data}")
         return data.with_replaced({data.features: self.common.out_dim or self.new_dim(data.width // 2)})
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         is_unbounded = any(function.is_unbounded for function in self.functions)

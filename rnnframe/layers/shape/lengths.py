@@ -8,6 +8,10 @@ import numpy as np
 
 from rnnframe.core.call import Call
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    WHOLE_SEQUENCES,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.constants import FromOptions
 from rnnframe.layers.shape.slicing import AlongAxis
@@ -72,6 +76,9 @@ class RangeInAxis(AlongAxis):
         self.reads_across_batch = dim.is_batch
         batch = [self.input.batch_dim] if dim.is_dynamic and self.input.batch_dim else []
         return Data.of((*batch, dim), **_kind(self.dtype, self.sparse, dim.dimension))
+
+    def streaming(self, time: Dim) -> Streaming:
+        return WHOLE_SEQUENCES
 
     def call(self, run: Call) -> Tensor:
         if self.states:

@@ -7,6 +7,10 @@ import math
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError, blame
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
@@ -54,6 +58,9 @@ class MergeDims(Layer):
         if place == data.feature_dim and not self.selects_rows:
             return data.with_dims(result, data.without(*dims).time_dim, self.into)
         return data.with_dims(result, self.into if data.time_dim in dims and not self.selects_rows else AUTO)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         if len(self.merging) < 2:
@@ -134,6 +141,9 @@ class SplitDims(Layer):
                 found = f"a beam of {beam}" if beam else "no beam"
                 raise ConfigError(f"the batch can be split into [-1, beam size] only, and {self.input} has {found}")
         return None
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         if self.selects_rows:

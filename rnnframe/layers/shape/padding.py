@@ -11,6 +11,14 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Prefix,
+    Recurrent,
+    Streaming,
+    StreamState,
+    looks_ahead,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.shape.slicing import AlongAxis
 from rnnframe.lazy import Tensor, tf
@@ -19,7 +27,7 @@ from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.data import Data, at_least
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.gathering import Within, reindexed
-from rnnframe.tensor.masking import along, masked, positions, where_else
+from rnnframe.tensor.masking import along, fit, masked, positions, where_else
 from rnnframe.tensor.rows import per_row
 
 
@@ -74,6 +82,12 @@ class Pad(Layer):
             raise ConfigError(f"padding would make two axes of {self.input} the same")
         return self.input.with_replaced(longer)
 
+    def streaming(self, time: Dim) -> Streaming:
+        before, after = self.widths.get(time, (0, 0))
+        if not (before or after):
+            return FrameWise()
+        return Prefix(before) if self.mode == "constant" and not after else looks_ahead()
+
     def call(self, run: Call) -> Tensor:
         data = run.input
         for dim, (before, after) in self.widths.items():
@@ -126,6 +140,11 @@ class PrefixInTime(Affix):
         self.compiles = bool(self.size_base) or isinstance(repeat, int)
         return self.input.with_replaced({self.over: self.longer})
 
+    def streaming(self, time: Dim) -> Streaming:
+        if time != self.over:
+            return FrameWise()
+        return Prefix(self.repeat) if isinstance(self.repeat, int) and not self.size_base else looks_ahead()
+
     def call(self, run: Call) -> Data:
         data, lengths = run.input, {}
         count = (
@@ -161,6 +180,9 @@ class PostfixInTime(Affix):
     def plan(self) -> Data:
         self.plan_frame(self.postfix)
         return self.input.with_replaced({self.over: self.derive(self.over, lambda length: length + self.repeat)})
+
+    def streaming(self, time: Dim) -> Streaming:
+        return looks_ahead() if time == self.over else FrameWise()
 
     def call(self, run: Call) -> Tensor:
         data = run.input
@@ -203,6 +225,14 @@ class ShiftAxis(AlongAxis):
         for name in self.states:
             run.create_state_var(name, self.pad_value)
 
+    def streaming(self, time: Dim) -> Streaming:
+        if time != self.over:
+            return FrameWise()
+        if self.amount < 0 or not self.pad:
+            return looks_ahead()
+        delayed = {f"delayed{age}": self.input.without(time) for age in range(self.amount)}
+        return Recurrent(delayed, self._call_piece, lambda run: dict.fromkeys(delayed, self.pad_value))
+
     def call(self, run: Call) -> Data | Tensor:
         if self.along_steps:
             line = [value.current for value in run.state_vars.values()]
@@ -213,3 +243,13 @@ class ShiftAxis(AlongAxis):
         offset = self.amount if self.pad else min(self.amount, 0)
         size = at_least(run.input.size(self.over) - self.lost, 0)
         return reindexed(run.input, self.over, size, lambda position, _: position - offset, self.pad_value)
+
+    def _call_piece(self, run: Call, delayed: StreamState) -> tuple[Tensor, dict[str, Tensor]]:
+        """`delayed` holds the last `amount` frames before this piece, oldest first."""
+        data, axis = run.input, run.input.axis(self.over)
+        earlier = [tf.expand_dims(frame.placeholder, axis) for frame in delayed.values()]
+        lengths = {self.over: data.lengths_of(self.over) + self.amount}
+        joined = data.replace(placeholder=tf.concat([*earlier, data.placeholder], axis), lengths=lengths)
+        latest = reindexed(joined, self.over, self.amount, lambda position, length: position + length - self.amount)
+        frames = dict(zip(delayed, tf.unstack(latest, self.amount, axis), strict=True))
+        return fit(joined.placeholder, axis, data.size(self.over)), frames

@@ -11,11 +11,16 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.shape.slicing import AlongAxis
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.data import Data, at_least
+from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.gathering import Within, reindexed
 from rnnframe.tensor.masking import masked
 from rnnframe.tensor.reshaping import reshaped
@@ -38,6 +43,9 @@ class Tile(Layer):
             raise ConfigError(f"expected positive 'multiples' of axes other than the batch, found {self.multiples}")
         longer = {dim: self.derive(dim, partial(mul, times)) for dim, times in self.times.items()}
         return self.input.with_replaced(longer)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         data = run.input
@@ -69,6 +77,9 @@ class Repeat(AlongAxis):
         self.counts = self.paired(Within(data.with_dims(data.dims[:2]), self.integers("repetitions"), "'repetitions'"))
         result = data.with_replaced({dim: self.varying_dim})
         return result if dim == data.time_dim else result.with_dims(result.dims)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data | Tensor:
         data, times = run.input.with_first(self.over), self.repetitions

@@ -9,6 +9,13 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    WHOLE_SEQUENCES,
+    FrameWise,
+    SlidingWindow,
+    Streaming,
+    looks_ahead,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.shape.axis_order import laid_out
 from rnnframe.lazy import Tensor, tf
@@ -19,6 +26,7 @@ from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.gathering import Lookup, Within, gathered, reindexed, reversed_along, spliced
 from rnnframe.tensor.masking import span_mask, where_else
 from rnnframe.tensor.size import ceil_div
+from rnnframe.tensor.windows import Slide
 
 
 class AlongAxis(Layer):
@@ -80,6 +88,14 @@ class Slice(AlongAxis):
         self.taken = new
         return self.input.with_replaced({dim: new})
 
+    def streaming(self, time: Dim) -> Streaming:
+        if time != self.over:
+            return FrameWise()
+        start, step = self.slice_start or 0, self.slice_step or 1
+        if start < 0 or step < 0 or self.slice_end is not None:
+            return looks_ahead()
+        return SlidingWindow(Slide(start + 1, step))  # each output frame is the last frame of such a window
+
     def call(self, run: Call) -> Tensor:
         data, dim, start, step = run.input, self.over, self.slice_start or 0, self.slice_step or 1
         if dim.is_dynamic and self.taken.is_static:
@@ -129,6 +145,9 @@ class SliceNd(AlongAxis):
         result = laid_out(data, spliced(data.dims, self.over, (*self.lookup.own, self.taken))).with_first()
         is_time = self.over == data.time_dim and result.time_dim is None and result.feature_dim != self.taken
         return result.replace(time_dim=self.taken) if is_time else result
+
+    def streaming(self, time: Dim) -> Streaming:
+        return WHOLE_SEQUENCES
 
     def call(self, run: Call) -> Data:
         data = run.input
@@ -184,6 +203,9 @@ class SeqLenMask(AlongAxis):
         self.bounds = {n: self.paired(Within(self.input, self.integers(n), repr(n), self.over)) for n in names}
         self.source_time = self.template(self.seq_len_source).time if self.seq_len_source else None
         return self.input
+
+    def streaming(self, time: Dim) -> Streaming:
+        return looks_ahead() if time == self.over else FrameWise()
 
     def call(self, run: Call) -> Data:
         data = run.input

@@ -7,6 +7,11 @@ from typing import Literal
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+    over_windows,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.shape.axis_order import laid_out
 from rnnframe.lazy import Tensor, tf
@@ -73,6 +78,11 @@ class Window(Layer):
         template = source.with_dims((source.dims[0], self.added, *source.dims[1:]))
         self.declare_state("window", template)
         return template
+
+    def streaming(self, time: Dim) -> Streaming:
+        if time != self.slid:
+            return FrameWise()
+        return over_windows(self.slide, "set 'window_right' to 0", pads_with_zeros=True)
 
     def call(self, run: Call) -> Data | Tensor:
         if self.states:

@@ -10,6 +10,11 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    WHOLE_SEQUENCES,
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.layers.math.elementwise import Elementwise
@@ -42,6 +47,9 @@ class AlternatingRealToComplex(Layer):
     def plan(self) -> Data:
         return self.input.with_first().with_features(self.new_dim(_pair_count(self.input)), "complex64")
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Tensor:
         tensor = tf.cast(run.input.with_last(run.input.features).placeholder, tf.float32)
         return tf.complex(tensor[..., ::2], tensor[..., 1::2])
@@ -60,6 +68,9 @@ class ComplexToAlternatingReal(Layer):
         if self.input.dtype != "complex64":
             raise ConfigError(f"expected complex numbers, found {self.input}")
         return self.input.with_first().with_features(self.new_dim(2 * self.input.width))
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         tensor = run.input.with_last(run.input.features).placeholder
@@ -91,6 +102,9 @@ class ComplexLinearProjection(Layer):
         rows = tf.stack([tf.concat([real, imaginary], 1), tf.concat([-imaginary, real], 1)], 1)
         return {"K": Matrix(tf.reshape(rows, [self.input.width, -1]))}
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Tensor:
         real, imaginary = tf.split(run.matrices["K"].apply(run.input), 2, -1)
         return 0.5 * tf.math.log(tf.maximum(tf.square(real) + tf.square(imaginary), SMALLEST_POWER))
@@ -118,6 +132,9 @@ class SignalMasking(Elementwise):
             raise ConfigError(f"expected a dense signal, and a mask that is real or like it, found {signal} and {mask}")
         return self.common_template().replace(dtype=signal.dtype)
 
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
     def call(self, run: Call) -> Data:
         signal, mask = self.broadcast.tensors(run.sources)
         return self.broadcast.wrap(signal * tf.cast(mask, signal.dtype), run.sources)
@@ -138,6 +155,9 @@ class FirstFramesNoiseEstimator(Layer):
         if not self.input.dtype.startswith(("float", "complex")) or not (self.input.time_dim and self.input.batch_dim):
             raise ConfigError(f"expected sequences of real or complex numbers, found {self.input}")
         return self.input.with_first()
+
+    def streaming(self, time: Dim) -> Streaming:
+        return WHOLE_SEQUENCES
 
     def call(self, run: Call) -> Tensor:
         value, time = run.input, run.input.time

@@ -5,6 +5,10 @@ from __future__ import annotations
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.nn.normalization import expect_real
 from rnnframe.lazy import Tensor, tf
@@ -66,6 +70,9 @@ class TileFeatures(Layer):
     def plan(self) -> Data:
         source = _batch_then_time(self.input)
         return source.with_replaced({source.features: self.new_dim(source.width * self.repetitions)})
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         value = _batch_then_time(run.input)

@@ -5,11 +5,17 @@ from __future__ import annotations
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    WHOLE_SEQUENCES,
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.masking import where_else
 
 
@@ -36,6 +42,9 @@ class SpecAugment(Layer):
         if source.batch_dim is None:
             raise ConfigError(f"expected a batch of sequences, found {source}")
         return source
+
+    def streaming(self, time: Dim) -> Streaming:
+        return WHOLE_SEQUENCES if self.scope.training else FrameWise()
 
     def call(self, run: Call) -> Data:
         source = run.input

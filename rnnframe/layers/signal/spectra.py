@@ -11,6 +11,13 @@ import numpy as np
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import (
+    WHOLE_SEQUENCES,
+    FrameWise,
+    Streaming,
+    looks_ahead,
+    over_windows,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.layers.nn.normalization import expect_real
@@ -63,6 +70,12 @@ class Spectra(Layer):
         bins = sum(fft_size // 2 + 1 if self.use_rfft else fft_size for _, fft_size in self.sizes)
         frames = source.with_first().with_replaced({source.time: self.counted})
         return frames.with_features(self.new_dim(bins * self.nr_of_channels), "complex64")
+
+    def streaming(self, time: Dim) -> Streaming:
+        if time != self.input.time:
+            return FrameWise()
+        has_longer_frames = any(size > self.slide.size for size, _ in self.sizes)
+        return looks_ahead() if has_longer_frames else over_windows(self.slide)
 
     def call(self, run: Call) -> Tensor:
         value, count = run.input, tf.maximum(self.slide.count(run.input.size(run.input.time)), 0)
@@ -147,6 +160,9 @@ class Istft(Layer):
         frames = source.with_first().with_last(source.time, source.features)
         return frames.with_replaced({source.time: samples}).with_features(self.new_dim(1))
 
+    def streaming(self, time: Dim) -> Streaming:
+        return WHOLE_SEQUENCES
+
     def call(self, run: Call) -> Tensor:
         value = masked(run.input.with_last(run.input.time, run.input.features))
         window, phase = taper("hanning", self.frame_size), np.arange(self.frame_size) % self.frame_shift
@@ -181,6 +197,9 @@ class MelFilterbank(Layer):
 
     def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
         return math.prod((size(dim) for dim in self.output.dims), start=self.input.width)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Tensor:
         low, high = np.log1p(np.divide(self.band, 700))
