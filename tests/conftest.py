@@ -20,3 +20,16 @@ def pytest_runtest_setup(item):
 
         if not tf.config.list_physical_devices("GPU"):
             pytest.skip("TensorFlow sees no GPU")
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text or bytes under a name, and gives the path."""
+
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(path)
+
+    return write

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 
 import rnnframe.rec  # registers the layers of a loop
-from rnnframe.blocks.base import Block, block
+from rnnframe.blocks.base import Block, LayerBlock, Placeholder, Value, block
 from rnnframe.blocks.context import trace
 from rnnframe.blocks.decoders import AttentionDecoder, TransformerDecoder
 from rnnframe.blocks.encoders import BlstmEncoder, ConformerEncoder, TransformerEncoder
@@ -16,7 +16,6 @@ from rnnframe.blocks.functions import Merge, detach, minimize, ones, rand_unifor
 from rnnframe.blocks.loops import Decoder, Recurrence
 from rnnframe.blocks.networks import net_dict, placeholders
 from rnnframe.blocks.ready_made import Embedding
-from rnnframe.blocks.values import LayerBlock, Placeholder, Value
 from rnnframe.core.registry import LAYERS
 from rnnframe.errors import unknown
 

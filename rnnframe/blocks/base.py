@@ -1,16 +1,39 @@
-"""`Block`: something to apply to values. Functions, chains and clones of blocks are blocks too."""
+"""`Block` and `Value`: a block is applied to values, and gives values.
+
+They share a file because each is defined by the other. A value is a block itself, its operators apply layers, and a
+block finds its output shape by applying itself to placeholders.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import inspect
+import math
+import numbers
 import re
-import traceback
+import reprlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
-from rnnframe.blocks.context import blamed, changed, current
+from rnnframe.blocks.axes import axis_name, missing_axes, unit_axes
+from rnnframe.blocks.context import blamed, changed, checked_name, current, prefixed, users_line
+from rnnframe.blocks.graph import Applied, Given, Loop, Node, PartOf, Unit, ancestors, enclosing, mapped, with_nodes
+from rnnframe.blocks.nesting import NotATupleError, leaves, nesting_mismatch
+from rnnframe.blocks.planning import check_options, names_its_sources, plan_node, plan_part
+from rnnframe.blocks.shapes import output_shape, placeholder_template
+from rnnframe.core.layer import TemplateOnly
+from rnnframe.core.registry import LAYERS
 from rnnframe.errors import ConfigError
+from rnnframe.layers.constants import Variable
+from rnnframe.layers.math.eval import Eval
+from rnnframe.layers.nn.linear import Dropout
+from rnnframe.layers.nn.recurrent import RnnCell
+from rnnframe.network.subnetwork import Subnetwork
+from rnnframe.options import REQUIRED
+from rnnframe.rec import RecLayer
+from rnnframe.tensor.data import Data
 from rnnframe.tensor.shape import Shape
 
 Count = tuple[int, int | None]
@@ -18,11 +41,8 @@ Count = tuple[int, int | None]
 Link = Callable[..., Any] | tuple[Any, ...]
 """One side of `>>`: a block, a function of values, or a tuple of these as branches."""
 
-_UNPACKING = re.compile(r"(?:too many|not enough) values to unpack \(expected (\d+)")
 
-
-class NotATupleError(TypeError):
-    """One value was unpacked or indexed."""
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/"}
 
 
 class Block:
@@ -67,9 +87,7 @@ class Block:
 
     def compute_output_shape(self, *shapes: Any) -> Shape | tuple[Any, ...]:
         """The result's shape for inputs of these shapes, batch first. A size may be None or a name."""
-        from rnnframe.blocks.shapes import output_shape  # it needs placeholders, which are blocks
-
-        return output_shape(self, shapes)
+        return output_shape(self, shapes, Placeholder)
 
     @property
     def state_count(self) -> int:
@@ -107,7 +125,7 @@ class FunctionBlock(Block):
             try:
                 results = self.function(*inputs)
             except (ValueError, NotATupleError) as error:
-                if mismatch := _nesting_mismatch(error, inputs):
+                if mismatch := nesting_mismatch(error, inputs):
                     raise TypeError(f"block {self.name!r} {mismatch}").with_traceback(error.__traceback__) from None
                 raise
         if not all(getattr(result, "is_value", False) for result in leaves(results)) or results in ((), []):
@@ -182,48 +200,6 @@ def as_block(given: Block | Callable[..., Any]) -> Block:
     return given if isinstance(given, Block) else block(given)
 
 
-def leaves(nested: Any) -> Iterator[Any]:
-    if isinstance(nested, tuple | list):
-        for item in nested:
-            yield from leaves(item)
-    else:
-        yield nested
-
-
-def prefixed(name: str) -> str:
-    prefix = current().prefix
-    return name if prefix == name else "_".join(filter(None, (prefix, name)))
-
-
-def checked_name(name: Any) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
-        with blamed(str(name)):
-            raise ConfigError("a name consists of letters, digits, '_', '.' and '-'")
-    return name
-
-
-def _nesting_mismatch(error: Exception, inputs: Sequence[Any]) -> str | None:
-    """How a function's inputs are nested otherwise than it unpacks them, if that is what `error` says.
-
-    Only unpacking shows how long a function expects a tuple to be: its signature does not.
-    """
-    if isinstance(error, NotATupleError):
-        return f"expects a tuple, but was given 1 value: {error}"
-    _, *frames = traceback.walk_tb(error.__traceback__)
-    unpacking = _UNPACKING.match(str(error))
-    if not unpacking or len(frames) != 1:  # it arose in something that the function called
-        return None
-    found = [size for size in _tuple_sizes(inputs) if size != int(unpacking[1])]
-    return f"takes a tuple of {unpacking[1]} values, but was given {found[0]}" if found else None
-
-
-def _tuple_sizes(inputs: Sequence[Any]) -> Iterator[int]:
-    for given in inputs:
-        if isinstance(given, tuple | list):
-            yield len(given)
-            yield from _tuple_sizes(given)
-
-
 def _in_words(count: Count) -> str:
     least, most = count
     amount = str(least) if least == most else f"at least {least}" if most is None else f"{least} to {most}"
@@ -232,3 +208,213 @@ def _in_words(count: Count) -> str:
 
 def _shapes(values: Any) -> str:
     return ", ".join("unknown" if value.shape is None else str(value.shape) for value in leaves(values)) or "nothing"
+
+
+class Value(Block):
+    """What a block gives. As a function of the placeholders that it depends on, it is a block itself."""
+
+    is_value = True
+    __array_ufunc__ = None  # a NumPy number on the left leaves the operator to us
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.name = node, node.name or "data"
+
+    @property
+    def shape(self) -> Shape | None:
+        """Batch first; in a loop, that of one step. None while the shape of an input is unknown."""
+        template = self.node.template
+        return template.symbolic_shape if template else None
+
+    def part(self, name: str) -> Value:
+        """A further output of the layer, such as an LSTM's "c" or a piece of a `Split`."""
+        node = PartOf(name=str(name), owner=self.node, loop=self.node.loop)
+        with blamed(self.name):
+            plan_part(node)
+        return Value(node)
+
+    @functools.cached_property
+    def _placeholders(self) -> list[Node]:
+        return [node for node in ancestors([self.node]) if isinstance(node, Given) and node.loop is None]
+
+    @property
+    def input_count(self) -> Count:  # type: ignore[override]
+        return len(self._placeholders), len(self._placeholders)
+
+    def apply(self, *inputs: Any) -> Value:
+        given = [value.node for value in leaves(inputs)]
+        if len(given) != len(self._placeholders):
+            return self(*leaves(inputs))
+        return Value(_reapplied(self.node, dict(zip(self._placeholders, given, strict=True))))
+
+    def _combined(self, other: Any, kind: str, is_left: bool = True) -> Any:
+        if isinstance(other, Value):
+            return elementwise(kind, (self, other) if is_left else (other, self), kind)
+        if not isinstance(other, numbers.Real) or not math.isfinite(other):
+            return NotImplemented
+        sides = ["source(0)", _literal(other)]
+        return LayerBlock("eval", f" {_OPERATORS[kind]} ".join(sides if is_left else sides[::-1]), name=kind)(self)
+
+    __add__ = functools.partialmethod(_combined, kind="add")
+    __sub__ = functools.partialmethod(_combined, kind="sub")
+    __mul__ = functools.partialmethod(_combined, kind="mul")
+    __truediv__ = functools.partialmethod(_combined, kind="truediv")
+    __radd__ = functools.partialmethod(_combined, kind="add", is_left=False)
+    __rsub__ = functools.partialmethod(_combined, kind="sub", is_left=False)
+    __rmul__ = functools.partialmethod(_combined, kind="mul", is_left=False)
+    __rtruediv__ = functools.partialmethod(_combined, kind="truediv", is_left=False)
+
+    def __neg__(self) -> Value:
+        return LayerBlock("eval", "-source(0)", name="negative")(self)
+
+    def __pow__(self, exponent: float) -> Value:
+        if not isinstance(exponent, numbers.Real):
+            return NotImplemented
+        return LayerBlock("eval", f"source(0) ** {_literal(exponent)}", name="power")(self)
+
+    def __getitem__(self, key: Any) -> NoReturn:
+        raise NotATupleError(
+            f"{self.name!r} cannot be unpacked or indexed. A cell gets a tuple if its initial state is one, "
+            "as in Recurrence(cell, (0, 0)); Slice and Gather take a part of a value"
+        )
+
+    def __tf_tensor__(self, dtype: Any = None, name: Any = None) -> NoReturn:
+        raise TypeError(
+            f"{self.name!r} is a value of blocks, which TensorFlow's functions cannot take. "
+            'Use a block, such as Activation("tanh") or Eval("tf.tanh(source(0))")'
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.node.template or 'unknown shape'}>"
+
+
+class Placeholder(Value):
+    """Stands for an input. `name` is how a net dict reads it: "data", "data:classes", or a hand-written layer's name.
+
+    `shape` starts with the batch, as in ["B", "T", 40]. With `classes` it holds labels, and has no feature axis.
+    """
+
+    def __init__(self, shape: Any = None, name: str = "", *, classes: int | None = None, dtype: Any = None) -> None:
+        with blamed(name or "Placeholder"):
+            if not isinstance(name, str):
+                raise ConfigError(f"expected a name that is a string, found {name!r:.80}")
+            template = (
+                shape if shape is None or isinstance(shape, Data) else placeholder_template(shape, name, classes, dtype)
+            )
+        super().__init__(Given(name=name, layer=TemplateOnly(name, template.copy_template()) if template else None))
+        current().print_trace(lambda: f"define Placeholder {self!r}")
+
+
+class LayerBlock(Block):
+    """One layer of a registered class. `arguments` are its required options in order, and then `n_out`."""
+
+    def __init__(self, layer_class: str, /, *arguments: Any, name: str | None = None, **options: Any) -> None:
+        with blamed(name or str(layer_class)):
+            self.kind = LAYERS[layer_class]
+            given = {**_by_name(self.kind.layer_class, arguments, options), **options}
+            if {"from", "sources", "class"} & given.keys():
+                raise ConfigError("a block gets its sources when it is applied, as in Linear(5)(x)")
+            self.options = mapped(given, lambda value: value.node if isinstance(value, Value) else value)
+            check_options(self.kind.layer_class, self.options)
+        self.kind = self.kind.variant(self.options)
+        self.layer_class = LAYERS[layer_class].layer_class
+        self.input_count = (1, None) if self.kind.takes_sources and not names_its_sources(self.kind) else (0, 0)
+        if issubclass(LAYERS[layer_class], RecLayer | Subnetwork | Eval):
+            self.input_count = (0, None)
+        super().__init__(checked_name(name or self.layer_class))
+
+    def apply(self, *inputs: Any) -> Value:
+        sources = [value.node for value in leaves(inputs)]
+        options = {"from": sources[0] if len(sources) == 1 else sources} if self.input_count != (0, 0) else {}
+        context = current()
+        node = Applied(
+            name=prefixed(self.name),
+            loop=None if issubclass(self.kind, Variable) else context.loop,
+            layer_class=self.layer_class,
+            options=options | self.options,
+            identity=context.cloned(self.identity),
+        )
+        return Value(added(node))
+
+    @property
+    def state_count(self) -> int:
+        return 0 if issubclass(self.kind, RnnCell) else 1
+
+    def __repr__(self) -> str:
+        options = mapped(self.options, lambda value: Value(value) if isinstance(value, Node) else value)
+        return f"{self.name}({', '.join(f'{key}={reprlib.repr(value)}' for key, value in options.items())})"
+
+
+def elementwise(kind: str, values: Sequence[Value], name: str) -> Value:
+    """The layer `combine`. It pairs axes by role and size; where that is ambiguous, their places decide."""
+    for line_up in (_with_missing_axes, _without_unit_axes):
+        templates = [template for value in values if (template := value.node.template)]
+        if len(templates) == len(values):
+            values = [line_up(value, own, templates) for value, own in zip(values, templates, strict=True)]
+    return LayerBlock("combine", kind=kind, name=name)(values)
+
+
+def _with_missing_axes(value: Value, template: Data, operands: Sequence[Data]) -> Value:
+    if not (count := missing_axes(template, operands)):
+        return value
+    return LayerBlock("split_dims", axis_name(template, 0), [*[1] * count, -1], name="expanded")(value)
+
+
+def _without_unit_axes(value: Value, template: Data, operands: Sequence[Data]) -> Value:
+    multiples, dropped = unit_axes(template, operands)
+    for axis, times in multiples.items():
+        value = LayerBlock("tile", {axis: times}, name="stretched")(value)
+    return LayerBlock("squeeze", dropped, name="squeezed")(value) if dropped else value
+
+
+def added(node: Applied) -> Applied:
+    """A new node, checked and planned."""
+    node.line = node.line or users_line()
+    visible = [None, *enclosing(node.unit.loop if node.unit else node.loop)]
+    if hidden := [other for other in node.inputs if other.loop not in visible]:
+        raise ConfigError(f"{hidden[0].name!r} is a value of one step, and cannot be read outside its loop")
+    plan_node(node)
+    if node.loop and node.options.get("loss"):
+        node.loop.losses.append(node)
+    return node
+
+
+def _reapplied(result: Node, replacements: Mapping[Node, Node]) -> Node:
+    """`result` made again from other inputs, on the same parameters."""
+    context, nodes, new = current(), ancestors([result]), dict(replacements)
+    loops: dict[Loop | None, Loop] = {}
+    for holder in reversed(nodes):
+        if isinstance(holder, Applied) and holder.unit:
+            loops[holder.unit.loop] = Loop(loops.get(holder.loop, context.loop))
+    for node in (node for node in nodes if node not in replacements):
+        loop = loops.get(node.loop, context.loop)
+        if isinstance(node, Applied):
+            options = with_nodes(node.options, new.__getitem__)
+            if isinstance(unit := options.get("unit"), Unit):
+                options["unit"] = dataclasses.replace(unit, loop=loops[unit.loop])
+            identity = node.identity and context.cloned(node.identity)
+            name = node.name if node.loop in loops else prefixed(node.name)
+            loop = None if issubclass(LAYERS[node.layer_class], Variable) else loop
+            changes = {"name": name, "loop": loop, "options": options, "identity": identity}
+            new[node] = added(dataclasses.replace(node, layer=None, line=users_line(), **changes))
+        elif isinstance(node, PartOf):
+            with changed(trace=None):
+                new[node] = Value(new[node.owner]).part(node.name).node
+        else:  # a loop's own input, whose shape is found anew with the whole loop
+            new[node] = Given(name=node.name, loop=loop) if node.loop in loops else node
+    return new[result]
+
+
+def _literal(number: numbers.Real) -> str:
+    return repr(int(number) if isinstance(number, numbers.Integral) else float(number))
+
+
+def _by_name(layer_class: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    kind = LAYERS[layer_class]
+    own_first = dict.fromkeys(name for base in kind.__mro__ for name in vars(base) if name in kind.options())
+    required = [name for name in own_first if kind.options()[name].default is REQUIRED]
+    last = "dropout" if issubclass(kind, Dropout) else "n_out"  # This allows Dropout(0.1) beside Linear(5).
+    names = [name for name in (*required, last) if name not in options]
+    if len(arguments) > len(names):
+        wanted = f"only {', '.join(names)}" if names else "no further option"
+        raise TypeError(f"block {layer_class!r} takes {wanted} by position, but was given {len(arguments)} arguments")
+    return dict(zip(names, arguments, strict=False))

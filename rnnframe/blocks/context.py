@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import inspect
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from contextvars import ContextVar
 from typing import Any, TextIO
 
 from rnnframe.blocks.graph import Identity, Loop
-from rnnframe.errors import UserError
+from rnnframe.errors import ConfigError, UserError
 
 _FOLDER = os.path.dirname(__file__) + os.sep
 
@@ -90,3 +91,15 @@ def blamed(name: str) -> Iterator[None]:
     except UserError as error:
         error.place = error.place or place_of(name, users_line())
         raise
+
+
+def prefixed(name: str) -> str:
+    prefix = current().prefix
+    return name if prefix == name else "_".join(filter(None, (prefix, name)))
+
+
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
+        with blamed(str(name)):
+            raise ConfigError("a name consists of letters, digits, '_', '.' and '-'")
+    return name

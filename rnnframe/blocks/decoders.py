@@ -6,12 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from rnnframe.blocks.base import Block, block
+from rnnframe.blocks.base import Block, LayerBlock, Value, block
 from rnnframe.blocks.context import changed, current
 from rnnframe.blocks.encoders import SelfAttending
 from rnnframe.blocks.loops import Decoder
 from rnnframe.blocks.ready_made import Embedding, ReadyMade, linear, normalized, scoped
-from rnnframe.blocks.values import LayerBlock, Value
 from rnnframe.options import option
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rnnframe.blocks.base import Block
+from rnnframe.blocks.base import Block, LayerBlock, Value
 from rnnframe.blocks.ready_made import Embedding, ReadyMade, check_multiple, holds_labels, linear, normalized, scoped
-from rnnframe.blocks.values import LayerBlock, Value
 from rnnframe.errors import ConfigError
 from rnnframe.options import option
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from rnnframe.blocks.axes import axis_name
-from rnnframe.blocks.base import Block, Branches, leaves
+from rnnframe.blocks.base import Block, Branches, LayerBlock, Value, elementwise
 from rnnframe.blocks.context import blamed
-from rnnframe.blocks.values import LayerBlock, Value, elementwise
+from rnnframe.blocks.nesting import leaves
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.tensor.axes import Axis
 from rnnframe.tensor.data_options import dtype_name

@@ -6,11 +6,11 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rnnframe.blocks.base import Block, as_block, checked_name, leaves, prefixed
-from rnnframe.blocks.context import blamed, changed, current
+from rnnframe.blocks.base import Block, LayerBlock, Value, added, as_block
+from rnnframe.blocks.context import blamed, changed, checked_name, current, prefixed
 from rnnframe.blocks.graph import Applied, Given, Loop, Phrase, Unit, mapped
+from rnnframe.blocks.nesting import leaves
 from rnnframe.blocks.planning import check_options
-from rnnframe.blocks.values import LayerBlock, Value, added
 from rnnframe.core.layer import TemplateOnly
 from rnnframe.errors import ConfigError
 from rnnframe.tensor.data import Data

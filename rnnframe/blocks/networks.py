@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rnnframe.blocks.base import Block
+from rnnframe.blocks.base import Block, Placeholder, Value
 from rnnframe.blocks.context import blamed
 from rnnframe.blocks.graph import Given, Node, ancestors, mapped, with_nodes
-from rnnframe.blocks.values import Placeholder, Value
 from rnnframe.blocks.writing import NetDictWriter
 from rnnframe.errors import ConfigError
 from rnnframe.network import Network

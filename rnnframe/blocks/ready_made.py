@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from rnnframe.blocks.base import Block, FunctionBlock, block
+from rnnframe.blocks.base import Block, FunctionBlock, LayerBlock, Value, block
 from rnnframe.blocks.context import blamed
-from rnnframe.blocks.values import LayerBlock, Value
 from rnnframe.errors import ConfigError
 from rnnframe.options import Configurable, option
 

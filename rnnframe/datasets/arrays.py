@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.dataset import Dataset, array_template
-from rnnframe.datasets.opening import DATASETS, register_dataset
+from rnnframe.datasets.dataset import Dataset
+from rnnframe.datasets.registry import DATASETS, register_dataset
+from rnnframe.datasets.templates import array_template
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.options import option

@@ -9,9 +9,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from rnnframe.datasets.batching.selection import Selection
+from rnnframe.datasets.batching.tf_dataset import as_tf_dataset
 from rnnframe.datasets.io.files import FileName
 from rnnframe.datasets.io.ragged import Padded, pad
 from rnnframe.datasets.model_files import ModelFiles
+from rnnframe.datasets.templates import fits, has_time
+from rnnframe.datasets.templates import label_template as label_template
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError, DataError, blame, unknown
 from rnnframe.options import Configurable, option
@@ -55,6 +58,8 @@ class Dataset(Configurable):
 
     vocabularies: dict[str, Vocabulary]
     """The vocabulary of each key that has one."""
+    selection: Selection
+    """Chooses and orders the sequences of each epoch."""
 
     def __init__(
         self, given: Mapping[str, Any] | None = None, model_files: ModelFiles | None = None, /, **options: Any
@@ -163,8 +168,6 @@ class Dataset(Configurable):
 
         With `batch_size`, each element holds that many padded sequences. `pad_to` fixes the time axes' size.
         """
-        from rnnframe.datasets.batching.tf_dataset import as_tf_dataset
-
         return as_tf_dataset(self, batch_size, pad_to, epoch)
 
     def seed_at(self, epoch: int, seed: int = 0) -> int:
@@ -206,27 +209,3 @@ class Dataset(Configurable):
         if not fits(array.shape, template.shape):
             raise DataError(f"{self.place(index)}: {key!r} has shape {array.shape}, expected {tuple(template.shape)}")
         return array if array.size else array.astype(template.dtype)
-
-
-def has_time(template: Data) -> bool:
-    return len(template.shape) > 0 and template.shape[0] is None
-
-
-def fits(shape: Sequence[int | None], expected: Sequence[int | None]) -> bool:
-    """Whether two shapes agree. None stands for any size."""
-    return len(shape) == len(expected) and all(None in pair or pair[0] == pair[1] for pair in zip(shape, expected))  # noqa: B905
-
-
-def label_template(key: str, classes: int | None) -> Data:
-    return Data(name=key, shape=(None,), dtype="int32", sparse=True, dim=classes)
-
-
-def feature_template(key: str, size: int) -> Data:
-    return Data(name=key, shape=(None, size), dtype="float32", sparse=False, dim=size)
-
-
-def array_template(key: str, shape: Sequence[int | None], dtype: np.dtype, classes: int | None = None) -> Data:
-    """Integers are labels if their `classes` are known or they have no axis but time."""
-    sparse = dtype.kind in "iu" and (classes is not None or all(size is None for size in shape))
-    dim = {"dim": classes} if sparse else {}
-    return Data(name=key, shape=tuple(shape), dtype=dtype.name, sparse=sparse, **dim)

@@ -6,8 +6,9 @@ import copy
 
 import numpy as np
 
-from rnnframe.datasets.dataset import Dataset, feature_template, label_template
-from rnnframe.datasets.opening import register_dataset
+from rnnframe.datasets.dataset import Dataset
+from rnnframe.datasets.registry import register_dataset
+from rnnframe.datasets.templates import feature_template, label_template
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError
 from rnnframe.limits import MAX_SEQUENCE_LENGTH

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.batching.validation import describe
-from rnnframe.datasets.dataset import Dataset, array_template
+from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.io.files import FileName, existing
 from rnnframe.datasets.io.ragged import ByteFile, Column, Padded, StoredFrames, merged
-from rnnframe.datasets.opening import register_dataset
+from rnnframe.datasets.registry import register_dataset
+from rnnframe.datasets.templates import array_template, describe
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import DataError
 from rnnframe.limits import MAX_SEQUENCE_LENGTH

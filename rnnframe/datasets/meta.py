@@ -10,11 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from rnnframe.datasets.batching.selection import Selection
-from rnnframe.datasets.dataset import Dataset, array_template
+from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.io.files import FileName, is_pickle, names_in, path_of, read_literal, read_names
 from rnnframe.datasets.io.ragged import Padded
 from rnnframe.datasets.model_files import ModelFiles
-from rnnframe.datasets.opening import describe_dataset, open_dataset, register_dataset
+from rnnframe.datasets.registry import describe_dataset, open_dataset, register_dataset
+from rnnframe.datasets.templates import array_template
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.options import option
 

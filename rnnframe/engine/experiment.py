@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import importlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
+import rnnframe.rec  # noqa: F401  (Importing it registers the loop layers.)
 from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset, model_files_for, open_dataset
 from rnnframe.engine.checkpoints.files import existing_checkpoints, model_of
 from rnnframe.engine.checkpoints.training_state import state_path
@@ -21,9 +21,7 @@ from rnnframe.engine.config.pretrain import NetDict, Pretraining, copied
 from rnnframe.engine.config.settings import CopyMode, Settings
 from rnnframe.errors import ConfigError, UserError, unknown
 from rnnframe.network import Mode, Network, Plan
-from rnnframe.options import Configurable
-
-importlib.import_module("rnnframe.rec")  # registers the loop layers
+from rnnframe.options import Classes, Configurable
 
 MODES = {"train": Mode.TRAIN, "eval": Mode.EVAL, "forward": Mode.FORWARD, "search": Mode.SEARCH, "check": Mode.TRAIN}
 DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
@@ -36,6 +34,7 @@ class ConfigVariables(Protocol):
 
     path: str
     overrides: dict[str, Any]
+    classes: Classes
 
     @property
     def typed_dict(self) -> dict[str, Any]: ...

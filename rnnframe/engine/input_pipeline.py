@@ -85,8 +85,8 @@ def fed(program: Program, batch: Batch) -> Any:
     return program.feed(batch.inputs, _Tags(batch))
 
 
-def shares(plan: BatchPlan, devices: Devices, start: int = 0) -> Generator[list[Share], None, None]:
-    """For each batch from number `start` on, the shares of this worker's replicas."""
+def shards(plan: BatchPlan, devices: Devices, start: int = 0) -> Generator[list[Share], None, None]:
+    """For each batch from number `start` on, the shards of this worker's replicas."""
     with contextlib.ExitStack() as stack:
         streams = [plan.batches(start, replica, devices.replicas) for replica in devices.own_replicas]
         for stream in streams:

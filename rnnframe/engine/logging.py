@@ -103,7 +103,7 @@ def listed(scores: Mapping[str, float]) -> str:
     return ", ".join(f"{key} {value:.4f}" for key, value in scores.items())
 
 
-class Meter:
+class ProgressMeter:
     """Progress through some batches: a bar on a terminal, and a plain line now and then in the log."""
 
     def __init__(self, title: str, batches: int, done: int = 0) -> None:
@@ -112,7 +112,7 @@ class Meter:
         self._started = self._reported = time.monotonic()
         self._bar: Any = None
 
-    def __enter__(self) -> Meter:
+    def __enter__(self) -> ProgressMeter:
         if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
             from rich.console import Console
             from rich.progress import BarColumn, Progress, TextColumn

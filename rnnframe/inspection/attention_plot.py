@@ -20,6 +20,7 @@ from rnnframe.errors import ConfigError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file
 from rnnframe.inspection.summary_text import printable
+from rnnframe.layers.attention.cross_attention import SoftmaxOverSpatial
 from rnnframe.network import Mode, Result
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.shape import bound
@@ -136,7 +137,7 @@ class AttentionReader:
 
 
 def _weights_of(layer: Layer) -> str | None:
-    if layer.layer_class == "softmax_over_spatial":
+    if isinstance(layer, SoftmaxOverSpatial):
         return layer.path
     return f"{layer.path}/weights" if "weights" in layer.sub_output_templates else None
 

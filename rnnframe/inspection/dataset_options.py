@@ -9,7 +9,7 @@ from rnnframe.datasets.audio.features import AudioFeatures, Perturbation, Spectr
 from rnnframe.datasets.batching.selection import EpochFilter
 from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.io.tables import TableOptions
-from rnnframe.datasets.opening import DATASETS
+from rnnframe.datasets.registry import DATASETS
 from rnnframe.datasets.text.language_model import Orthography
 from rnnframe.datasets.vocabularies.building import VocabularyRecipe
 from rnnframe.datasets.vocabularies.vocabulary import VOCABULARIES, Vocabulary

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from rnnframe.datasets import Batch, Dataset, Vocabulary
-from rnnframe.datasets.batching.validation import describe
-from rnnframe.datasets.dataset import has_time
 from rnnframe.datasets.io.ragged import joined
+from rnnframe.datasets.templates import describe, has_time
 
 HISTOGRAM_BINS = 10
 BAR_WIDTH = 40

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, cast
 
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data_options import AUTO, classic_fields
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.shape import Shape
-
-if TYPE_CHECKING:
-    from rnnframe.tensor.rows import Rows
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -226,6 +223,53 @@ class Data:
 
     def __repr__(self) -> str:
         return f"Data({self.name!r}, {self})"
+
+
+class Rows:
+    """The entries of a `Data`'s batch axis. There are `count`, and row `i` came from row `index[i]` of `parent`.
+
+    `rnnframe.tensor.rows` explains the idea, and has the subclasses for beams and loops.
+    """
+
+    def __init__(self, count: Tensor, parent: Rows | None = None, index: Tensor = None) -> None:
+        self.count = count
+        self.parent = parent
+        self.index = index
+        self.depth: int = parent.depth + 1 if parent else 0
+
+    def index_in(self, ancestor: Rows) -> Tensor:
+        """For each row, the row of `ancestor` that it came from."""
+        if self.parent is None:
+            raise ConfigError("its inputs come from two unrelated searches; put a 'decide' layer after one of them")
+        return self.index if self.parent is ancestor else tf.gather(self.parent.index_in(ancestor), self.index)
+
+    def lift(self, data: Data) -> Data:
+        """`data` with one entry for each of these rows."""
+        if data.rows is self or data.rows is None:
+            return data
+        index = self.index_in(data.rows)
+        return map_rows(data, lambda tensor: take(tensor, index), self)
+
+
+def map_rows(data: Data, function: Callable[[Tensor], Tensor], rows: Rows | None) -> Data:
+    """Apply a selection of rows to a value's tensor and lengths. A value with no batch axis stays as it is."""
+    if data.batch_dim is None:
+        return data
+    lengths = {dim: function(value) for dim, value in data.lengths.items()}
+    return data.replace(placeholder=function(data.placeholder), lengths=lengths, rows=rows)
+
+
+def take(tensor: Tensor, index: Tensor) -> Tensor:
+    """`tensor[index]`, with a dense gradient, which loops and optimizers handle far better than slices."""
+    if not tensor.dtype.is_floating:
+        return tf.gather(tensor, index)
+
+    @tf.custom_gradient
+    def gather(values: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        count = axis_size(values, 0)
+        return tf.gather(values, index), lambda gradient: tf.math.unsorted_segment_sum(gradient, index, count)
+
+    return gather(tensor)
 
 
 def dense(dtype: str = "float32") -> dict[str, Any]:

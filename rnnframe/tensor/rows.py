@@ -7,35 +7,13 @@ a gather. That one rule tiles an encoder's value, and makes state follow its hyp
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
-from rnnframe.tensor.data import Data, axis_size, sizes
+from rnnframe.tensor.data import Data, Rows, sizes
+from rnnframe.tensor.data import map_rows as map_rows
+from rnnframe.tensor.data import take as take
 from rnnframe.tensor.dim import BATCH, INNER_BATCH
-
-
-class Rows:
-    """`count` rows. Row `i` came from row `index[i]` of `parent`."""
-
-    def __init__(self, count: Tensor, parent: Rows | None = None, index: Tensor = None) -> None:
-        self.count = count
-        self.parent = parent
-        self.index = index
-        self.depth: int = parent.depth + 1 if parent else 0
-
-    def index_in(self, ancestor: Rows) -> Tensor:
-        """For each row, the row of `ancestor` that it came from."""
-        if self.parent is None:
-            raise ConfigError("its inputs come from two unrelated searches; put a 'decide' layer after one of them")
-        return self.index if self.parent is ancestor else tf.gather(self.parent.index_in(ancestor), self.index)
-
-    def lift(self, data: Data) -> Data:
-        """`data` with one entry for each of these rows."""
-        if data.rows is self or data.rows is None:
-            return data
-        index = self.index_in(data.rows)
-        return map_rows(data, lambda tensor: take(tensor, index), self)
 
 
 class GridRows(Rows):
@@ -85,33 +63,12 @@ def finest(candidates: Iterable[Rows | None], default: Rows) -> Rows:
     return max((rows for rows in candidates if rows), key=lambda rows: rows.depth, default=default)
 
 
-def map_rows(data: Data, function: Callable[[Tensor], Tensor], rows: Rows | None) -> Data:
-    """Apply a selection of rows to a value's tensor and lengths. A value with no batch axis stays as it is."""
-    if data.batch_dim is None:
-        return data
-    lengths = {dim: function(value) for dim, value in data.lengths.items()}
-    return data.replace(placeholder=function(data.placeholder), lengths=lengths, rows=rows)
-
-
 def per_row(value: Data, rows: Rows) -> Data:
     """`value` with an entry for each row, even if it has no batch axis."""
     if value.batch_dim:
         return rows.lift(value)
     tensor = tf.broadcast_to(value.placeholder, [rows.count, *sizes(value.placeholder)])
     return value.replace(dims=(BATCH, *value.dims), placeholder=tensor, rows=rows)
-
-
-def take(tensor: Tensor, index: Tensor) -> Tensor:
-    """`tensor[index]`, with a dense gradient, which loops and optimizers handle far better than slices."""
-    if not tensor.dtype.is_floating:
-        return tf.gather(tensor, index)
-
-    @tf.custom_gradient
-    def gather(values: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        count = axis_size(values, 0)
-        return tf.gather(values, index), lambda gradient: tf.math.unsorted_segment_sum(gradient, index, count)
-
-    return gather(tensor)
 
 
 def flatten(values: Sequence[Data]) -> list[list[Tensor]]:

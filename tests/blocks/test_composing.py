@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from rnnframe import ConfigError, Layer, Shape, blocks
 from rnnframe.blocks import Linear, Placeholder, Recurrence, block, net_dict
-from rnnframe.blocks.base import leaves
 from rnnframe.blocks.graph import mapped
+from rnnframe.blocks.nesting import leaves
 from rnnframe.blocks.writing import BEHAVIOR_VERSION
 from rnnframe.core.registry import LAYERS
 from rnnframe.network import Mode

@@ -6,19 +6,6 @@ import soundfile
 
 
 @pytest.fixture
-def write(tmp_path):
-    """Writes text or bytes under a name, and gives the path."""
-
-    def write(name, content):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return str(path)
-
-    return write
-
-
-@pytest.fixture
 def sound():
     """Gives the bytes of an audio file with a rising tone."""
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from rnnframe.datasets import Batching, HDFWriter, open_dataset, plan_batches
-from rnnframe.datasets.dataset import feature_template, label_template
+from rnnframe.datasets.templates import feature_template, label_template
 from rnnframe.errors import DataError
 
 ORDERINGS = "default reverse sorted sorted_reverse random laplace:2 laplace:.3 sort_bin_shuffle:.3 default_every_n:2"

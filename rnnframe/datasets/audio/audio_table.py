@@ -12,7 +12,7 @@ from rnnframe.datasets.audio.base import AudioDataset, Recording
 from rnnframe.datasets.audio.recordings import AUDIO_SUFFIXES, Archive
 from rnnframe.datasets.io.files import FileName, existing, path_of
 from rnnframe.datasets.io.tables import Table, TableOptions
-from rnnframe.datasets.opening import register_dataset
+from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.vocabularies.building import VocabularySpec
 from rnnframe.errors import ConfigError, DataError, UserError
 from rnnframe.options import option

@@ -14,8 +14,9 @@ import numpy as np
 
 from rnnframe.datasets.audio.features import AudioFeatures
 from rnnframe.datasets.audio.recordings import Archive
-from rnnframe.datasets.dataset import Dataset, feature_template, label_template
+from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.io.ragged import Padded, Strings, pad
+from rnnframe.datasets.templates import feature_template, label_template
 from rnnframe.datasets.text.base import TextColumn
 from rnnframe.datasets.vocabularies.building import VocabularySpec, vocabulary_for
 from rnnframe.errors import ConfigError, DataError, blame

@@ -12,7 +12,7 @@ import numpy as np
 from rnnframe.datasets.audio.base import AudioDataset, Recording
 from rnnframe.datasets.audio.recordings import Archive
 from rnnframe.datasets.io.files import FileName, existing, parse_literal, path_of
-from rnnframe.datasets.opening import register_dataset
+from rnnframe.datasets.registry import register_dataset
 from rnnframe.errors import DataError
 from rnnframe.options import option
 

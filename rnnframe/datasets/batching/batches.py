@@ -13,9 +13,10 @@ import numpy as np
 
 from rnnframe.datasets.batching.chunking import Chunks, plan_chunks
 from rnnframe.datasets.batching.selection import SelectedRows
+from rnnframe.datasets.batching.source import BatchSource
 from rnnframe.datasets.batching.validation import check_template, conform
-from rnnframe.datasets.dataset import Dataset, has_time
 from rnnframe.datasets.io.ragged import Padded
+from rnnframe.datasets.templates import has_time
 from rnnframe.errors import ConfigError, DataError, nearest, unknown
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
 from rnnframe.options import Configurable, option
@@ -50,7 +51,7 @@ class Batch:
 
     inputs: dict[str, Padded]
     indices: np.ndarray
-    dataset: Dataset
+    dataset: BatchSource
 
     @property
     def tags(self) -> list[str]:
@@ -65,7 +66,7 @@ class Batch:
 class BatchPlan:
     """The batches of one epoch. `len(plan)` counts them and `plan[k]` reads one, touching no other."""
 
-    dataset: Dataset
+    dataset: BatchSource
     templates: Mapping[str, Data]
     """The keys that are read, in the form in which they come."""
     order: np.ndarray
@@ -127,7 +128,7 @@ class BatchPlan:
 
 
 def plan_batches(
-    dataset: Dataset,
+    dataset: BatchSource,
     batching: Batching,
     *,
     epoch: int = 1,
@@ -174,7 +175,7 @@ def _by_key(limit: float | Mapping[str, float] | None, keys: list[str]) -> dict[
     return {key: value for key, value in limits.items() if value > 0}
 
 
-def _check_keys(dataset: Dataset, batching: Batching) -> None:
+def _check_keys(dataset: BatchSource, batching: Batching) -> None:
     for setting in ("batch_size", "max_seq_length", "min_seq_length"):
         for key in _by_key(getattr(batching, setting), []).keys() - dataset.templates.keys():
             if nearest(key, dataset.templates, cutoff=0.75):
@@ -182,12 +183,12 @@ def _check_keys(dataset: Dataset, batching: Batching) -> None:
             log.warning("%s has no effect on %r, which %s lacks", setting, key, dataset)
 
 
-def _row_lengths(dataset: Dataset, order: np.ndarray, chunks: Chunks | None, key: str) -> np.ndarray:
+def _row_lengths(dataset: BatchSource, order: np.ndarray, chunks: Chunks | None, key: str) -> np.ndarray:
     return chunks.lengths[key] if chunks and key in chunks.lengths else dataset.lengths(key)[order]
 
 
 def _limit_lengths(
-    dataset: Dataset, rows: SelectedRows, chunks: Chunks | None, batching: Batching, keys: list[str]
+    dataset: BatchSource, rows: SelectedRows, chunks: Chunks | None, batching: Batching, keys: list[str]
 ) -> Chunks | None:
     """Drop the rows, be they sequences or their pieces, that are too long or too short."""
     longest = batching.max_seq_length
@@ -209,7 +210,7 @@ def _limit_lengths(
 
 
 def _capacities(
-    dataset: Dataset, order: np.ndarray, chunks: Chunks | None, batching: Batching, keys: list[str]
+    dataset: BatchSource, order: np.ndarray, chunks: Chunks | None, batching: Batching, keys: list[str]
 ) -> np.ndarray:
     """For each row, the most rows of a batch that holds it."""
     capacities = np.full(len(order), batching.max_seqs if (batching.max_seqs or 0) > 0 else len(order), np.int64)

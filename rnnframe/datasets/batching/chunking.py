@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.dataset import Dataset, has_time
+from rnnframe.datasets.batching.source import BatchSource
 from rnnframe.datasets.io.ragged import Padded, frame_mask
+from rnnframe.datasets.templates import has_time
 from rnnframe.errors import ConfigError, DataError, unknown
 
 
@@ -42,7 +43,7 @@ class Chunks:
         return pieces
 
 
-def plan_chunks(dataset: Dataset, indices: np.ndarray, keys: Sequence[str], chunking: Any) -> Chunks | None:
+def plan_chunks(dataset: BatchSource, indices: np.ndarray, keys: Sequence[str], chunking: Any) -> Chunks | None:
     """None if `chunking` is off. A key that a dict does not name, or of length 1, is whole in every piece."""
     sizes, steps = _parse(chunking, dataset, [key for key in keys if has_time(dataset.template(key))])
     if not sizes:
@@ -72,7 +73,7 @@ def _slack(steps: Mapping[str, int], key: str, lead: str) -> float:
     return 1 if steps[key] == steps[lead] else max(steps[key] / steps[lead], 1) + 1
 
 
-def _parse(chunking: Any, dataset: Dataset, keys: Sequence[str]) -> tuple[dict[str, int], dict[str, int]]:
+def _parse(chunking: Any, dataset: BatchSource, keys: Sequence[str]) -> tuple[dict[str, int], dict[str, int]]:
     mistake = ConfigError(f'chunking must be "size:step" or (size, step), each maybe a dict by key, not {chunking!r}')
     parts = chunking or 0
     if isinstance(parts, str):

@@ -4,20 +4,35 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
 from rnnframe.datasets.batching.ordering import Ordering
-from rnnframe.datasets.io.files import path_of, read_literal, read_names
+from rnnframe.datasets.io.files import FileName, path_of, read_literal, read_names
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.options import Configurable, option
 
-if TYPE_CHECKING:
-    from rnnframe.datasets.dataset import Dataset
-
 SUBSET_SEED = 42
+
+
+class Selectable(Protocol):
+    """What selecting and ordering sequences needs of a `Dataset`, which documents each member."""
+
+    seq_ordering: str | None
+    partition_epoch: int | None
+    epoch_wise_filter: Mapping[tuple[int | None, int | None], Mapping[str, Any]] | None
+    fixed_random_subset: int | float | None
+    seq_list_filter_file: FileName | None
+    seq_order_seq_lens_file: FileName | None
+
+    def __len__(self) -> int: ...
+    def tag(self, index: int) -> str: ...
+    def tags(self) -> Iterator[str]: ...
+    def tags_in_turn(self, indices: np.ndarray) -> Iterator[str]: ...
+    def sorting_lengths(self) -> np.ndarray: ...
+    def seed_at(self, epoch: int, seed: int = 0) -> int: ...
 
 
 class EpochFilter(Configurable):
@@ -45,7 +60,7 @@ class SelectedRows:
 class Selection:
     """A dataset's options that choose and order sequences. What they read from files is read once."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Selectable) -> None:
         self.dataset = dataset
         if dataset.seq_ordering:
             Ordering.parse(dataset.seq_ordering)
@@ -56,7 +71,7 @@ class Selection:
         """Every sequence that the dataset stands for, in corpus order."""
         return self._listed(SelectedRows(self._subset))
 
-    def epoch(self, dataset: Dataset, default_ordering: str, epoch: int, seed: int) -> SelectedRows:
+    def epoch(self, dataset: Selectable, default_ordering: str, epoch: int, seed: int) -> SelectedRows:
         """`dataset` is the owner as it is in this epoch."""
         ordering = Ordering.parse(dataset.seq_ordering or default_ordering)
         parts = dataset.partition_epoch or 1
@@ -71,7 +86,7 @@ class Selection:
                 self._filter(rows, chosen, dataset)
         return rows
 
-    def _filter(self, rows: SelectedRows, chosen: EpochFilter, dataset: Dataset) -> None:
+    def _filter(self, rows: SelectedRows, chosen: EpochFilter, dataset: Selectable) -> None:
         reason = "left out by epoch_wise_filter"
         if chosen.subdirs is not None:
             starts = tuple(chosen.subdirs)
@@ -84,7 +99,7 @@ class Selection:
             kept[by_length[: within.sum() + 1]] = True
             rows.keep(kept, reason)
 
-    def _lengths(self, dataset: Dataset) -> np.ndarray:
+    def _lengths(self, dataset: Selectable) -> np.ndarray:
         return self._given_lengths if dataset.seq_order_seq_lens_file else dataset.sorting_lengths()
 
     def _listed(self, rows: SelectedRows) -> SelectedRows:

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from rnnframe.datasets.batching.batches import Batch, Batching, plan_batches
-from rnnframe.datasets.dataset import Dataset, has_time
+from rnnframe.datasets.batching.source import BatchSource
+from rnnframe.datasets.templates import has_time
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.lazy import tf
 
 
-def as_tf_dataset(dataset: Dataset, batch_size: int | None, pad_to: int | Mapping[str, int] | None, epoch: int) -> Any:
+def as_tf_dataset(
+    dataset: BatchSource, batch_size: int | None, pad_to: int | Mapping[str, int] | None, epoch: int
+) -> Any:
     timed = [key for key, template in dataset.templates.items() if has_time(template)]
     widths = dict(pad_to) if isinstance(pad_to, Mapping) else {} if pad_to is None else dict.fromkeys(timed, pad_to)
     for key in widths.keys() - set(timed):

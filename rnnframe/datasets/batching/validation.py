@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from rnnframe.datasets.dataset import Dataset, fits, has_time
+from rnnframe.datasets.batching.source import BatchSource
 from rnnframe.datasets.io.ragged import Padded
+from rnnframe.datasets.templates import describe, fits, has_time
 from rnnframe.errors import DataError
 from rnnframe.tensor import Data
 
 
-def check_template(dataset: Dataset, key: str, declared: Data) -> None:
+def check_template(dataset: BatchSource, key: str, declared: Data) -> None:
     """Refuse a wrong feature size before anything is read."""
     found = dataset.template(key)
     one_frame = has_time(found) and not has_time(declared) and fits(found.shape[1:], declared.shape)
@@ -19,12 +20,7 @@ def check_template(dataset: Dataset, key: str, declared: Data) -> None:
         raise DataError(f"{dataset}: {key!r} holds {describe(found)}, but the config declares {describe(declared)}")
 
 
-def describe(template: Data) -> str:
-    shape = ", ".join("time" if size is None else str(size) for size in template.shape)
-    return f"{'labels' if template.sparse else 'features'} of shape [{shape}]"
-
-
-def conform(dataset: Dataset, indices: np.ndarray, key: str, padded: Padded, declared: Data) -> Padded:
+def conform(dataset: BatchSource, indices: np.ndarray, key: str, padded: Padded, declared: Data) -> Padded:
     """A batch's values in the declared form."""
     values, lengths = padded
     if lengths is not None and not has_time(declared):
@@ -38,7 +34,7 @@ def conform(dataset: Dataset, indices: np.ndarray, key: str, padded: Padded, dec
     return values if declared.dtype == "string" else values.astype(declared.dtype, copy=False), lengths
 
 
-def _check_labels(dataset: Dataset, indices: np.ndarray, key: str, values: np.ndarray, classes: int | None) -> None:
+def _check_labels(dataset: BatchSource, indices: np.ndarray, key: str, values: np.ndarray, classes: int | None) -> None:
     wrong = (values < 0) | (values >= classes) if classes else values < 0
     if values.dtype.kind == "f":
         wrong |= values != np.round(values)

@@ -20,7 +20,7 @@ from rnnframe.tensor import Data
 _BYTES_AT_ONCE = 1 << 22
 
 
-class _Frames:
+class _FrameBuffer:
     """One key's frames, kept in a temporary file until their number is known."""
 
     def __init__(self, folder: Path, like: np.ndarray) -> None:
@@ -57,7 +57,7 @@ class HDFWriter:
         labels: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.path, self.templates, self.labels = Path(path), dict(templates), labels or {}
-        self._frames: dict[str, _Frames] = {}
+        self._frames: dict[str, _FrameBuffer] = {}
         self._tags: list[np.ndarray] = []
         check_writable(self.path)
         with self._writing():
@@ -70,7 +70,7 @@ class HDFWriter:
             frames = joined(np.asarray(values), None if lengths is None else np.asarray(lengths))
             with self._writing():
                 if key not in self._frames:
-                    self._frames[key] = _Frames(self.path.parent, frames)
+                    self._frames[key] = _FrameBuffer(self.path.parent, frames)
                 stored = self._frames[key]
                 if frames.shape[1:] != stored.frame_shape:
                     raise DataError(

@@ -78,7 +78,9 @@ def _close(file: IO[bytes]) -> None:
         file.close()
 
 
-class Frames(Protocol):
+class FrameStore(Protocol):
+    """An array of frames on disk, from which spans are read."""
+
     def gather(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """These spans of frames, one after the other."""
 
@@ -101,7 +103,7 @@ class StoredFrames:
 class Column:
     """The sequences of one data key, stored one after the other."""
 
-    def __init__(self, frames: Frames, lengths: np.ndarray) -> None:
+    def __init__(self, frames: FrameStore, lengths: np.ndarray) -> None:
         self.frames, self.lengths = frames, np.ascontiguousarray(lengths, np.int32)
         self._ends = np.cumsum(self.lengths, dtype=np.min_scalar_type(self.lengths.sum(dtype=np.int64)))
 

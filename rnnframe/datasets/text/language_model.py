@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.dataset import Dataset, label_template
+from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.io.files import FileName, existing, path_of, read_lines, read_literal
 from rnnframe.datasets.io.ragged import Padded, frame_mask
-from rnnframe.datasets.opening import register_dataset
+from rnnframe.datasets.registry import register_dataset
+from rnnframe.datasets.templates import label_template
 from rnnframe.datasets.text.base import TextDataset
 from rnnframe.datasets.vocabularies.building import VocabularySpec, vocabulary_for
 from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rnnframe.datasets.io.files import FileName, existing, path_of, read_lines
 from rnnframe.datasets.io.tables import ROWS_SAMPLED, Table, TableOptions
-from rnnframe.datasets.opening import register_dataset
+from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.text.base import TextDataset
 from rnnframe.datasets.vocabularies.building import VocabularySpec, recipe_of, vocabulary_for
 from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary, composed, spellings_of

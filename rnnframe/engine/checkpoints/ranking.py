@@ -34,7 +34,7 @@ def find_key(wanted: str, keys: Iterable[str], layers: Mapping[str, str] | None 
     return next(iter(candidates), None)
 
 
-def watched_key(settings: Settings, keys: Iterable[str], layers: Mapping[str, str] | None = None) -> str | None:
+def monitored_key(settings: Settings, keys: Iterable[str], layers: Mapping[str, str] | None = None) -> str | None:
     """The score that steers the learning rate and picks the best epoch."""
     keys = sorted(keys)
     named = settings.learning_rate_control_error_measure
@@ -70,7 +70,7 @@ def best_epochs(settings: Settings, among: Iterable[int]) -> list[int]:
     """The epochs in `among`, best first, by the learning-rate file."""
     history, among = read_history(history_path(settings)), set(among)
     last_scores = next((record.scores for record in reversed(history.values()) if record.scores), {})
-    key = watched_key(settings, last_scores) if last_scores else None
+    key = monitored_key(settings, last_scores) if last_scores else None
     ranked = [epoch for epoch in ranked_epochs(history, key) if epoch in among] if key else []
     if not ranked:
         raise DataError(f"cannot tell the best epoch: {history_path(settings)} has no scores for any checkpoint")

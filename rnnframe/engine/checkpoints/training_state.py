@@ -23,6 +23,8 @@ from rnnframe.storage import replacing
 
 FORMAT_VERSION = 1
 FIRST_LOSS_SCALE = 2.0**15
+_TOTALS_KEY = "tally"
+"""The name under which the file format stores `Progress.totals`."""
 
 
 class DamagedState(DataError):
@@ -39,7 +41,7 @@ class Progress:
     """The sequences of this epoch that are done; the next three also count within it."""
     steps: int = 0
     seconds: float = 0.0
-    tally: ScoreTotals = dataclasses.field(default_factory=ScoreTotals)
+    totals: ScoreTotals = dataclasses.field(default_factory=ScoreTotals)
     is_trained: bool = False
     """Whether all batches of the epoch are done."""
     loss_scale: float = FIRST_LOSS_SCALE
@@ -53,12 +55,12 @@ class Progress:
 
     def next_epoch(self) -> Progress:
         return dataclasses.replace(
-            self, epoch=self.epoch + 1, rows=0, steps=0, seconds=0.0, tally=ScoreTotals(), is_trained=False
+            self, epoch=self.epoch + 1, rows=0, steps=0, seconds=0.0, totals=ScoreTotals(), is_trained=False
         )
 
 
 @dataclasses.dataclass
-class State:
+class TrainingState:
     progress: Progress
     history: History
     weights: Weights
@@ -77,7 +79,8 @@ def write_state(
     model: str, progress: Progress, history: History, weights: Mapping[str, Any], optimizer: Mapping[str, Any]
 ) -> None:
     """The arrays may be variables, which are copied one at a time. The state before stays as a fallback."""
-    header = {"version": FORMAT_VERSION, "progress": dataclasses.asdict(progress), "history": format_history(history)}
+    fields = {_TOTALS_KEY if name == "totals" else name: x for name, x in dataclasses.asdict(progress).items()}
+    header = {"version": FORMAT_VERSION, "progress": fields, "history": format_history(history)}
     with replacing(state_path(model)) as scratch:
         with zipfile.ZipFile(scratch, "w") as archive:
             archive.writestr("header.json", json.dumps(header))
@@ -91,7 +94,7 @@ def write_state(
             os.link(state_path(model), previous_state_path(model))
 
 
-def read_state(path: str) -> State:
+def read_state(path: str) -> TrainingState:
     groups: dict[str, Weights] = {"weights": {}, "optimizer": {}}
     try:
         with zipfile.ZipFile(path) as archive:
@@ -102,10 +105,22 @@ def read_state(path: str) -> State:
                 with archive.open(member) as file:
                     groups[group][name] = np.lib.format.read_array(file, allow_pickle=False)
         if not is_newer:
-            progress = Progress(**header["progress"] | {"tally": ScoreTotals(**header["progress"]["tally"])})
-            return State(progress, parse_history(header["history"], path), groups["weights"], groups["optimizer"])
+            totals = ScoreTotals(**header["progress"].pop(_TOTALS_KEY))
+            progress = Progress(**header["progress"], totals=totals)
+            return TrainingState(
+                progress, parse_history(header["history"], path), groups["weights"], groups["optimizer"]
+            )
     except PermissionError as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from error
-    except (OSError, zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, NotImplementedError) as error:
+    except (
+        OSError,
+        zipfile.BadZipFile,
+        EOFError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        ValueError,
+        NotImplementedError,
+    ) as error:
         raise DamagedState(f"the training state {path} is damaged or cut short") from error
     raise DataError(f"{path} was written by a newer rnnframe. Update, or delete it to go on from the last checkpoint")

@@ -142,7 +142,7 @@ class OutputSettings(Configurable):
     calculate_exp_loss: bool = option(False, "Also report e to the power of each score, such as a perplexity.")
 
 
-class FeedbackSettings(Configurable):
+class LoggingSettings(Configurable):
     log: Any = option(None, "A file, or a list of files, to which the log is appended.")
     log_verbosity: int | Sequence[int] = option(3, "0 and 1: errors. 2: warnings. 3: progress. 5: every step.")
     tf_log_dir: str | None = option(None, "A folder for TensorBoard events.")
@@ -158,12 +158,12 @@ GROUPS: dict[str, type[Configurable]] = {
     "Epochs and the learning rate": ScheduleSettings,
     "Checkpoints": CheckpointSettings,
     "Search, forward and eval": OutputSettings,
-    "Feedback": FeedbackSettings,
+    "Logging": LoggingSettings,
 }
 
 
 class Settings(
-    FeedbackSettings,
+    LoggingSettings,
     OutputSettings,
     CheckpointSettings,
     ScheduleSettings,

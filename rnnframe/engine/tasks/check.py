@@ -23,6 +23,7 @@ from rnnframe.engine.training.trainer import checked_for_training
 from rnnframe.errors import DataError, UserError
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program
+from rnnframe.search.choice import Choice
 from rnnframe.tensor import Data
 from rnnframe.tensor.size import Size, Symbol
 
@@ -69,7 +70,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         _infer(own.final_stage(), Mode.FORWARD, parameters)
     elif (plan := own.final_plan(Mode.TRAIN)).searches:
         # A model that only feeds back its own frames often has its text under the key that is the default target.
-        kinds = {layer.given.get("input_type") for layer in plan.layers if layer.layer_class == "choice"}
+        kinds = {layer.given.get("input_type") for layer in plan.layers if isinstance(layer, Choice)}
         with excusing("the search", *([UserError] if kinds == {"regression"} else [DataError, Unsupported])):
             _infer(for_task("search").final_stage(), Mode.SEARCH, parameters)
     elif trained is None:
@@ -91,14 +92,14 @@ def _train_if_possible(experiment: Experiment) -> Parameters | None:
 
 def _train(stage: TrainingStage, devices: Devices) -> Parameters:
     learner, progress = Learner(stage, devices, {}), Progress(stage.epoch, loss_scale=1.0)
-    shares = [Share(made_up_batch(learner.plan))] * devices.replicas
-    with _naming_the_layer(learner.step.program, shares[0].batch):
-        measures, changes = learner.step(shares, 0)
+    shards = [Share(made_up_batch(learner.plan))] * devices.replicas
+    with _naming_the_layer(learner.step.program, shards[0].batch):
+        measures, changes = learner.step(shards, 0)
     if not np.isfinite(measures.objective):
-        raise Diverged(f"the loss is not finite on made-up inputs: {learner.step.culprit(shares, 0) or 'it overflows'}")
+        raise Diverged(f"the loss is not finite on made-up inputs: {learner.step.culprit(shards, 0) or 'it overflows'}")
     # At a rate of 0, so that the search gets sound weights whatever the schedule.
     StepRate(stage.settings, stage.settings.learning_rate, stage.epoch, 0, 1)(0)
-    learner.learn(shares, measures, changes, 0.0, progress)
+    learner.learn(shards, measures, changes, 0.0, progress)
     size = sum(param.size for param in learner.params.values())
     log.info("one training step of %s works, with a loss of %.4f", counted(size, "parameter"), measures.tally.loss())
     return learner.parameters

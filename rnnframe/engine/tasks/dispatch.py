@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import logging
 import sys
 
@@ -13,15 +12,11 @@ from rnnframe.engine.devices.cpu import want_onednn_for
 from rnnframe.engine.devices.strategy import Cluster
 from rnnframe.engine.experiment import MODES, ConfigVariables, Experiment
 from rnnframe.engine.logging import logging_to
+from rnnframe.engine.tasks import check, evaluate, forward, search
+from rnnframe.engine.training import trainer
 from rnnframe.errors import ConfigError, UserError, nearest, unknown
 
-MODULES = {
-    "train": "training.trainer",
-    "eval": "tasks.evaluate",
-    "forward": "tasks.forward",
-    "search": "tasks.search",
-    "check": "tasks.check",
-}
+TASKS = {"train": trainer.run, "eval": evaluate.run, "forward": forward.run, "search": search.run, "check": check.run}
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +31,7 @@ def run_task(config: ConfigVariables) -> None:
         _warn_of_misspellings(config)
         if "tensorflow" not in sys.modules:
             _choose_kernels(experiment)
-        importlib.import_module(f"rnnframe.engine.{MODULES[settings.task]}").run(experiment, cluster)
+        TASKS[settings.task](experiment, cluster)
 
 
 def _choose_kernels(experiment: Experiment) -> None:

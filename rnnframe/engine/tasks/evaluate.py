@@ -38,9 +38,9 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     step = BatchStep(plan, parameters, settings, devices, training=False)
     scores: dict[str, float] = {}
     for name, dataset in datasets.items():
-        tally = score(step, plan, dataset, settings, stage.epoch, trained.global_step)
-        assert tally is not None
-        scores |= (own := tally.scores(name, settings.calculate_exp_loss))
+        totals = score(step, plan, dataset, settings, stage.epoch, trained.global_step)
+        assert totals is not None
+        scores |= (own := totals.scores(name, settings.calculate_exp_loss))
         log.info("%s", listed(own))
     if cluster.is_chief:
         write_scores(settings, scores)

@@ -10,7 +10,7 @@ from rnnframe.datasets import HDFWriter, plan_batches
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, report_dropped
-from rnnframe.engine.logging import Meter
+from rnnframe.engine.logging import ProgressMeter
 from rnnframe.engine.output_guard import check_outputs
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
 from rnnframe.engine.tasks.inference import Outputs, Trained
@@ -45,7 +45,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     outputs = Outputs(trained, plan, Devices(settings, Cluster()), size_setting)
     with (
         HDFWriter(path, {"data": template}) as writer,
-        Meter("forward", len(batches)) as meter,
+        ProgressMeter("forward", len(batches)) as meter,
         contextlib.closing(batches.batches()) as stream,
         outputs.of_all(stream) as answers,
     ):

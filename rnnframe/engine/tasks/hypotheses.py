@@ -12,7 +12,10 @@ import numpy as np
 from rnnframe.datasets import Dataset, Vocabulary
 from rnnframe.engine.experiment import Experiment, TrainingStage
 from rnnframe.errors import ConfigError
+from rnnframe.losses import LOSSES
+from rnnframe.losses.ctc import Ctc
 from rnnframe.network import Plan, Result
+from rnnframe.options import own_classes
 
 DEAD_SCORE = -1e29
 
@@ -39,7 +42,7 @@ class Transcriber:
         target = options.get("target")
         self.target = target if target in list(stage.network.extern_data) else stage.settings.target
         self.has_beam = self.template.beam is not None
-        self._is_ctc = not self.template.sparse and options.get("loss") == "ctc"
+        self._is_ctc = not self.template.sparse and _is_ctc_loss(options.get("loss"), experiment)
         holds_labels = self.template.sparse or self.template.dtype.startswith(("int", "uint"))
         axes = len(self.template.shape) - (self.template.time_dim is not None)
         if self.template.batch_dim is None or axes > (not holds_labels) or not (holds_labels or axes):
@@ -81,6 +84,12 @@ class Transcriber:
         if not self._is_ctc:
             return row.tolist()
         return [label for label, _ in itertools.groupby(row.tolist()) if label != self.template.width - 1]
+
+
+def _is_ctc_loss(name: str | None, experiment: Experiment) -> bool:
+    """A search plans no losses, so the class is looked up among those that the config can see."""
+    with own_classes(experiment.config.classes):
+        return name is not None and name in LOSSES and issubclass(LOSSES[name], Ctc)
 
 
 def _options_of(net_dict: Mapping[str, Any], path: str) -> Mapping[str, Any]:

@@ -14,14 +14,15 @@ from rnnframe.datasets import Dataset, plan_batches
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import STANDARD_INPUT, Experiment, output_layers, same
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
-from rnnframe.engine.logging import Meter, duration
+from rnnframe.engine.logging import ProgressMeter, duration
 from rnnframe.engine.output_guard import check_outputs
-from rnnframe.engine.tasks.error_rates import Comparison, compared, error_rates
 from rnnframe.engine.tasks.evaluate import write_scores
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
 from rnnframe.engine.tasks.hypotheses import Beam, HypothesisWriter, Transcriber
 from rnnframe.engine.tasks.inference import Outputs, Trained
+from rnnframe.engine.tasks.references import compared
 from rnnframe.errors import ConfigError, DataError
+from rnnframe.metrics.error_rates import Comparison, error_rates
 from rnnframe.network import Mode, Result
 from rnnframe.storage import replacing
 
@@ -66,7 +67,7 @@ class SearchTask:
         numbers = range(cluster.worker, len(batches), cluster.workers)
         entries: list[tuple[int, str]] = []
         comparisons: dict[str, list[Comparison]] = {each.layer: [] for each in self.scored}
-        with Meter("search", len(numbers)) as meter, outputs.of_all(map(batches.read, numbers)) as answers:
+        with ProgressMeter("search", len(numbers)) as meter, outputs.of_all(map(batches.read, numbers)) as answers:
             for batch, results in answers:
                 beams = self._beams(results)
                 entries += zip(batch.indices.tolist(), self.writer.entries(batch.tags, beams), strict=True)

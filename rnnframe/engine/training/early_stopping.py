@@ -6,7 +6,7 @@ import logging
 import math
 
 from rnnframe.engine.checkpoints.history import History
-from rnnframe.engine.checkpoints.ranking import ranked_epochs, scores_by_epoch, watched_key
+from rnnframe.engine.checkpoints.ranking import monitored_key, ranked_epochs, scores_by_epoch
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import TrainingStage
 from rnnframe.engine.scores import planned_keys
@@ -18,13 +18,13 @@ EPOCHS_TO_BE_CONSTANT = 3
 log = logging.getLogger(__name__)
 
 
-def key_to_watch(stage: TrainingStage) -> str:
+def key_to_monitor(stage: TrainingStage) -> str:
     """In its full form, which names the layer. A name that no score has is an error."""
     settings, (training, scoring) = stage.settings, training_plans(stage)
     keys = planned_keys(training, "train", settings.calculate_exp_loss)
     for name in stage.datasets_to_score():
         keys |= planned_keys(scoring, name, settings.calculate_exp_loss)
-    key = watched_key(settings, keys, keys)
+    key = monitored_key(settings, keys, keys)
     assert key is not None
     return keys[key]
 
@@ -32,7 +32,7 @@ def key_to_watch(stage: TrainingStage) -> str:
 def key_in_stage(stage: TrainingStage, final_key: str) -> str:
     """A stage of pretraining may lack the score that the config names."""
     try:
-        return key_to_watch(stage)
+        return key_to_monitor(stage)
     except ConfigError:
         return final_key
 

@@ -84,7 +84,7 @@ class Learner:
         return fits
 
     def learn(
-        self, shares: Sequence[Share], measures: Measures, changes: Sequence[Changes], rate: float, progress: Progress
+        self, shards: Sequence[Share], measures: Measures, changes: Sequence[Changes], rate: float, progress: Progress
     ) -> bool:
         """Apply a step's changes, unless they are not finite. Says whether its losses count."""
         loss_is_finite = math.isfinite(measures.objective)
@@ -92,17 +92,17 @@ class Learner:
         if self.settings.mixed_precision == "float16" and loss_is_finite and _rescaled(progress, overflows):
             return True
         if not loss_is_finite or (overflows and not self.settings.gradient_nan_inf_filter):
-            self._refuse(shares, "gradient" if loss_is_finite else "loss", progress)
+            self._refuse(shards, "gradient" if loss_is_finite else "loss", progress)
             return False
         for updater, own in zip(self._updaters, changes, strict=True):
             updater(own, rate, progress.global_step)
         return True
 
-    def _refuse(self, shares: Sequence[Share], what: str, progress: Progress) -> None:
+    def _refuse(self, shards: Sequence[Share], what: str, progress: Progress) -> None:
         problem = f"the {what} is not finite in step {progress.steps + 1} of epoch {progress.epoch}"
         stops = self.settings.stop_on_nonfinite_train_score
-        culprit = self.step.culprit(shares, progress.global_step) if stops or not self._has_skipped else None
-        tags = [tag for share in shares if share.weight for tag in share.batch.tags]
+        culprit = self.step.culprit(shards, progress.global_step) if stops or not self._has_skipped else None
+        tags = [tag for shard in shards if shard.weight for tag in shard.batch.tags]
         problem = f"{problem}: {culprit or f'the batch holds {named(tags)}'}"
         if stops:
             raise Diverged(f"{problem}. To skip such steps, set stop_on_nonfinite_train_score = False")

@@ -12,7 +12,7 @@ from rnnframe.engine.checkpoints.selection import checkpoint_of_epoch, last_soun
 from rnnframe.engine.checkpoints.training_state import (
     DamagedState,
     Progress,
-    State,
+    TrainingState,
     previous_state_path,
     read_state,
     state_path,
@@ -54,7 +54,7 @@ def find_start(settings: Settings) -> Start:
     return Start(progress, kept, weights, None, origin or "")
 
 
-def _saved_state(model: str) -> tuple[str, State | None]:
+def _saved_state(model: str) -> tuple[str, TrainingState | None]:
     for path in (state_path(model), previous_state_path(model)):
         if not os.path.exists(path):
             break
@@ -65,7 +65,7 @@ def _saved_state(model: str) -> tuple[str, State | None]:
     return "", None
 
 
-def _history_of(state: State, settings: Settings) -> History:
+def _history_of(state: TrainingState, settings: Settings) -> History:
     """The learning-rate file may add to the state's copy, unless its entry for an epoch is another run's."""
     try:
         written = _earlier(read_history(history_path(settings)), state.progress)

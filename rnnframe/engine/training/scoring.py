@@ -8,8 +8,8 @@ from collections.abc import Callable
 from rnnframe.datasets import Dataset, plan_batches
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.tracing import in_threads
-from rnnframe.engine.input_pipeline import report_dropped, shares
-from rnnframe.engine.logging import Meter
+from rnnframe.engine.input_pipeline import report_dropped, shards
+from rnnframe.engine.logging import ProgressMeter
 from rnnframe.engine.scores import ScoreTotals
 from rnnframe.engine.training.step import BatchStep
 from rnnframe.network import Plan
@@ -27,14 +27,17 @@ def score(
     """The sums over a dataset, or None if the run was told to stop meanwhile."""
     batches = plan_batches(dataset, settings, epoch=epoch, purpose="eval", extern_data=plan.inputs)
     report_dropped(batches)
-    tally = ScoreTotals()
+    totals = ScoreTotals()
     threads = 1 if step.devices.replicas > 1 or settings.eager else step.devices.batches_at_once
-    with contextlib.closing(shares(batches, step.devices)) as stream, Meter(f"{dataset.name}", len(batches)) as meter:
+    with (
+        contextlib.closing(shards(batches, step.devices)) as stream,
+        ProgressMeter(f"{dataset.name}", len(batches)) as meter,
+    ):
         steps = in_threads(lambda parts: step(parts, global_step, must_stop())[0], stream, threads)
         with contextlib.closing(steps):
             for number, (_, measures) in enumerate(steps):
                 if measures.must_stop:
                     return None
-                tally.add(measures.tally)
-                meter.advance(len(batches.indices(number)), tally.loss())
-    return tally
+                totals.add(measures.tally)
+                meter.advance(len(batches.indices(number)), totals.loss())
+    return totals

@@ -20,8 +20,8 @@ from rnnframe.engine.checkpoints.weights import carried_over, completed, preload
 from rnnframe.engine.config.settings import ScheduleSettings, TaskSettings
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment, TrainingStage
-from rnnframe.engine.input_pipeline import counted, report_dropped, shares
-from rnnframe.engine.logging import Events, Meter, duration, listed
+from rnnframe.engine.input_pipeline import counted, report_dropped, shards
+from rnnframe.engine.logging import Events, ProgressMeter, duration, listed
 from rnnframe.engine.training import early_stopping
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate, epoch_rate
@@ -57,7 +57,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
 def checked_for_training(experiment: Experiment) -> str:
     """Find the config's mistakes before any data is read. Gives the key of the score to watch."""
     stage = experiment.final_stage()
-    key = early_stopping.key_to_watch(stage)
+    key = early_stopping.key_to_monitor(stage)
     Ordering.parse(stage.settings.batching or "default")
     Cleanup.of(stage.settings)
     preloads(stage.settings)
@@ -108,7 +108,7 @@ class Trainer:
     def _check_that_workers_agree(self) -> None:
         places = self.devices.gathered([self.progress.epoch, self.progress.global_step])
         if any(place != places[0] for place in places):
-            raise ConfigError("the workers would start at different steps: 'model' must be in a folder that all share")
+            raise ConfigError("the workers would start at different steps: 'model' must be in a folder that all shard")
 
     def _check_dataset(self, name: str, spec: object) -> None:
         """A dataset that does not fit must not wait for the end of the first epoch to say so."""
@@ -177,7 +177,7 @@ class Trainer:
         with self.profile.timing("compiling"):
             _ = self.learner.step
         self._train_batches(batches, rates)
-        if not progress.tally.losses:
+        if not progress.totals.losses:
             raise Diverged(f"no step of epoch {progress.epoch} had a finite loss")
         bookkeeping = {
             "effective_learning_rate": rates(progress.global_step - 1),
@@ -185,7 +185,7 @@ class Trainer:
             "epoch_train_time_secs": round(progress.seconds),
             "global_train_step": first_step,
         }
-        scores = progress.tally.scores("train", settings.calculate_exp_loss)
+        scores = progress.totals.scores("train", settings.calculate_exp_loss)
         self.history[progress.epoch] = EpochRecord(rate, scores | {META + key: n for key, n in bookkeeping.items()})
         progress.is_trained = True
         self._save_state()
@@ -199,8 +199,8 @@ class Trainer:
         first = int(np.searchsorted(batches.bounds, progress.rows, "right")) - 1
         started = time.monotonic() - progress.seconds
         with (
-            contextlib.closing(shares(batches, self.devices, first)) as stream,
-            Meter(f"epoch {progress.epoch}", len(batches), first) as meter,
+            contextlib.closing(shards(batches, self.devices, first)) as stream,
+            ProgressMeter(f"epoch {progress.epoch}", len(batches), first) as meter,
         ):
             for number, parts in enumerate(self.profile.waiting(stream), first):
                 rate = rates(progress.global_step)
@@ -208,11 +208,11 @@ class Trainer:
                 measures, changes = self.profile.step(compute)
                 with self.profile.timing("updating"):
                     if learner.learn(parts, measures, changes, rate, progress):
-                        progress.tally.add(measures.tally)
+                        progress.totals.add(measures.tally)
                 del changes  # or two steps' gradients would be in memory at once
                 progress.global_step, progress.steps = progress.global_step + 1, progress.steps + 1
                 progress.rows, progress.seconds = int(batches.bounds[number + 1]), time.monotonic() - started
-                meter.advance(len(batches.indices(number)), progress.tally.loss())
+                meter.advance(len(batches.indices(number)), progress.totals.loss())
                 self._note_step(measures.tally.loss(), rate, measures.gradient_norm)
                 if measures.must_stop or (self.stop() and self.devices.cluster.workers == 1):
                     self._save_state()
@@ -270,10 +270,10 @@ class Trainer:
             with self.profile.timing("scoring"):
                 dataset = self.experiment.dataset(name, specs[name], progress.epoch)
                 plan = learner.scoring_plan
-                tally = score(step, plan, dataset, settings, progress.epoch, progress.global_step, self.stop)
-            if tally is None:
+                totals = score(step, plan, dataset, settings, progress.epoch, progress.global_step, self.stop)
+            if totals is None:
                 raise self._stopped()
-            record.entries |= (scores := tally.scores(name, settings.calculate_exp_loss))
+            record.entries |= (scores := totals.scores(name, settings.calculate_exp_loss))
             log.info("epoch %d/%d: %s", progress.epoch, settings.num_epochs, listed(scores))
         if (path := history_path(settings)) and self.devices.cluster.is_chief:
             write_history(path, self.history)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnnframe.datasets import Batching, Dataset, open_dataset, plan_batches
-from rnnframe.datasets.dataset import feature_template, label_template
+from rnnframe.datasets.templates import feature_template, label_template
 from rnnframe.errors import ConfigError, DataError
 
 LENGTHS = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5]

@@ -7,13 +7,11 @@ import threading
 
 import numpy as np
 import pytest
-import sacrebleu
 
 from rnnframe import Model
 from rnnframe.cli import main
 from rnnframe.datasets import open_dataset
 from rnnframe.engine.checkpoints.files import write_checkpoint
-from rnnframe.engine.tasks.error_rates import Comparison, error_rates
 from rnnframe.engine.tasks.inference import Outputs
 from rnnframe.errors import DataError
 from tests.support.runs import SPELLING, WORDS, Project
@@ -106,11 +104,20 @@ def test_ctc_gives_its_best_path_and_is_scored_with_subwords_merged(tmp_path):
     assert project.run(search_merge_subwords=True).out == "undo it\ndo do\n"
 
 
-def test_the_closest_reference_counts():
-    texts, first, second = ["a b c d e", "f g h i"], ["a b c d x", "f g"], "f g h i"
-    rates = error_rates([Comparison(texts[0], first[:1], 0, 1), Comparison(texts[1], [first[1], second], 0, 1)])
-    assert rates["word error rate"] == pytest.approx(100 / 9)
-    assert rates["BLEU"] == pytest.approx(sacrebleu.corpus_bleu(texts, [first, [None, second]]).score)
+OWN_CTC = """
+from rnnframe.losses import LOSSES, register_loss_class
+
+@register_loss_class
+class OwnCtc(LOSSES["ctc"]):
+    loss_name = "own_ctc"
+"""
+
+
+@pytest.mark.parametrize("loss", ["CTC", "own_ctc"])
+def test_a_subclass_or_another_spelling_of_ctc_is_collapsed_too(tmp_path, loss):
+    project = Project(tmp_path, OWN_CTC, SUBWORDS_BY_CTC.replace('"ctc"', repr(loss)))
+    write_checkpoint(f"{tmp_path}/model.001", {"output/W": np.eye(4, dtype="float32")}, 0)
+    assert project.run().out == "un@@ do it\ndo do\n"
 
 
 def test_forward_writes_a_dataset_and_keeps_an_existing_file(speller, tmp_path):

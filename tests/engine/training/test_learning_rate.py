@@ -4,7 +4,7 @@ import pytest
 
 from rnnframe.engine.checkpoints.cleanup import Cleanup
 from rnnframe.engine.checkpoints.history import EpochRecord, format_history, parse_history
-from rnnframe.engine.checkpoints.ranking import watched_key
+from rnnframe.engine.checkpoints.ranking import monitored_key
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.training.learning_rate import StepRate, epoch_rate
 from rnnframe.errors import ConfigError, DataError
@@ -87,7 +87,7 @@ def test_the_rate_file_is_never_executed(tmp_path):
 
 def test_a_score_is_found_with_or_without_its_layer():
     def watched(name, keys):
-        return watched_key(Settings({"learning_rate_control_error_measure": name}), keys, keys)
+        return monitored_key(Settings({"learning_rate_control_error_measure": name}), keys, keys)
 
     one, two = {"dev_score": "dev_score_output"}, {key: key for key in ("dev_score_aux", "dev_score_output")}
     assert watched("dev_score_output", one) == "dev_score"
