@@ -4,7 +4,6 @@
 import argparse
 import io
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from rnnframe.datasets import Batching, HDFWriter, open_dataset, plan_batches
 from rnnframe.datasets.dataset import label_template
+from tools.benchmarks.memory import peak_megabytes
 
 BATCHING = Batching({"batch_size": 2000, "max_seqs": 128, "batching": "laplace:.1000"})
 MILLION = 1_000_000
@@ -52,13 +52,6 @@ def write_speech(path, count):
         for entry in entries:
             archive.writestr(f"{path.stem}/{entry['file']}", sound.getvalue())
     return {"class": "OggZipDataset", "path": archive.filename, "targets": "characters"}
-
-
-def peak_megabytes():
-    status = Path("/proc/self/status")
-    if status.exists():  # on Linux, getrusage would count the parent's peak too
-        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def measure(spec, whole_epoch):

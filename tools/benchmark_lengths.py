@@ -3,7 +3,6 @@
 
 import json
 import os
-import resource
 import runpy
 import subprocess
 import sys
@@ -16,14 +15,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from rnnframe import Model
 from rnnframe.engine.devices.startup import prepare_process
+from tools.benchmarks.memory import peak_megabytes
 
 SEQUENCES = 8
 CASES = [("gradients", 20, 8), ("gradients", 200, 8), ("search", 20, 8), ("search", 200, 8), ("search", 400, 8)]
 CASES += [("search", 200, 16)]
-
-
-def megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def measure(name, task, steps, beam_size):
@@ -42,9 +38,9 @@ def measure(name, task, steps, beam_size):
         return {key: (np.ones((count, size), "int32"), np.full(count, size)) for key, size in sizes.items()}
 
     run(batch(1, 1, 1))
-    before = megabytes()
+    before = peak_megabytes()
     seconds = min(timeit.repeat(lambda: run(batch(SEQUENCES, 20, steps)), number=1, repeat=max(200 // steps, 2)))
-    return 1000 * seconds / steps, megabytes() - before
+    return 1000 * seconds / steps, peak_megabytes() - before
 
 
 def main():

@@ -56,7 +56,7 @@ class Cell(Configurable):
         raise NotImplementedError
 
     def matrices(self, run: Run) -> dict[str, Matrix]:
-        """What `run.matrices` gives. The layer applies the one named "input" itself, to all steps at once if it can."""
+        """Build `run.matrices`. The layer applies the one named "input" itself, to all steps at once if it can."""
         raise NotImplementedError
 
     def step(self, projected: Tensor, state: State, run: Run) -> tuple[Tensor, State]:

@@ -18,9 +18,9 @@ class RecurrentHighway(Cell):
     dropout: float = option(0.0, "The share of the state that training hides from each.", minimum=0, maximum=1)
 
     def weights(self, inputs: tuple[int, ...]) -> dict[str, Weights]:
-        halves = (self.width,) * 2
-        layers = {f"rhn_cell/depth_{level}/W": Weights([self.width, halves], "state") for level in range(self.depth)}
-        return {"W": Weights([inputs, halves], "input"), "b": Weights([halves], "bias"), **layers}
+        blocks = (self.width,) * 2
+        layers = {f"rhn_cell/depth_{level}/W": Weights([self.width, blocks], "state") for level in range(self.depth)}
+        return {"W": Weights([inputs, blocks], "input"), "b": Weights([blocks], "bias"), **layers}
 
     def matrices(self, run: Run) -> dict[str, Matrix]:
         layers = {str(level): recurrent(Matrix(run.param(f"rhn_cell/depth_{level}/W"))) for level in range(self.depth)}

@@ -33,6 +33,7 @@ class Lstm(Cell):
 
     @property
     def is_plain(self) -> bool:
+        """Whether a step is the standard LSTM's, which `lstm_sequence` can compute."""
         return type(self).step is Lstm.step
 
     def whole_sequence(self, frames: PackedSequences, projected: Tensor, first: State, run: Run) -> Tensor | None:

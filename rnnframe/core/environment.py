@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from rnnframe.core.state import StateStore
 from rnnframe.kernels.matrix import Matrix
+from rnnframe.kernels.policy import PLAIN_POLICY, DevicePolicy
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.rows import Hypotheses, Rows
@@ -33,33 +34,32 @@ class Environment:
     fixed_shapes: bool = False
     """Shapes may not depend on values, as under XLA."""
     real_count: Tensor = None
-    """If the batch was filled up to a size that is compiled, the number of sequences before the filler."""
+    """If sequences were appended to pad the batch to a size that XLA has compiled, the number of real ones."""
     optimize_loops: bool = True
-    matrix_dtype: str = "float32"
+    policy: DevicePolicy = PLAIN_POLICY
     updates: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     matrices: Mapping[Hashable, Mapping[str, Matrix]] = dataclasses.field(default_factory=dict)
     """By layer, the matrices that a loop has prepared for its steps."""
     step: Tensor = 0
-    """Tells the steps of a loop, and of loops within it, apart for random numbers."""
+    """A hash of the step indices of all enclosing loops, so that each step draws other random numbers."""
     store: StateStore | None = None
     search: SearchStep | None = None
     detours: Mapping[Hashable, Callable] = dataclasses.field(default_factory=dict)
-    """Functions of the environment and the values that compute a layer in place of the runner."""
+    """By layer, a function of the environment and the values, which the runner calls in place of that layer."""
     watch: Callable[[Any, Data], None] | None = None
-    """A function that is shown each layer with its value."""
+    """A function that the runner calls with each layer and its value."""
 
     def replace(self, **changes: Any) -> Environment:
         return dataclasses.replace(self, **changes)
 
     @property
     def takes_fast_paths(self) -> bool:
-        """Whether loops may use hand-written gradients. XLA and eager runs take the plain loop."""
-        return self.optimize_loops and not self.fixed_shapes and not tf.executing_eagerly()
+        """Whether this loop may use hand-written gradients."""
+        return self.optimize_loops and self.policy.fast_loops
 
     @property
-    def halves_products(self) -> bool:
-        """Training's forward pass is one chain, which would leave a core idle if each operation has one thread."""
-        return self.training and self.takes_fast_paths and tf.config.threading.get_intra_op_parallelism_threads() == 1
+    def matrix_dtype(self) -> str:
+        return self.policy.product_dtype
 
     @property
     def keeps_lookups(self) -> bool:
@@ -67,12 +67,11 @@ class Environment:
         return isinstance(self.step, int)
 
     def for_products(self, matrices: Mapping[str, Matrix]) -> Mapping[str, Matrix]:
-        """A layer's matrices, in the precision that the settings ask of products."""
-        cast = {key: matrix.cast(self.matrix_dtype) for key, matrix in matrices.items()}
-        return {key: matrix.halved() for key, matrix in cast.items()} if self.halves_products else cast
+        """A layer's matrices, bound to the device policy."""
+        return {key: matrix.with_policy(self.policy) for key, matrix in matrices.items()}
 
     def is_real(self, rows: Rows) -> Tensor:
-        """For each row, whether its sequence is no filler."""
+        """For each row, whether its sequence is a real one and not batch padding."""
         sequence = tf.range(rows.count) if rows is self.rows else rows.index_in(self.rows)
         return sequence < (self.rows.count if self.real_count is None else self.real_count)
 

@@ -50,7 +50,7 @@ class Contraction:
             self._results[side][INNER_BATCH] = INNER_BATCH
 
     def __call__(self, left: Data, right: Data) -> Data:
-        """Padding is masked in `left` alone, which is enough as it is finite: pass the smaller operand there."""
+        """Only `left` is masked, which is enough because padding is finite. Pass the smaller operand as `left`."""
         left, right_tensor = masked(left, dims=self.reduced[0]), right.placeholder
         for dim, kept in self.pairs:
             right_tensor = fit(right_tensor, right.axis(dim), left.size(kept))

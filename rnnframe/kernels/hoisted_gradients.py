@@ -6,13 +6,17 @@ import dataclasses
 from collections.abc import Callable
 
 from rnnframe.kernels.loop_buffers import GradientHook, SavedActivation
-from rnnframe.kernels.matrix import Matrix, product
+from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.packed_sequences import PackedSequences
 
 
 class HoistedMatrix:
-    """In the loop the weights are constants. It collects the products' inputs; the backward loop, their gradients."""
+    """A matrix that the loop treats as a constant, so that the backward loop computes no gradient for it.
+
+    The forward loop saves the input of each step's product, and the backward loop saves the gradient of its result.
+    After that, one product of the two gives the gradient of the weights.
+    """
 
     def __init__(self, matrix: Matrix, frames: PackedSequences) -> None:
         self.matrix = matrix
@@ -21,7 +25,7 @@ class HoistedMatrix:
         self.forward, self.backward = (flipped, stored) if matrix.transposed else (stored, flipped)
         self.inputs = SavedActivation(matrix.shape[:1])
         self.products = GradientHook(frames, matrix.shape[1:], matrix.trained, self._gradients)
-        self.channels = [self.inputs, self.products]
+        self.buffers = [self.inputs, self.products]
         self.is_applied = False
 
     def _gradients(self, of_products: Tensor) -> list[Tensor]:
@@ -30,14 +34,14 @@ class HoistedMatrix:
         return self.matrix.gradients(self.inputs.joined(), of_products)
 
     def in_step(self, index: Tensor) -> Matrix:
-        """The channels have room for one product of [rows, inputs] in each step. Any other is a plain one."""
+        """The matrix for step `index`. Only its first product of [rows, inputs] is hoisted; any further one is not."""
         self.is_applied = False
 
         @tf.custom_gradient
         def multiply(rows: Tensor) -> tuple[Tensor, Callable]:
-            result = product(rows, self.forward)
+            result = self.matrix.policy.product(rows, self.forward)
             result = result if self.matrix.bias is None else tf.nn.bias_add(result, self.matrix.bias)
-            return result, lambda gradient: product(gradient, self.backward)
+            return result, lambda gradient: self.matrix.policy.product(gradient, self.backward)
 
         def apply(rows: Tensor) -> Tensor:
             if self.is_applied or len(rows.shape) != 2:
@@ -47,11 +51,11 @@ class HoistedMatrix:
             self.inputs.write(index, rows)
             return self.products.through(index, multiply(rows))
 
-        return _StandIn(self.matrix.weights, transposed=self.matrix.transposed, function=apply)
+        return _MatrixInStep(self.matrix.weights, transposed=self.matrix.transposed, function=apply)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _StandIn(Matrix):
+class _MatrixInStep(Matrix):
     function: Callable[[Tensor], Tensor]
 
     def __call__(self, tensor: Tensor) -> Tensor:

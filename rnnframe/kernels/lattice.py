@@ -68,12 +68,12 @@ class CtcLattice:
         return tf.range(size)[:, None, None] < self.frame_counts
 
     def emissions(self, log_probs: Tensor) -> Tensor:
-        """From [batch, frames, the labels and then the blank]."""
+        """Each state's log-probability in each frame. `log_probs` is [batch, frames, the labels and the blank]."""
         by_state = tf.gather(tf.transpose(log_probs, [1, 2, 0]), self.column, axis=1)
         return tf.where(self.is_frame(sizes(log_probs)[1]), tf.maximum(by_state, IMPOSSIBLE), self.at_end)
 
     def log_likelihood(self, log_probs: Tensor) -> Tensor:
-        """For each sequence. It is about `IMPOSSIBLE`, with no gradient, where the labels do not fit."""
+        """Each sequence's log-likelihood. Where the labels do not fit, it is about `IMPOSSIBLE` and has no gradient."""
 
         @tf.custom_gradient
         def summed(log_probs: Tensor) -> tuple[Tensor, Callable]:
@@ -91,7 +91,7 @@ class CtcLattice:
         return summed(log_probs)
 
     def _paths_through(self, emissions: Tensor) -> Tensor:
-        """The log-probability of all paths through each state. One loop runs both directions, side by side."""
+        """The log-probability of all paths through each state. One loop runs the forward and the backward pass."""
         backward_skips = tf.reverse(tf.pad(self.skips, [[0, 2], [0, 0]])[2:], [0])
         moves = self.moves(tf.concat([self.skips, backward_skips], 1))
         first = tf.concat([self.at_start, tf.reverse(self.at_end, [0])], 1)

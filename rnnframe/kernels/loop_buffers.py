@@ -1,7 +1,8 @@
 """How values enter and leave a `tf.while_loop` over `PackedSequences`.
 
-The `Array` channels are the plain way, which XLA and eager runs take. The automatic gradient of their reads builds a
-list of all steps in every step, which is quadratic. The others do the same with constant work per step.
+`ArraySource` and `ArraySink` use a `tf.TensorArray`, and serve XLA, eager runs and the plain loop.
+TensorFlow's gradient of reading such an array builds a list of all steps in every step, so its time is quadratic in
+the length. The other buffers do the same job with constant work per step.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ Shape = Sequence[int | None]
 
 
 class LoopBuffer:
-    """The loop carries `variable`, and sets it at the start of its body and after its end."""
+    """`variable` is a loop variable. The loop assigns it at the start of its body, and again when it has ended."""
 
     variable: Any = ()
 
@@ -55,7 +56,7 @@ class StackBuffer(LoopBuffer):
         self.variable = tf.raw_ops.TensorListPushBack(input_handle=self.variable, tensor=tensor)
 
     def read(self, index: Tensor) -> Tensor:
-        """Only after the loop, and without a gradient."""
+        """One step's rows. They can be read only after the loop, and they pass no gradient."""
         shape = _row_shape(self.shape)
         return tf.raw_ops.TensorListGetItem(
             input_handle=self.variable, index=index, element_shape=shape, element_dtype=self.dtype
@@ -83,8 +84,12 @@ class SavedActivation(StackBuffer):
 
 
 class GradientHook(LoopBuffer):
-    """Collects the gradient of one tensor of each step. After the backward loop, `backward` gets it for all frames at
-    once, and gives the gradients of `watched`."""
+    """Collects the gradient of one tensor in each step of the backward loop.
+
+    After that loop, `backward` gets this gradient for all frames at once, and gives the gradients of `watched`.
+    The forward loop carries an empty list, the token. TensorFlow carries the token's gradient through the backward
+    loop, and each step stores its rows in that.
+    """
 
     def __init__(
         self, frames: PackedSequences, shape: Shape, watched: Sequence[Tensor], backward: Callable[[Tensor], Any]
@@ -102,6 +107,8 @@ class GradientHook(LoopBuffer):
         self.variable = token(*watched)
 
     def through(self, index: Tensor, tensor: Tensor) -> Tensor:
+        """`tensor` unchanged. Its gradient is collected as that of step `index`."""
+
         def backward(of_token: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
             gradient = tf.convert_to_tensor(gradient)
             return tf.raw_ops.TensorListSetItem(input_handle=of_token, index=index, item=gradient), gradient
@@ -115,7 +122,7 @@ class SlicedSource(LoopBuffer):
 
     def __init__(self, frames: PackedSequences, tensor: Tensor) -> None:
         self.frames, self.tensor = frames, tensor
-        self.tap = (
+        self.hook = (
             GradientHook(frames, tensor.shape[1:], [tensor], lambda gradient: gradient)
             if tensor.dtype.is_floating
             else None
@@ -123,7 +130,7 @@ class SlicedSource(LoopBuffer):
 
     def read(self, index: Tensor) -> Tensor:
         rows = self.frames.of_step(tf.stop_gradient(self.tensor), index)
-        return self.tap.through(index, rows) if self.tap else rows
+        return self.hook.through(index, rows) if self.hook else rows
 
 
 def first_rows(tensor: Tensor, count: Tensor) -> Tensor:

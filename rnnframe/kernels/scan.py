@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rnnframe.kernels.hoisted_gradients import HoistedMatrix
 from rnnframe.kernels.loop_buffers import ArraySink, ArraySource, LoopBuffer, SlicedSource, StackBuffer, first_rows
 from rnnframe.kernels.matrix import Matrix
-from rnnframe.kernels.uneven_steps import evened, symbols_of
+from rnnframe.kernels.uneven_steps import padded_to_longest, symbols_of
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, axis_size
 from rnnframe.tensor.packed_sequences import PackedSequences
@@ -35,7 +35,7 @@ class StepInputs(NamedTuple):
 
 
 StepFunction = Callable[[StepInputs], tuple[list[Data], list[Data]]]
-"""Gives the next state and the outputs."""
+"""It gives the next state and the outputs."""
 
 
 def scan(
@@ -47,11 +47,13 @@ def scan(
     shared: Sequence[Data] = (),
     matrices: Mapping[Any, Matrix] | None = None,
     hoists: bool = False,
-    channels: Sequence[LoopBuffer] = (),
+    buffers: Sequence[LoopBuffer] = (),
 ) -> list[Data]:
-    """`inputs` and the results are frames, and `outputs` the results' templates. The rest has a row per sequence.
+    """Run `step` along `frames`, and give its outputs in all frames. `outputs` holds their templates.
 
-    `hoists` makes the backward loop as light as it can be. `channels` are further ones that `step` uses.
+    `inputs` have a row for each frame. The first `state` and the values that are `shared` by all steps have a row for
+    each sequence. With `hoists`, gradients are computed after the backward loop wherever that is possible.
+    `buffers` are further buffers that `step` uses, and that the loop must therefore carry.
     """
     fixed, outside = frames.fixed_shapes, [*inputs, *shared]
     if not fixed:
@@ -60,8 +62,8 @@ def scan(
     sources = tf.nest.map_structure(lambda x: (SlicedSource if hoists else ArraySource)(frames, x), flatten(inputs))
     like = [expecting_all_lengths(data) for data in outputs]
     sinks = [_sinks(frames, x, hoists and symbols_of([x]) <= symbols_of(outside)) for x in like]
-    taps = [source.tap for source in tf.nest.flatten(sources) if hoists and source.tap]
-    carried = [*channels, *taps, *tf.nest.flatten(sinks), *(x for matrix in hoisted.values() for x in matrix.channels)]
+    hooks = [source.hook for source in tf.nest.flatten(sources) if hoists and source.hook]
+    carried = [*buffers, *hooks, *tf.nest.flatten(sinks), *(x for matrix in hoisted.values() for x in matrix.buffers)]
 
     def body(index: Tensor, before: list, variables: list) -> tuple[Tensor, list, list]:
         _assign(carried, variables)
@@ -77,10 +79,10 @@ def scan(
         after, results = step(given)
         written = [with_all_lengths(data) for data in results]
         tf.nest.map_structure(lambda sink, tensor: sink.write(index, tensor), sinks, written)
-        return index + 1, flatten(after), [channel.variable for channel in carried]
+        return index + 1, flatten(after), [buffer.variable for buffer in carried]
 
     steps = tf.reduce_max(frames.lengths) if fixed else tf.size(frames.counts)
-    variables = [channel.variable for channel in carried]
+    variables = [buffer.variable for buffer in carried]
     *_, variables = tf.while_loop(
         lambda index, *_: index < steps,
         body,
@@ -90,19 +92,19 @@ def scan(
     )
     _assign(carried, variables)
     for own, template in zip(sinks, like, strict=True) if not fixed else ():
-        _assign(own, evened([sink.variable for sink in own], template, outside))
+        _assign(own, padded_to_longest([sink.variable for sink in own], template, outside))
     return unflatten(like, tf.nest.map_structure(lambda sink: sink.joined(), sinks), frames)
 
 
 def _sinks(frames: PackedSequences, template: Data, stacks: bool) -> list[Any]:
-    """For a value and its lengths."""
+    """One buffer for a value's tensor, and one for each of its lengths."""
     kinds = dtypes_and_shapes(template)
     return [StackBuffer(dtype, shape) if stacks else ArraySink(frames, dtype, shape) for dtype, shape in kinds]
 
 
-def _assign(channels: Sequence[LoopBuffer], variables: Sequence[Any]) -> None:
-    for channel, variable in zip(channels, variables, strict=True):
-        channel.variable = variable
+def _assign(buffers: Sequence[LoopBuffer], variables: Sequence[Any]) -> None:
+    for buffer, variable in zip(buffers, variables, strict=True):
+        buffer.variable = variable
 
 
 def unknown_shapes(nest: Any) -> Any:

@@ -15,10 +15,11 @@ def symbols_of(templates: Iterable[Data]) -> set[Symbol]:
     return {symbol for size in sizes if isinstance(size, Size) for symbol in size.symbols}
 
 
-def evened(arrays: Sequence[Tensor], template: Data, outside: Iterable[Data]) -> Sequence[Tensor]:
-    """`arrays` are `tf.TensorArray`s with each step's values and lengths. Gives them with steps that can be joined.
+def padded_to_longest(arrays: Sequence[Tensor], template: Data, outside: Iterable[Data]) -> Sequence[Tensor]:
+    """Pad all steps of a value to the same size, so that they can be concatenated.
 
-    Dims that derive from the values `outside` the loop have one size in all steps already.
+    `arrays` are the `tf.TensorArray`s of its tensor and of its lengths. No padding is needed if all its dims derive
+    from the values `outside` the loop.
     """
     if symbols_of([template]) <= symbols_of(outside):
         return arrays

@@ -11,10 +11,11 @@ from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.kernels.lattice import CtcLattice
+from rnnframe.kernels.softmax import entries_at
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import LOSSES
 from rnnframe.losses.framewise import Framewise
-from rnnframe.losses.softmax import InputType, entries_at, log_probs_of
+from rnnframe.losses.softmax import InputType, log_probs_of
 from rnnframe.options import option
 from rnnframe.tensor.data import Data, dense, labels
 from rnnframe.tensor.labels import Labels, expect_sequences

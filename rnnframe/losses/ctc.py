@@ -11,14 +11,14 @@ from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.lattice import IMPOSSIBLE, CtcLattice
+from rnnframe.kernels.softmax import entries_at, log_softmax_at
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import register_loss_class
 from rnnframe.losses.sequences import SequenceLoss
-from rnnframe.losses.softmax import entries_at, log_softmax_at
 from rnnframe.options import Configurable, option
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
-from rnnframe.tensor.labels import Labels, best_class, expect_sequences
+from rnnframe.tensor.labels import Labels, expect_sequences
 
 
 class CtcOptions(Configurable):
@@ -99,7 +99,7 @@ class Ctc(SequenceLoss):
     def error(self, run: Call) -> Data:
         logits, lengths = self.logits(run, self.input_type).placeholder, run.input.get_sequence_lengths()
         if run.training or self.beam_width == 1 or not self.details.ctc_merge_repeated:
-            path = Labels(best_class(logits, run.environment.fixed_shapes), lengths)
+            path = Labels(run.environment.policy.argmax(logits), lengths)
             found = path.collapsed(self.input.width - 1, self.details.ctc_merge_repeated)
         else:
             found = self._searched(logits, lengths)

@@ -7,12 +7,12 @@ import math
 from rnnframe.core.activations import SMALLEST_PROBABILITY
 from rnnframe.core.call import Call
 from rnnframe.errors import ConfigError
+from rnnframe.kernels.softmax import entries_at, log_softmax_at
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import Loss, frames_of, register_loss_class
-from rnnframe.losses.softmax import InputType, entries_at, log_probs_of, log_softmax_at
+from rnnframe.losses.softmax import InputType, log_probs_of
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.labels import best_class
 
 
 class Framewise(Loss):
@@ -40,11 +40,9 @@ class Framewise(Loss):
         return tf.cast(target if self.input.feature_dim else target[..., None], tf.float32)
 
     def error(self, run: Call) -> Data:
-        fixed = run.environment.fixed_shapes
-        wanted = (
-            self.target_frames(run) if self.template("target").sparse else best_class(self.dense_target(run), fixed)
-        )
-        return frames_of(run.input, tf.not_equal(best_class(self.scores(run), fixed), tf.cast(wanted, tf.int32)))
+        argmax = run.environment.policy.argmax
+        wanted = self.target_frames(run) if self.template("target").sparse else argmax(self.dense_target(run))
+        return frames_of(run.input, tf.not_equal(argmax(self.scores(run)), tf.cast(wanted, tf.int32)))
 
 
 @register_loss_class

@@ -80,7 +80,7 @@ class SamplingLoss(CrossEntropy):
             return bias - tf.math.log(self.num_sampled * self._chance(classes))
 
         own = tf.reduce_sum(hidden * take(table, target), -1) + offset(target)
-        others = Matrix(take(table, drawn), offset(drawn), transposed=True).cast(run.environment.matrix_dtype)(hidden)
+        others = Matrix(take(table, drawn), offset(drawn), transposed=True).with_policy(matrix.policy)(hidden)
         if not self.nce_loss if self.remove_accidental_hits is None else self.remove_accidental_hits:
             others = tf.where(tf.equal(target[..., None], drawn), IMPOSSIBLE, others)
         if self.nce_loss:

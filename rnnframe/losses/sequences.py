@@ -10,7 +10,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import Loss, register_loss_class
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.labels import Labels, best_class, expect_sequences
+from rnnframe.tensor.labels import Labels, expect_sequences
 
 BLEU_ORDER = 4
 
@@ -50,7 +50,7 @@ class EditDistance(SequenceLoss):
     def labels(self, run: Call) -> tuple[Labels, Labels]:
         """The output's and the target's."""
         output = run.input.with_first(run.input.time)
-        tensor = output.placeholder if output.sparse else best_class(output.placeholder, run.environment.fixed_shapes)
+        tensor = output.placeholder if output.sparse else run.environment.policy.argmax(output.placeholder)
         found = Labels(tf.cast(tensor, tf.int32), output.get_sequence_lengths())
         found = found.collapsed(output.width - 1) if self.ctc_decode else found
         return found.mapped(self.label_map or {}), Labels.of(run["target"]).mapped(self.label_map or {})

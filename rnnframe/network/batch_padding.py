@@ -1,6 +1,6 @@
-"""Filling a batch up to one of a few numbers of sequences, so that XLA compiles few shapes whatever the corpus.
+"""Padding a batch to one of a few numbers of sequences, so that XLA compiles few shapes whatever the corpus.
 
-The filler repeats the last sequence, so no layer meets values that it cannot take. It counts in no loss.
+The added sequences are copies of the last one, so no layer meets values that it cannot take. They count in no loss.
 """
 
 from __future__ import annotations
@@ -19,15 +19,15 @@ from rnnframe.tensor.masking import along, where_else
 BATCH_SIZES = [1, *(base << power for power in range(29) for base in (2, 3))]
 
 
-def can_fill(plan: Plan) -> bool:
+def can_pad_batch(plan: Plan) -> bool:
     """Whether further sequences would change no result, and could be cut off again."""
     has_batch = any(template.batch_dim for template in plan.inputs.values())
     can_cut = all(template.batch_dim in (None, BATCH) for template in plan.outputs.values())
     return has_batch and can_cut and all(layer.takes_filler for layer in plan.running)
 
 
-def filled(tensors: Arrays, templates: Mapping[str, Data], count: Tensor) -> Arrays:
-    """`count` sequences become the next of 1, 2, 3, 4, 6, 8, 12, ..."""
+def pad_batch(tensors: Arrays, templates: Mapping[str, Data], count: Tensor) -> Arrays:
+    """Pad a batch of `count` sequences to the next of the sizes 1, 2, 3, 4, 6, 8, 12, ..."""
     choices = tf.constant(BATCH_SIZES)
     index = tf.minimum(tf.range(tf.reduce_min(tf.where(choices >= count, choices, choices[-1]))), count - 1)
     return {
@@ -36,15 +36,15 @@ def filled(tensors: Arrays, templates: Mapping[str, Data], count: Tensor) -> Arr
     }
 
 
-def zero_in_filler(value: Data, environment: Environment) -> Data:
+def zero_batch_padding(value: Data, environment: Environment) -> Data:
     if environment.real_count is None or value.rows is None:
         return value
     is_real = along(value, value.batch_dim, environment.is_real(value.rows))
     return value.replace(placeholder=where_else(is_real, value.placeholder, 0))
 
 
-def cut_back(result: Result, template: Data, count: Tensor | None) -> Result:
-    """Without the filler, and without the frames that a bucket added to the time axis."""
+def without_padding(result: Result, template: Data, count: Tensor | None) -> Result:
+    """Remove the sequences that padded the batch, and the frames that padded the time axis to a bucket's size."""
     if count is not None and template.batch_dim:
         result = Result(*(None if field is None else field[:count] for field in result))
     if result.lengths is None or not template.time.is_dynamic:

@@ -9,8 +9,9 @@ import numpy as np
 
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
+from rnnframe.kernels.policy import DevicePolicy
 from rnnframe.lazy import Tensor, tf
-from rnnframe.network.batch_padding import can_fill, cut_back, filled, zero_in_filler
+from rnnframe.network.batch_padding import can_pad_batch, pad_batch, without_padding, zero_batch_padding
 from rnnframe.network.before_xla import BeforeXla
 from rnnframe.network.input_validation import ROWS, Arrays, InputValidator
 from rnnframe.network.parameters import Parameters
@@ -30,7 +31,7 @@ class Outcome(NamedTuple):
     losses: dict[str, Any]
     errors: dict[str, Any]
     counts: dict[str, Any]
-    """What each loss and error is a sum over: frames, labels or sequences."""
+    """How many frames, labels or sequences each loss and error is a sum over."""
     updates: dict[str, Any]
     """New values of running statistics, by checkpoint name."""
     outputs: dict[str, Result]
@@ -43,23 +44,28 @@ Totals = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
 
 
 class Program:
-    def __init__(self, plan: Plan, parameters: Parameters, settings: NetworkSettings) -> None:
+    def __init__(
+        self, plan: Plan, parameters: Parameters, settings: NetworkSettings, device: str | None = None
+    ) -> None:
+        """`device` is the kind of device that the program is tuned for, as `DevicePolicy.choose` takes it."""
         plan.check_runnable()
         self.plan = plan
         self.parameters = parameters
         self.settings = settings
-        # Counting errors, such as edit distances, need not keep XLA from the rest.
-        errors = {name: loss.error for name, loss in plan.losses.items() if loss.error and not loss.error.compiles}
-        errors = {name: node for name, node in errors.items() if not any(x.output.beam for x in node.inputs)}
-        self._prelude = BeforeXla(plan, errors.values())
-        outside = {*errors.values(), *self._prelude.layers}
-        compiles = all(layer.compiles or layer in outside for layer in plan.running)
-        self.compiled = settings.jit_compile and compiles and not settings.eager
-        """Whether XLA runs it. A network with any other layer that XLA cannot compile runs without."""
-        self._late_errors = errors if self.compiled else {}
+        outside = _outside_xla(plan) if settings.jit_compile and not settings.eager else None
+        self.compiled = outside is not None
+        """Whether XLA runs it."""
+        self._before_xla, self._late_errors = outside or (BeforeXla(), {})
         self._late_inputs = list(dict.fromkeys(other for node in self._late_errors.values() for other in node.inputs))
-        self._fills = self.compiled and can_fill(plan)
+        self._pads_batch = self.compiled and can_pad_batch(plan)
         self.feed = InputValidator(plan, buckets=self.compiled)
+        self.policy = DevicePolicy.choose(
+            device,
+            mixed_precision=settings.mixed_precision,
+            training=plan.mode is Mode.TRAIN,
+            compiled=self.compiled,
+            plain_loops=not settings.optimize_move_layers_out,
+        )
 
     @property
     def signature(self) -> Arrays:
@@ -76,14 +82,14 @@ class Program:
         totals: Totals | None = None,
         loss_scale: Tensor | None = None,
     ) -> tuple[Outcome, Grads]:
-        """Also the gradients of `loss_scale` times the objective.
+        """The outcome, and the gradients of `loss_scale` times the objective.
 
         With several replicas, `totals` sums counts over all of them, and only replica 0 adds the L2 penalty.
         """
         if not any(loss.normalized for loss in self.plan.losses.values()):
             totals = None
         summed: Any = totals
-        if totals and self.compiled:  # replicas cannot talk from within XLA
+        if totals and self.compiled:  # Replicas cannot exchange values from within XLA.
             summed = totals(self.run(tensors, global_step, replica).counts)
         return self._execute(tensors, global_step, replica, 1.0 if loss_scale is None else loss_scale, summed)
 
@@ -124,11 +130,11 @@ class Program:
             replica=replica,
             fixed_shapes=self.compiled,
             optimize_loops=self.settings.optimize_move_layers_out,
-            matrix_dtype=self.settings.mixed_precision or "float32",
+            policy=self.policy.for_eager_run() if tf.executing_eagerly() else self.policy,
         )
 
     def input_values(self, tensors: Arrays, rows: Rows) -> Values:
-        layers = self.plan.input_layers | {key: x for key, x in self._prelude.results.items() if key in tensors}
+        layers = self.plan.input_layers | {key: x for key, x in self._before_xla.results.items() if key in tensors}
         values = unflatten(_like(layers.values()), [tensors[key] for key in layers], rows)
         return {layer: masked(value) for layer, value in zip(layers.values(), values, strict=True)}
 
@@ -140,15 +146,16 @@ class Program:
         if not self.compiled:
             return self._compute(tensors, params, step, replica, scale, totals)[:2]
         environment = self.environment(tensors, params, step, replica).replace(fixed_shapes=False)
-        count = tf.convert_to_tensor(environment.rows.count) if self._fills else None
-        early = run_layers(self._prelude.layers, environment, self.input_values(tensors, environment.rows))
-        tensors = {**tensors, **{key: tuple(with_all_lengths(early[x])) for key, x in self._prelude.results.items()}}
-        templates = self.plan.inputs | {key: layer.output for key, layer in self._prelude.results.items()}
-        tensors = tensors if count is None else filled(tensors, templates, count)
+        count = tf.convert_to_tensor(environment.rows.count) if self._pads_batch else None
+        early = run_layers(self._before_xla.layers, environment, self.input_values(tensors, environment.rows))
+        passed = self._before_xla.results
+        tensors = {**tensors, **{key: tuple(with_all_lengths(early[layer])) for key, layer in passed.items()}}
+        templates = self.plan.inputs | {key: layer.output for key, layer in passed.items()}
+        tensors = tensors if count is None else pad_batch(tensors, templates, count)
         function = tf.function(self._compute, jit_compile=True, autograph=False)
         outcome, grads, late = function(tensors, params, step, replica, scale, totals, count)
         for name, template in self.plan.outputs.items():
-            outcome.outputs[name] = cut_back(outcome.outputs[name], template, count)
+            outcome.outputs[name] = without_padding(outcome.outputs[name], template, count)
         inputs = unflatten(_like(self._late_inputs), late, environment.rows)
         inputs = [map_rows(value, lambda tensor: tensor[:count], environment.rows) for value in inputs]
         values = dict(zip(self._late_inputs, inputs, strict=True))
@@ -205,10 +212,24 @@ class Program:
         return Outcome(tf.add_n(terms), losses, errors, counts, dict(environment.updates), outputs)
 
 
+def _outside_xla(plan: Plan) -> tuple[BeforeXla, dict[str, Layer]] | None:
+    """The layers that run before XLA, and the error counts, such as edit distances, that run after it.
+
+    None means that XLA cannot compile some other layer, so that the whole network must run without it.
+    """
+    errors = {name: loss.error for name, loss in plan.losses.items() if loss.error and not loss.error.compiles}
+    errors = {name: node for name, node in errors.items() if not any(x.output.beam for x in node.inputs)}
+    before = BeforeXla.of(plan, errors.values())
+    outside = {*errors.values(), *before.layers}
+    return (before, errors) if all(layer.compiles or layer in outside for layer in plan.running) else None
+
+
 def _like(layers: Iterable[Layer]) -> list[Data]:
     return [expecting_all_lengths(layer.output) for layer in layers]
 
 
 def _total(value: Data, environment: Environment) -> list[Tensor]:
     """The sum and the count that a loss's node holds."""
-    return tf.unstack(tf.reduce_sum(tf.reshape(zero_in_filler(masked(value), environment).placeholder, [-1, 2]), 0), 2)
+    return tf.unstack(
+        tf.reduce_sum(tf.reshape(zero_batch_padding(masked(value), environment).placeholder, [-1, 2]), 0), 2
+    )

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
 from rnnframe.kernels.scan import unknown_shapes
-from rnnframe.kernels.uneven_steps import evened
+from rnnframe.kernels.uneven_steps import padded_to_longest
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.runner import Values
 from rnnframe.rec.nodes import with_batch
@@ -182,7 +182,10 @@ class BeamSearch:
     def _results(self, done: SearchState, time: Dim) -> list[Data]:
         *recorded, fields = done.records
         if not self.fixed:
-            recorded = [evened(arrays, x, self.values.values()) for arrays, x in zip(recorded, self.like, strict=True)]
+            recorded = [
+                padded_to_longest(arrays, x, self.values.values())
+                for arrays, x in zip(recorded, self.like, strict=True)
+            ]
         recorded, fields = tf.nest.map_structure(self._joined, (recorded, fields))
         blank = _first_tally(Beam.first(Rows(1), self.width).rows)
         tallies = HypothesisState(*(tf.concat(pair, 0) for pair in zip(blank, fields, strict=True)))

@@ -13,7 +13,7 @@ from rnnframe.rec.layer import RecLayer
 from rnnframe.search.ctc_prefix_beam import ClosedFrames, IsLabel, LastLabel, PrefixChoice, PrefixSearchOptions
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH, Dim
-from rnnframe.tensor.labels import Labels, best_class, expect_sequences
+from rnnframe.tensor.labels import Labels, expect_sequences
 
 
 @register_layer_class
@@ -42,7 +42,8 @@ class DropBlanks(Layer):
 
     def call(self, run: Call) -> Data:
         source, fixed = run.input.with_first(run.input.time), run.environment.fixed_shapes
-        path = tf.cast(source.placeholder, tf.int32) if source.sparse else best_class(source.placeholder, fixed)
+        argmax = run.environment.policy.argmax
+        path = tf.cast(source.placeholder, tf.int32) if source.sparse else argmax(source.placeholder)
         values, lengths = Labels(path, source.get_sequence_lengths()).collapsed(self.blank, self.merge_repeats)
         values = values if fixed else values[:, : tf.maximum(tf.reduce_max(lengths), 1)]
         return run.result(values, lengths={self.time: lengths})

@@ -1,7 +1,8 @@
 """Taking the gradient of an encoder's values out of the backward loop.
 
-Attention reads all of them in every step, so its gradient would fill a tensor of their size in every step. But a
-product is linear, so that gradient can be had after the loop, for all steps at once, from the other factor.
+Attention reads all encoder frames in every step, so every step of the backward loop would build a gradient of the
+encoder's size. But a product is linear in each factor. The encoder's gradient can therefore be computed after the loop,
+for all steps at once, from the other factor and the gradient of the product.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from rnnframe.tensor.packed_sequences import PackedSequences
 
 
 class DeferredGradient:
-    """For a `layer` that multiplies a value of this step by the value of `shared`, which all steps share."""
+    """Runs a `layer` that multiplies a value of this step by `shared`, whose value is the same in all steps."""
 
     def __init__(
         self, layer: Layer, shared: Layer, value: Data, environment: Environment, frames: PackedSequences
@@ -28,7 +29,7 @@ class DeferredGradient:
         (self.varying,) = (other for other in layer.inputs if other is not shared)
         self.factors: StackBuffer = SavedActivation(self.varying.output.shape)
         self.products = GradientHook(frames, layer.output.shape, [value.placeholder], self._gradient)
-        self.channels = [self.factors, self.products]
+        self.buffers = [self.factors, self.products]
 
     @staticmethod
     def shared_input(layer: Layer, shared: Mapping[Layer, Data]) -> Layer | None:

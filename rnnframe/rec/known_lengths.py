@@ -73,6 +73,6 @@ def _step_by_step(
         [values[layer] for layer in shared],
         matrices,
         hoists,
-        [channel for each in deferred for channel in each.channels],
+        [buffer for each in deferred for buffer in each.buffers],
     )
     return dict(zip(outputs, results, strict=True))

@@ -133,7 +133,8 @@ class Choice(Layer):
     def _candidates(self, run: Call, beam: Beam) -> Candidates:
         source, classes = beam.rows.lift(run.input), self.input.dim
         needs_all = self.custom_score_combine or self.random_sample_scale or self.cheating or self.prob_scale <= 0
-        if classes and not needs_all and (size := block_size(classes, self.beam_size)):
+        may_shortlist = run.environment.policy.shortlists and not needs_all
+        if classes and may_shortlist and (size := block_size(classes, self.beam_size)):
             return self._shortlisted(run, beam, source.placeholder, size)
         log_probs = self.log_probs(source.placeholder)
         if classes is None:  # the labels are positions in a sequence, as in hard attention

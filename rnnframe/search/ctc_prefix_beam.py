@@ -10,9 +10,10 @@ from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.lattice import log_of, log_sum
+from rnnframe.kernels.softmax import entries_at
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_BEAM_SIZE
-from rnnframe.losses.softmax import InputType, entries_at, log_probs_of
+from rnnframe.losses.softmax import InputType, log_probs_of
 from rnnframe.options import Configurable, option
 from rnnframe.search.beam import DEAD, Beam, Candidates, is_alive
 from rnnframe.search.choice import Choice

@@ -74,12 +74,21 @@ def seeded_params(plan, spread=0.5):
 class Runner:
     """Calling it on a batch gives the outcome and the gradients. Unlike `Model`, it takes them in any mode."""
 
-    def __init__(self, network, mode=Mode.TRAIN, layers=("output",), params=None, extern_data=EXTERN_DATA, **settings):
+    def __init__(
+        self,
+        network,
+        mode=Mode.TRAIN,
+        layers=("output",),
+        params=None,
+        extern_data=EXTERN_DATA,
+        device=None,
+        **settings,
+    ):
         self.plan = plan_of(network, mode, layers, extern_data, **settings)
         self.params = seeded_params(self.plan) | (params or {})
         parameters = Parameters(0)
         parameters.ensure(self.plan.params, self.params)
-        self.program = Program(self.plan, parameters, NetworkSettings(settings))
+        self.program = Program(self.plan, parameters, NetworkSettings(settings), device)
         self._run = None
 
     def step(self, tensors, global_step):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from types import ModuleType
 
 FEW_CORES = 2
-"""Up to here, whole operations side by side fill the cores, and sharing one between threads does not pay."""
+"""With at most this many cores, running whole operations in parallel is faster than giving each several threads."""
 
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 
@@ -17,7 +17,7 @@ def cores() -> int:
 
 
 def want_onednn_for(param_shapes: Iterable[tuple[int, ...]], mixed_precision: str | None) -> None:
-    """Its kernels are up to twice as fast in convolutions over two or more axes, and in low precision."""
+    """Turn oneDNN on where it is up to twice as fast: for convolutions over two or more axes, and in low precision."""
     if mixed_precision or any(len(shape) >= 4 for shape in param_shapes):
         os.environ.setdefault(_ONEDNN, "1")
 
@@ -25,9 +25,9 @@ def want_onednn_for(param_shapes: Iterable[tuple[int, ...]], mixed_precision: st
 def before_import() -> None:
     # oneDNN compiles and keeps a kernel for every shape, and with sequences nearly every batch has new ones.
     os.environ.setdefault(_ONEDNN, "0")
-    # One pool for all threads, where malloc would give large tensors back to the system and fault them in again.
+    # Keep freed memory in a pool. malloc would return large tensors to the system, and page them in again on each use.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
-    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**30))  # none, in place of 64 GB
+    os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**30))  # This lifts the pool's default limit of 64 GB.
 
 
 def after_import(tensorflow: ModuleType) -> None:

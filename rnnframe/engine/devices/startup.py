@@ -1,4 +1,4 @@
-"""Makes TensorFlow start quietly and sooner, in a process that is ours."""
+"""Makes TensorFlow start quietly and faster. Only the command line does this, as it affects the whole process."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def _without_collection() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_extras() -> Iterator[None]:
-    """Keras and SciPy are a third of the import. TensorFlow does without them, and loads Keras on first use."""
+    """Hide Keras and SciPy, which take a third of the import's time. TensorFlow then loads Keras on first use."""
     modules: dict[str, Any] = sys.modules
     hidden = [name for name in ("keras.src", "scipy") if name.partition(".")[0] not in modules]
     modules.update(dict.fromkeys(hidden))
@@ -71,7 +71,7 @@ def _without_extras() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _silenced() -> Iterator[None]:
-    """TensorFlow's libraries greet on the file descriptor, before they heed any log level."""
+    """TensorFlow's libraries print start-up messages straight to file descriptor 2, whatever the log level is."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:

@@ -70,7 +70,7 @@ class Devices:
             self.names = [device.name for device in tf.config.list_logical_devices(self.kind)]
             self._strategy = tf.distribute.MirroredStrategy(self.names) if len(self.names) > 1 else None
         self.batches_at_once = min(cores(), MOST_BATCHES_AT_ONCE) if self.kind == "CPU" else 1
-        """Outside training. A loop's small operations keep one core busy at most."""
+        """How many batches run in parallel outside training. One loop's small operations keep only one core busy."""
         self.replicas = len(self.names) * cluster.workers
         self.own_replicas = range(cluster.worker * len(self.names), (cluster.worker + 1) * len(self.names))
 
@@ -97,7 +97,7 @@ class Devices:
         return self._strategy.experimental_local_results(self._strategy.run(on_replica))
 
     def summed(self, nest: Any) -> Any:
-        """Within `run`: tensors summed over the replicas of all workers."""
+        """The tensors summed over the replicas of all workers. Call it from the function that `run` runs."""
         if not self._strategy or not tf.nest.flatten(nest):
             return nest
         return tf.distribute.get_replica_context().all_reduce("SUM", nest)

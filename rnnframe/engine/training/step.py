@@ -33,7 +33,7 @@ class BatchStep:
         self, plan: Plan, parameters: Parameters, settings: Settings, devices: Devices, training: bool
     ) -> None:
         self.settings, self.devices, self.training = settings, devices, training
-        self.program = Program(plan, parameters, settings)
+        self.program = Program(plan, parameters, settings, devices.kind)
         self._scales_loss = training and settings.mixed_precision == "float16"
         self._layout: list[tuple[str, str]] = []
         share = [self.program.signature, scalar("float32")]

@@ -1,0 +1,47 @@
+"""Ways to make matrix products faster that pay only on a CPU. `DevicePolicy` decides whether they are used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from rnnframe.kernels.loop_buffers import padded_rows
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.data import axis_size
+
+WORTH_SPLITTING = 1 << 18
+"""From this many weights on, splitting a product saves more time than concatenating its two results costs."""
+
+_OCTAVES = [64 << octave for octave in range(20)]
+_MULTIPLES = [4, *(size // 8 for size in _OCTAVES)]
+
+
+def split_product(
+    rows: Tensor,
+    params: Sequence[Tensor],
+    forward: Callable[[Tensor], Tensor],
+    backward: Callable[[Tensor, Tensor], list[Tensor]],
+) -> Tensor:
+    """`forward(rows)`, as two independent operations that TensorFlow can run in parallel.
+
+    `backward(rows, gradient)` gives the gradients of `rows` and of `params`. It is not split, since its two products
+    are independent of each other already.
+    """
+
+    @tf.custom_gradient
+    def multiply(rows: Tensor, *_: Tensor) -> tuple[Tensor, Callable]:
+        half = axis_size(rows, 0) // 2
+        result = tf.concat([forward(rows[:half]), forward(rows[half:])], 0)
+        return result, lambda gradient: backward(rows, tf.convert_to_tensor(gradient))
+
+    return multiply(rows, *params)
+
+
+def pad_to_few_shapes(rows: Tensor) -> Tensor:
+    """Append rows of zeros, so that only eight different row counts occur between one power of two and the next."""
+    if rows.shape[0] is not None:
+        return rows
+    count = tf.shape(rows)[0]
+    multiple = tf.gather(_MULTIPLES, tf.reduce_sum(tf.cast(count > _OCTAVES, tf.int32)))
+    padded = padded_rows(rows, (count + multiple - 1) // multiple * multiple)
+    padded.set_shape([None, rows.shape[1]])
+    return padded

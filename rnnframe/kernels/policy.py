@@ -1,0 +1,90 @@
+"""`DevicePolicy`: which of several equivalent ways to compute something is the fastest on a device."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from rnnframe.kernels.cpu_products import WORTH_SPLITTING, pad_to_few_shapes, split_product
+from rnnframe.kernels.loop_buffers import first_rows
+from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.data import axis_size
+
+
+@dataclasses.dataclass(frozen=True)
+class DevicePolicy:
+    """No field but `product_dtype` changes a result. The defaults are plain TensorFlow, which is right anywhere."""
+
+    product_dtype: str = "float32"
+    """The precision to which the factors of a product with weights are rounded."""
+    fast_loops: bool = False
+    """Whether loops may use hand-written gradients. Those need a traced graph, and XLA cannot compile them."""
+    splits_products: bool = False
+    """Whether a large product runs as two operations, each on half of the rows. The forward pass is one chain of
+    operations, so where each operation has one thread, a second core would otherwise be idle."""
+    pads_rows: bool = False
+    """Whether a product in low precision is padded to one of a few shapes, as oneDNN compiles a kernel for each."""
+    argmax_by_top_k: bool = False
+    """Whether `top_k` stands in for `argmax`. TensorFlow's CPU kernel for it is several times faster."""
+    shortlists: bool = False
+    """Whether a beam search narrows down a large vocabulary by maxima, which cost a CPU a tenth of a `top_k`."""
+
+    @classmethod
+    def choose(
+        cls,
+        device: str | None = None,
+        *,
+        mixed_precision: str | None = None,
+        training: bool = False,
+        compiled: bool = False,
+        plain_loops: bool = False,
+    ) -> DevicePolicy:
+        """`device` is "CPU" or "GPU". By default it is the GPU if TensorFlow sees one. `compiled` means by XLA."""
+        on_cpu = device == "CPU" if device else not tf.config.get_visible_devices("GPU")
+        has_one_thread = on_cpu and tf.config.threading.get_intra_op_parallelism_threads() == 1
+        return cls(
+            product_dtype=mixed_precision or "float32",
+            fast_loops=not compiled,
+            splits_products=has_one_thread and training and not (compiled or plain_loops),
+            pads_rows=on_cpu,
+            argmax_by_top_k=on_cpu and not compiled,
+            shortlists=on_cpu,
+        )
+
+    def for_eager_run(self) -> DevicePolicy:
+        """This policy without the choices that need a traced graph."""
+        return dataclasses.replace(self, fast_loops=False, splits_products=False)
+
+    def rounded(self, weights: Tensor) -> Tensor:
+        """`weights` in the precision of products."""
+        return tf.cast(weights, self.product_dtype)
+
+    def product(self, left: Tensor, right: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+        """A matrix product in the precision of `right`. The result is float32."""
+        left = tf.cast(left, right.dtype)
+        if right.dtype == tf.float32 or not self.pads_rows:
+            return tf.cast(tf.matmul(left, right, transpose_a, transpose_b), tf.float32)
+        padded = pad_to_few_shapes(left), pad_to_few_shapes(right) if transpose_a else right
+        result = tf.matmul(*padded, transpose_a, transpose_b)
+        return tf.cast(result if transpose_a else first_rows(result, axis_size(left, 0)), tf.float32)
+
+    def multiply_rows(
+        self,
+        rows: Tensor,
+        params: Sequence[Tensor],
+        forward: Callable[[Tensor], Tensor],
+        backward: Callable[[Tensor, Tensor], list[Tensor]],
+    ) -> Tensor:
+        """`forward(rows)`, which multiplies each row by `params[0]`. See `split_product` for `backward`."""
+        if self.splits_products and (params[0].shape.num_elements() or 0) >= WORTH_SPLITTING:
+            return split_product(rows, params, forward, backward)
+        return forward(rows)
+
+    def argmax(self, scores: Tensor) -> Tensor:
+        """The int32 index of the first maximum along the last axis."""
+        if self.argmax_by_top_k:
+            return tf.squeeze(tf.math.top_k(scores).indices, -1)
+        return tf.argmax(scores, -1, tf.int32)
+
+
+PLAIN_POLICY = DevicePolicy()

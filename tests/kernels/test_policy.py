@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from rnnframe.kernels.policy import DevicePolicy
+from rnnframe.network import Mode
+from tests.support.running import Runner, assert_same, make_batch
+
+
+@pytest.fixture(autouse=True)
+def every_trick_pays(monkeypatch):
+    monkeypatch.setattr(tf.config.threading, "get_intra_op_parallelism_threads", lambda: 1)
+    monkeypatch.setattr("rnnframe.kernels.policy.WORTH_SPLITTING", 1)
+
+
+def operations(runner):
+    step = tf.function(lambda tensors: runner.step(tensors, 0), autograph=False)
+    graph = step.get_concrete_function(runner.program.signature).graph.as_graph_def()
+    return [node.op for node in [*graph.node, *(node for each in graph.library.function for node in each.node_def)]]
+
+
+def test_a_gpu_takes_none_of_the_tricks_of_a_cpu():
+    policy = DevicePolicy.choose("GPU", mixed_precision="float16", training=True)
+    assert policy == DevicePolicy(product_dtype="float16", fast_loops=True)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [(None, 2e-4), ("bfloat16", 5e-2)])
+def test_both_policies_train_alike(precision, tolerance):
+    network = {
+        "hidden": {"class": "linear", "from": "data", "n_out": 4, "activation": "tanh"},
+        "output": {"class": "softmax", "from": "hidden", "target": "labels", "loss": "ce"},
+    }
+    cpu, gpu = (Runner(network, device=device, mixed_precision=precision) for device in ("CPU", "GPU"))
+    assert_same(gpu(make_batch()), cpu(make_batch()), tolerance=tolerance)
+    on_cpu, on_gpu = operations(cpu), operations(gpu)
+    assert "TopKV2" in set(on_cpu) - set(on_gpu)
+    assert on_cpu.count("MatMul") > on_gpu.count("MatMul")
+
+
+def test_both_policies_find_the_same_hypotheses():
+    unit = {
+        "embedded": {"class": "linear", "from": "prev:output", "n_out": 4},
+        "scores": {"class": "softmax", "from": ["embedded", "data:source"], "target": "classes"},
+        "output": {"class": "choice", "from": "scores", "target": "classes", "beam_size": 2, "initial_output": 0},
+    }
+    network = {"output": {"class": "rec", "from": "data", "unit": unit}}
+    extern_data = {"data": {"dim": 6}, "classes": {"dim": 64, "sparse": True}}
+    cpu, gpu = (Runner(network, Mode.SEARCH, extern_data=extern_data, device=device) for device in ("CPU", "GPU"))
+    assert_same(gpu.outputs(make_batch()), cpu.outputs(make_batch()))
+    assert operations(cpu).count("TopKV2") > operations(gpu).count("TopKV2")
+
+
+@pytest.mark.parametrize("device", ["CPU", "GPU"])
+def test_argmax_takes_the_first_of_equal_scores(device):
+    scores = tf.constant([[0.0, 2, 2], [1, 1, 1], [-np.inf, -np.inf, -np.inf]])
+    assert DevicePolicy.choose(device).argmax(scores).numpy().tolist() == [1, 0, 0]
