@@ -17,7 +17,7 @@ _WAITING = "waiting"
 
 
 class SearchOptions(NamedTuple):
-    """What the network says about its own search. A caller's search is free to ignore it."""
+    """The search options that the network states. A caller's own search is free to ignore them."""
 
     beam_size: int
     length_normalization: bool
@@ -27,55 +27,53 @@ class SearchOptions(NamedTuple):
     include_eos: bool
 
 
-def search_options(halves: DecoderFunctions) -> SearchOptions:
-    owners = {name: halves.loop if name == "include_eos" else halves.choice for name in SearchOptions._fields}
+def search_options(decoder: DecoderFunctions) -> SearchOptions:
+    owners = {name: decoder.loop if name == "include_eos" else decoder.choice for name in SearchOptions._fields}
     return SearchOptions(**{name: getattr(owner, name) for name, owner in owners.items()})
 
 
 class StepwiseDecoder:
-    """It keeps nothing between calls, and changes none of their arguments.
+    """Runs a decoder one label at a time. It keeps nothing between calls, and changes none of their arguments.
 
     A state is a dict of NumPy arrays with one row for each hypothesis: the `StateVar`s by name, and "sequence" (its
     place in the batch), "step" (the labels fed so far) and "ended" (whether the layer "end" has been true).
     """
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._halves = runtime, DecoderFunctions(runtime)
-        self.options = search_options(self._halves)
+        self._runtime, self._decoder = runtime, DecoderFunctions(runtime)
+        self.options = search_options(self._decoder)
 
     def start(self, batch: Mapping[str, Any]) -> tuple[dict[str, Any], State]:
         """Run the encoder. Gives what all hypotheses share, and a state with one hypothesis for each sequence.
 
         Of the shared values, "max_steps" is for the caller: for each sequence, the network's limit on the steps.
         """
-        tensors = self._halves.functions["start"](self._runtime.fed(batch))
-        encoded = {name: tensors[name] for name in self._halves.encoded.specs}
-        return encoded | {MAX_STEPS: tensors[MAX_STEPS].numpy()}, _arrays(tensors, self._halves.state)
+        tensors = self._decoder.functions["start"](self._runtime.fed(batch))
+        encoded = {name: tensors[name] for name in self._decoder.encoded.specs}
+        return encoded | {MAX_STEPS: tensors[MAX_STEPS].numpy()}, _arrays(tensors, self._decoder.state)
 
     def step(self, encoded: Mapping[str, Any], state: Mapping[str, Any]) -> tuple[np.ndarray, State]:
         """The log-probabilities [hypotheses, labels] of the next label, and the state that waits for it."""
-        halves = self._halves
         if _WAITING in as_mapping(state, "the state"):
             raise DataError("this state has taken its step and waits for labels; call `feed` first")
-        state = self._checked(encoded, state, halves.state)
-        tensors = halves.functions["step"]({**encoded, **state})
+        state = self._checked(encoded, state, self._decoder.state)
+        tensors = self._decoder.functions["step"]({**encoded, **state})
         log_probs = tensors[LOG_PROBS].numpy()
-        return log_probs, _arrays(tensors, halves.waiting) | {_WAITING: np.ones(len(log_probs), bool)}
+        return log_probs, _arrays(tensors, self._decoder.waiting) | {_WAITING: np.ones(len(log_probs), bool)}
 
     def feed(self, encoded: Mapping[str, Any], state: Mapping[str, Any], labels: ArrayLike) -> State:
         """The state after a label for each hypothesis. `state` comes from `step`, perhaps through `select`."""
-        halves = self._halves
         if _WAITING not in as_mapping(state, "the state"):
             raise DataError("this state waits for no labels; call `step` first")
-        state = self._checked(encoded, state, halves.waiting)
-        labels = _indices(labels, halves.choice.output.width, "labels")
+        state = self._checked(encoded, state, self._decoder.waiting)
+        labels = _indices(labels, self._decoder.choice.output.width, "labels")
         if len(labels) != count_rows(state):
             raise DataError(f"expected a label for each of {count_rows(state)} hypotheses, found {len(labels)}")
-        return _arrays(halves.functions["feed"]({**encoded, **state, LABELS: labels}), halves.state)
+        return _arrays(self._decoder.functions["feed"]({**encoded, **state, LABELS: labels}), self._decoder.state)
 
     @staticmethod
     def select(state: Mapping[str, Any], rows: ArrayLike) -> State:
-        """The hypotheses at `rows`, which may repeat, reorder and leave out. Flags for all hypotheses work too."""
+        """The hypotheses at `rows`: indices, which may repeat and come in any order, or one flag for each."""
         if SEQUENCE not in as_mapping(state, "the state"):
             raise DataError(f"the state lacks {SEQUENCE!r}")
         rows = np.asarray(rows)
@@ -84,7 +82,7 @@ class StepwiseDecoder:
         return {name: np.asarray(value)[rows] for name, value in state.items()}
 
     def _checked(self, encoded: Mapping[str, Any], state: Mapping[str, Any], layout: Layout) -> State:
-        if missing := self._halves.encoded.specs.keys() - as_mapping(encoded, "'encoded'").keys():
+        if missing := self._decoder.encoded.specs.keys() - as_mapping(encoded, "'encoded'").keys():
             raise DataError(f"expected the first result of `start` as 'encoded', but it lacks {min(missing)!r}")
         arrays = layout.checked(state)
         if not count_rows(arrays):

@@ -102,7 +102,7 @@ def _vocabularies(experiment: Experiment, keys: Iterable[str], folder: Path) -> 
 
 
 def _vocabulary(vocabulary: Vocabulary, folder: Path, stem: str) -> dict[str, Any]:
-    """Its description. The file that cuts text into subwords, if it has one, is copied."""
+    """Describe a vocabulary, and copy its BPE codes or SentencePiece model into the export."""
     entry = {
         "class": type(vocabulary).__name__,
         "labels": list(vocabulary.labels),

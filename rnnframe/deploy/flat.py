@@ -24,7 +24,7 @@ COUNTER = Data.of([BATCH], "int32")
 
 
 class Layout:
-    """Named templates. Each has an array under its name, batch first, and one of lengths for each dynamic axis."""
+    """Says how named values are stored as arrays: one for the value, batch first, and lengths for each dynamic axis."""
 
     def __init__(self, templates: Mapping[str, Data]) -> None:
         self.templates = {name: template.with_first() for name, template in templates.items()}
@@ -59,7 +59,7 @@ class Layout:
         return values
 
     def grouped(self, tensors: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, ...]]:
-        """The form in which a `Program` takes its inputs."""
+        """Each value's array together with its lengths, which is how a `Program` takes its inputs."""
         return {name: tuple(tensors[key] for key in self._keys(name)) for name in self.templates}
 
     def ungrouped(self, arrays: Mapping[str, tuple[Any, ...]]) -> Tensors:

@@ -19,7 +19,7 @@ import numpy as np
 NEWEST_FORMAT = 1
 MOST_LISTED = 10
 LARGEST_SCORE = 1e20
-"""Beyond it a score marks an empty place in a beam."""
+"""A score of a larger magnitude marks an unused place in a beam, and is not compared."""
 
 Run = Callable[[], Sequence[Any]]
 Compiler = Callable[[str, Sequence[np.ndarray]], tuple[str, Run]]
@@ -30,7 +30,7 @@ def compile_with_jax(program: str, arguments: Sequence[np.ndarray]) -> tuple[str
     import jax
     from jax.extend.backend import get_compile_options
 
-    jax.config.update("jax_enable_x64", True)  # or the global step would lose its type
+    jax.config.update("jax_enable_x64", True)  # Otherwise JAX would cut the global step to 32 bits.
     device = jax.devices()[0]
     executable = device.client.compile_and_load(program, [device], get_compile_options(1, 1))
     placed = [jax.device_put(argument, device) for argument in arguments]

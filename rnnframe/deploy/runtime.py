@@ -18,13 +18,13 @@ from rnnframe.network.runner import Values, run_layers
 
 
 def device_of(settings: Settings) -> str:
-    """For `tf.device`. The empty name leaves it to the caller's scope, or else to TensorFlow, which prefers a GPU."""
+    """The name for `tf.device`. An empty name leaves the choice to an outer scope, or to TensorFlow."""
     return "/CPU:0" if settings.device == "cpu" else ""
 
 
 @dataclasses.dataclass
 class TracedFunction:
-    """A computation from named tensors to named tensors. A call traces it once, and ignores further names."""
+    """A computation from named tensors to named tensors. The first call traces it. Unknown names are ignored."""
 
     compute: Callable[[Tensors], Tensors]
     specs: dict[str, Any]
@@ -43,17 +43,17 @@ class TracedFunction:
 class Runtime:
     def __init__(self, plan: Plan, parameters: Parameters, settings: Settings, global_step: int) -> None:
         self.plan, self.global_step = plan, global_step
-        # A caller's state changes its shape with each call, and XLA would compile for each.
+        # XLA is off, because a caller's state changes its shape with each call and would be compiled again each time.
         self.program = Program(plan, parameters, settings.changed({"jit_compile": False}))
         self.inputs = inputs_of(plan)
         self._device = device_of(settings)
 
     def fed(self, batch: Mapping[str, Any]) -> Tensors:
-        """A caller's batch, checked, under the names of `inputs`."""
+        """Validate a caller's batch, and return its arrays under the names that `inputs` gives them."""
         return self.inputs.ungrouped(self.program.feed(batch))
 
     def environment(self, tensors: Tensors | None = None) -> Environment:
-        """Without the inputs, its rows are the caller's to set."""
+        """The environment for these inputs. Without inputs it has one dummy row, so the caller must replace `rows`."""
         arrays = self.inputs.grouped(tensors or dict.fromkeys(self.inputs.specs, tf.zeros([1])))
         return self.program.environment(arrays, self.program.read_params(), self.global_step)
 
@@ -67,7 +67,7 @@ class Runtime:
         return TracedFunction(compute, specs, self.program.settings.eager, self._device)
 
     def whole(self) -> TracedFunction:
-        """The plan's outputs for a whole batch."""
+        """A function that gives the plan's outputs for a batch of whole sequences."""
 
         def outputs(tensors: Tensors) -> Tensors:
             return flat_results(self.program.run(self.inputs.grouped(tensors), self.global_step).outputs)

@@ -15,12 +15,13 @@ from rnnframe.deploy.stream import StreamFunctions
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import tf
 from rnnframe.network import Mode
+from rnnframe.search.choice import Choice
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 class Keys(dict[str, str]):
-    """Our names as those of a signature, which must be identifiers. A name has the same key in all signatures."""
+    """Maps tensor names to signature keys, which must be identifiers. A name has the same key in all signatures."""
 
     def __missing__(self, name: str) -> str:
         key = re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")
@@ -30,7 +31,10 @@ class Keys(dict[str, str]):
 
 
 class Signatures:
-    """All that fit a network. `runtime_for` plans it for a mode. It is an error if a `required` mode does not fit."""
+    """All the signatures that can be exported for a network.
+
+    `runtime_for` plans the network for a mode. It is an error if the signature of a `required` mode cannot be made.
+    """
 
     def __init__(self, runtime_for: Callable[[Mode], Runtime], required: Iterable[Mode]) -> None:
         self._keys = Keys()
@@ -46,7 +50,7 @@ class Signatures:
 
     @property
     def left_out(self) -> dict[str, str]:
-        """The reason for each signature that does not fit."""
+        """For each signature that could not be made, the reason."""
         return {name: str(error).splitlines()[0] for name, error in self._errors.items()}
 
     def save(self, folder: Path) -> None:
@@ -74,7 +78,7 @@ class Signatures:
 
     def _add_forward(self, runtime: Runtime) -> None:
         self._add(runtime, {"forward": runtime.whole()})
-        if not any(layer.layer_class == "choice" for layer in runtime.plan.running):
+        if not any(isinstance(layer, Choice) for layer in runtime.plan.running):
             self._attempt("stream", lambda: self._add_stream(runtime))
 
     def _add_stream(self, runtime: Runtime) -> None:
@@ -88,16 +92,16 @@ class Signatures:
             self._attempt("step", lambda: self._add_steps(runtime))
 
     def _add_steps(self, runtime: Runtime) -> None:
-        halves = DecoderFunctions(runtime)
-        self._add(runtime, halves.functions)
-        only_waiting = [name for name in halves.waiting.templates if name not in halves.state.templates]
+        decoder = DecoderFunctions(runtime)
+        self._add(runtime, decoder.functions)
+        only_waiting = [name for name in decoder.waiting.templates if name not in decoder.state.templates]
         self._details["decoder"] = {
-            "loop": halves.loop.path,
-            "labels": halves.choice.output.width,
-            "options": search_options(halves)._asdict(),
-            "encoded": self._entries(halves.encoded, halves.encoded.templates),
-            "state": self._entries(halves.state, halves.state.templates),
-            "waiting": self._entries(halves.waiting, only_waiting),
+            "loop": decoder.loop.path,
+            "labels": decoder.choice.output.width,
+            "options": search_options(decoder)._asdict(),
+            "encoded": self._entries(decoder.encoded, decoder.encoded.templates),
+            "state": self._entries(decoder.state, decoder.state.templates),
+            "waiting": self._entries(decoder.waiting, only_waiting),
         }
 
     def _add(self, runtime: Runtime, functions: Mapping[str, TracedFunction]) -> None:
@@ -132,12 +136,12 @@ class Signatures:
 
 
 def all_nodes(graph: Any) -> list[Any]:
-    """Those of a `GraphDef` and of its functions, such as the bodies of loops."""
+    """The nodes of a `GraphDef` and of its functions, such as the bodies of loops."""
     return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
 def _forget_custom_gradients(folder: Path) -> None:
-    """An export gives no gradients, yet each load would warn that ours are missing."""
+    """Remove the marks of custom gradients. An export has no gradients, and each load would warn about them."""
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
     path = folder / "saved_model.pb"
@@ -145,7 +149,7 @@ def _forget_custom_gradients(folder: Path) -> None:
     for node in all_nodes(saved.meta_graphs[0].graph_def):
         node.attr.pop("_gradient_op_type", None)
     path.write_bytes(saved.SerializeToString(deterministic=True))
-    (folder / "fingerprint.pb").unlink(missing_ok=True)  # it is optional, and its checksum no longer holds
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # This optional checksum no longer fits the file.
 
 
 def _tensors(specs: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,7 +29,10 @@ WEIGHTS_FILE, EXAMPLE_FILE, SCRIPT_FILE = "weights.npz", "example.npz", "run_wit
 
 
 class StableHlo:
-    """The weights are arguments, so the program holds no state. `sizes` are by the names that the shape dump shows."""
+    """A plan compiled for fixed sizes. The weights are arguments, so the program holds no state.
+
+    The keys of `sizes` are the names that the shape dump shows, such as "B" and "T".
+    """
 
     def __init__(self, plan: Plan, settings: Settings, sizes: Mapping[str, int]) -> None:
         self.plan = plan = without_error_counts(plan)
@@ -71,7 +74,7 @@ class StableHlo:
             raise ConfigError(f"StableHLO needs each size, from 1 on: --bind {' '.join(f'{x}=...' for x in names)}")
 
     def _expected(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The results on the CPU, and by XLA, since TensorFlow's own kernels draw other noise from the same seed."""
+        """Reference results from the CPU. They use XLA, as TensorFlow's kernels draw other noise from the same seed."""
         with tf.device("CPU"):
             results = self._function(*(tf.constant(given[name]) for name in self._arguments))
         return {f"result:{name}": result.numpy() for name, result in zip(self._results, results, strict=True)}
@@ -88,7 +91,8 @@ class StableHlo:
     def _compute(self, given: Tensors) -> Tensors:
         program = self._program({name: given[f"param:{name}"] for name in self.plan.params}, jit_compile=True)
         arrays = self._inputs.grouped({name: given[f"input:{name}"] for name in self._inputs.specs})
-        if self.plan.mode is not Mode.TRAIN:  # `program.run` would cut the results to lengths that only a run knows
+        if self.plan.mode is not Mode.TRAIN:
+            # `program.run` would trim the results to their lengths, but StableHLO needs fixed shapes.
             environment = program.environment(arrays, program.read_params(), given[GLOBAL_STEP])
             values = run_layers(self.plan.order, environment, program.input_values(arrays, environment.rows))
             return flat_results({name: result_of(values[layer]) for name, layer in self.plan.output_layers.items()})
@@ -99,7 +103,7 @@ class StableHlo:
 
 
 def without_error_counts(plan: Plan) -> Plan:
-    """They do not enter the gradient, and some, such as edit distances, do not compile."""
+    """The plan without error counts, which gradients do not need. XLA cannot compile some, like edit distances."""
     losses = {name: dataclasses.replace(loss, error=None) for name, loss in plan.losses.items() if loss.value}
     wanted = [*(loss.value for loss in losses.values() if loss.value), *plan.output_layers.values()]
     needed = set(reachable(wanted, lambda layer: layer.requires))

@@ -1,4 +1,4 @@
-"""A searching loop's step, cut in two at its `choice`, so that someone else can choose."""
+"""The step of a searching loop, split at its `choice`, so that the caller's own search can pick the labels."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class CallersRows(GridRows):
         counts = tf.math.unsorted_segment_sum(tf.ones_like(index), index, sequences.count)
         firsts, self._width = tf.cumsum(counts, exclusive=True), tf.reduce_max(counts)
         self._places = index * self._width + tf.math.invert_permutation(order) - tf.gather(firsts, index)
-        # A spare place repeats some other row, and is never read back.
+        # The grid is padded to the sequence with the most hypotheses. Padding repeats another row and is never read.
         self._rows = tf.gather(order, tf.minimum(firsts[:, None] + tf.range(self._width), self.count - 1))
 
     def to_grid(self, tensor: Tensor) -> Tensor:
@@ -102,14 +102,14 @@ class DecoderFunctions:
         return self.state.flat(state)
 
     def _resumed(self, tensors: Tensors, layout: Layout) -> tuple[Environment, Values, dict[str, Data]]:
-        """What both halves begin with."""
+        """Rebuild the loop's environment, inputs and state from the caller's tensors, for `step` and `feed`."""
         sequences = Rows(axis_size(tensors[MAX_STEPS], 0))
         encoded = self.encoded.values(tensors, sequences)
         values = {layer: encoded[name] for name, layer in self._shared.items()}
         environment = self.loop.prepare(self._runtime.environment().replace(rows=sequences), values, None)
         assert environment.store is not None
         for state_var in environment.store.state_vars.values():
-            state_var.gated = True  # the caller's hypotheses may be at different steps
+            state_var.gated = True  # The caller's hypotheses may be at different steps.
         rows = CallersRows(sequences, tensors[SEQUENCE])
         state = layout.values(tensors, rows)
         values |= {feed: feed.one_step(tensors[STEP], rows, values) for feed in self.loop.order.feeds}
@@ -129,7 +129,7 @@ def _vector(tensor: Tensor) -> Data:
 
 
 def _cut(body: list[Layer], choice: Layer) -> tuple[list[Layer], list[Layer]]:
-    """The layers that can finish before the label is known, and the others. Neither has the choice itself."""
+    """The layers that can run before the label is known, and those that must wait. The choice is in neither list."""
     waiting = {choice}
     for layer in body:
         if not isinstance(layer, Previous) and not waiting.isdisjoint(layer.inputs):
@@ -154,9 +154,10 @@ def _searching_loop(plan: Plan) -> tuple[RecLayer, Choice]:
     with blame_layer(loop):
         if len(choices) > 1:
             raise ConfigError(f"decoding step by step takes one label in each step, but there are {names([*choices])}")
+        # The caller takes the place of `Choice.call`, and cannot do what a subclass does there.
         needs_beam: list[Layer] = [
             *(x for x in loop.order.body if isinstance(x, ChoiceGetBeamScores | Decide)),
-            *(x for x in choices if type(x) is not Choice),
+            *(x for x in choices if type(x).call is not Choice.call),
             *(x for x in loop.links.values() if x.output.beam),
         ]
         if needs_beam:

@@ -55,7 +55,10 @@ class StreamFunctions:
 
 
 class Stream:
-    """It keeps nothing between calls. A state is a dict of NumPy arrays, with one row for each sequence."""
+    """Runs a network on one piece of input at a time, and keeps nothing between calls.
+
+    A state is a dict of NumPy arrays, with one row for each sequence.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._pieces = runtime, StreamFunctions(runtime)

@@ -1,4 +1,4 @@
-"""Whether a layer that runs the user's code works frame by frame. Only a run can tell."""
+"""A trial run that shows whether a layer with the user's own code works frame by frame."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _TRIAL_PIECES = (slice(0, 1), slice(1, 14), slice(14, 32))
 
 
 def try_in_pieces(layer: Layer, environment: Environment) -> None:
-    """Refuse a layer that gives something else for made-up pieces than for the whole of them."""
+    """Refuse the layer unless it gives the same result for a random input in pieces as for that input whole."""
     random, rows = np.random.default_rng(0), Rows(2)
 
     def made_up(template: Data) -> Data:

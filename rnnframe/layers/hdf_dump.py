@@ -41,7 +41,8 @@ class HdfDump(Layer):
             self.refusal = ConfigError("'extend_existing_file' is not supported; 'HDFDataset' reads several 'files'")
         if self.scope.has_losses or self.scope.training:
             self.refusal = ConfigError("only the tasks 'forward' and 'search' write an 'hdf_dump'; leave it out here")
-        self.has_effect = self.refusal is not None  # its file must not be silently missing
+        # A refused layer must raise its error even if nothing reads it, or its file would silently be missing.
+        self.has_effect = self.refusal is not None
 
     def sub_output_names(self) -> Iterable[str]:
         return self.extra or ()

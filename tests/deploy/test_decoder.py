@@ -5,7 +5,10 @@ import pytest
 
 from demos.numpy_beam_search import beam_search
 from rnnframe import ConfigError, DataError, Model
+from rnnframe.core.registry import register_layer_class
 from rnnframe.network import Mode
+from rnnframe.options import own_classes
+from rnnframe.search.choice import Choice
 from tests.support import families
 from tests.support.families import linear
 from tests.support.running import EXTERN_DATA, make_batch, plan_of, seeded_params
@@ -52,6 +55,13 @@ def assert_same_search(model, decoder):
 @pytest.mark.parametrize("family", [families.attention, families.transformer, families.transducer])
 def test_a_search_in_numpy_gives_the_built_in_results(family):
     model = model_of(family())
+    assert_same_search(model, model.decoder())
+
+
+def test_an_empty_subclass_of_choice_is_decoded_step_by_step():
+    with own_classes({}):
+        register_layer_class(type("SameChoice", (Choice,), {"layer_class": "same_choice"}))
+        model = model_of(families.attention(choice={"class": "same_choice"}), eager=True)
     assert_same_search(model, model.decoder())
 
 

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from rnnframe import ConfigError, DataError, Model
+from rnnframe.core.registry import LAYERS, register_layer_class
+from rnnframe.lazy import tf
 from rnnframe.network import Mode
+from rnnframe.options import own_classes
 from tests.support.families import add, linear, loop, lstm, self_attention
 from tests.support.registry import all_examples
 from tests.support.running import EXTERN_DATA, assert_close, make_batch, plan_of, seeded_params
@@ -74,6 +77,48 @@ CAUSAL_ENCODER = {
 def test_a_causal_encoder_gives_the_whole_sequences_result():
     model = model_of(CAUSAL_ENCODER)
     assert_pieces_give_the_whole(model, model.stream(["output", "front"]), ["output", "front"])
+
+
+def subclassed(network, **members):
+    """The network with a subclass of each layer's class."""
+    for name in {entry["class"] for entry in network.values()}:
+        register_layer_class(type("Subclass", (LAYERS[name],), {"layer_class": f"sub_{name}", **members}))
+    return {key: {**entry, "class": f"sub_{entry['class']}"} for key, entry in network.items()}
+
+
+def test_empty_subclasses_stream_like_their_parents():
+    network = {**CAUSAL_ENCODER, "recurrent": {**CAUSAL_ENCODER["recurrent"], "class": "rnn_cell"}}
+    with own_classes({}):
+        model = model_of(subclassed(network), eager=True)
+        with pytest.raises(ConfigError, match="set 'attention_left_only'"):
+            model_of(subclassed({"output": self_attention("data")})).stream()
+    assert_pieces_give_the_whole(model, model.stream())
+    assert model.stream().push(BATCH)[1].keys() == model_of(network, eager=True).stream().push(BATCH)[1].keys()
+
+
+def test_a_subclass_with_its_own_call_is_tried():
+    network = {"output": layer("copy")}
+    with own_classes({}):
+        model = model_of(subclassed(network, call=lambda self, run: 2 * run.input.placeholder), eager=True)
+    assert_pieces_give_the_whole(model, model.stream())
+    with own_classes({}), pytest.raises(ConfigError, match="its code"):
+        model_of(subclassed(network, call=lambda self, run: tf.cumsum(run.input.placeholder, 1))).stream()
+
+
+def test_the_state_has_the_released_names_and_survives_a_piece_without_frames():
+    network = {
+        "attended": self_attention("data", attention_left_only=True),
+        "placed": layer("positional_encoding", "attended", add_to_input=True),
+        "summed": layer("cumsum", "placed"),
+        "late": layer("shift_axis", "summed", axis="T", amount=2),
+        "output": lstm("late"),
+    }
+    model = model_of(network)
+    stream = model.stream()
+    assert_pieces_give_the_whole(model, stream, cuts=np.array([[0, 0, 3, 3, 11], [0, 0, 1, 1, 14], [0, 0, 2, 2, 2]]))
+    own = {"placed/position", "summed/sum", "late/delayed0", "late/delayed1", "output/c", "output/h"}
+    cache = {f"attended/{name}{suffix}" for name in ("keys", "values") for suffix in ("", ":lengths")}
+    assert stream.push(BATCH)[1].keys() == own | cache | {f"{name}/frames" for name in network}
 
 
 def test_a_loop_goes_on_where_it_stopped():

@@ -1,4 +1,4 @@
-"""The parts of attention over another sequence: products, the softmax over time, and the weighted sum."""
+"""The building blocks of attention over another sequence: products, the softmax over time, and the weighted sum."""
 
 from __future__ import annotations
 
@@ -70,7 +70,8 @@ class Dot(Contracting):
             raise ConfigError("expected the option 'reduce', or both 'red1' and 'red2'")
         own = [None if axes == "auto" else find_dims(source, axes) for source, axes in ((left, var1), (right, var2))]
         reduced = find_dims(left, red1), find_dims(right, red2)
-        if self.scope.behavior_version >= 14 and own == [None, None]:  # equal sizes no longer make axes the same
+        if self.scope.behavior_version >= 14 and own == [None, None]:
+            # From this version on, two axes are shared only if they are the same dim, and not if their sizes agree.
             kept = [x.without(x.batch_dim, *dims).dims for x, dims in zip(self.sources, reduced, strict=True)]
             shared = {dim.original for dim in kept[0]} & {dim.original for dim in kept[1]}
             own = [tuple(dim for dim in dims if dim.original not in shared) for dims in kept]
@@ -107,7 +108,7 @@ class SoftmaxOverSpatial(Layer):
     log_space: bool = option(False, "Give the weights' logarithms.")
 
     def guess(self) -> Guess | None:
-        """The window may follow from the weights of the step before."""
+        """The template needs only the energies. The window may depend on the previous step's weights, in a cycle."""
         is_known = all(layer.is_planned for layer in self.source_layers)
         return (Confidence.SOME_INPUTS, self.input) if is_known else None
 
@@ -184,7 +185,7 @@ def weighted_sum(weights: Data, base: Data, squeeze: bool = True) -> Contraction
 
 
 class WholeAttention(Contracting):
-    """Energies, softmax and weighted sum in one layer. The input is the query; the part "weights" is the softmax."""
+    """Energies, softmax and weighted sum in one layer. The input is the query. It has the sub-output "weights"."""
 
     base: Ref = option(help="The values.")
     base_ctx: Ref = option(help="The keys.")

@@ -125,7 +125,7 @@ class RelativePositionalEncoding(DistanceTable):
 
     @functools.cached_property
     def table(self) -> Layer:
-        """Self-attention reads this alone, which spares it a tensor of T * T vectors."""
+        """The vector for each distance. Self-attention reads only this table, and so avoids T * T vectors."""
         table = DistanceTable(self.name, self.given, self.scope)
         table.path = f"{self.path}/table"
         return table

@@ -136,13 +136,13 @@ class SelfAttention(Layer):
     def _over_time(self, run: Call, projected: Tensor, lengths: Tensor | None, left_only: bool) -> Tensor:
         place = tf.range(axis_size(projected, 1))
         query_place = place[None, :, None]
-        # Looking left, a valid frame never reaches the padding.
+        # A valid frame that attends only to earlier frames never sees padding, so the lengths are not needed then.
         visible = place <= query_place if left_only or lengths is None else place < lengths[:, None, None]
         query, keys, values = self._heads(projected)
         return self._attend(run, query, keys, values, visible, query_place)
 
     def _heads(self, projected: Tensor) -> list[Tensor]:
-        """[B, T, all] -> queries, keys and values, each [B, heads, T, size]"""
+        """Split the projection [B, T, F] into queries, keys and values, each [B, heads, T, size]."""
         widths = [self.key_size, self.key_size, self.value_size]
         by_head = tf.reshape(projected, [*sizes(projected)[:2], self.num_heads, sum(widths)])
         return tf.split(tf.transpose(by_head, [0, 2, 1, 3]), widths, -1)

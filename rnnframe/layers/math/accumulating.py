@@ -1,4 +1,4 @@
-"""Layers that collect what came before: along an axis, over a loop's steps, or over training."""
+"""Layers that accumulate values: along an axis, over a loop's steps, or over training."""
 
 from __future__ import annotations
 
@@ -122,7 +122,7 @@ class AccumulateMean(Layer):
 
     layer_class = "accumulate_mean"
     reads_across_batch = True
-    MEAN = "mean_1"  # the name that RETURNN's checkpoints have
+    MEAN = "mean_1"  # This is the parameter's name in RETURNN's checkpoints.
 
     exp_average: float = option(help="The weight of each new batch.", minimum=0, maximum=1)
     axes: Axes = option("BT", "The axes to take the mean over: the batch and all whose size varies, at least.")

@@ -27,7 +27,7 @@ from rnnframe.tensor.masking import masked
 
 
 class Elementwise(Layer):
-    """The sources in their common shape."""
+    """A layer that broadcasts its sources to their common shape and combines them value by value."""
 
     broadcasts = True
 
@@ -46,7 +46,7 @@ class Elementwise(Layer):
         return self.broadcast.template
 
     def typed(self, template: Data) -> Data:
-        """The output for this common shape."""
+        """The output's template, given the common shape of the sources."""
         return template
 
     def plan(self) -> Data:
@@ -66,7 +66,7 @@ class Elementwise(Layer):
         if self.common.width and not template.sparse and template.dim != self.common.width:
             template = template.with_features(self.out_features())
         if stated and None in (stated.get("shape") or ()) and not template.dynamic_dims:
-            return None  # a guess would make up the time axis, which an input must give
+            return None  # The stated shape has a time axis, and only a planned input can say which one.
         return confidence, with_stated_type(stated, template, self.path) if stated else self.typed(template)
 
 

@@ -95,7 +95,7 @@ class Reduce(Layer):
         tensor = reduced(data, self.over, self.mode)
         if not self.keep_dims:
             return tf.squeeze(tensor, [data.axis(dim) for dim in self.over]) if self.over else tensor
-        if data.batch_dim in self.over:  # with no batch left, the template's order holds
+        if data.batch_dim in self.over:  # A value without a batch axis must have its template's axis order.
             return data.replace(placeholder=tensor).transposed(self.input.dims).placeholder
         return tensor
 
@@ -155,5 +155,5 @@ class MathNorm(Reduce):
 
     def call(self, run: Call) -> Tensor:
         total = super().call(run)
-        is_positive = total > 0  # the root has no finite slope at 0
+        is_positive = total > 0  # The root's gradient is infinite at 0.
         return where_else(is_positive, where_else(is_positive, total, 1) ** (1 / self.p), 0)

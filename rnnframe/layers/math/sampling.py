@@ -32,7 +32,7 @@ class Sampling(Layer):
     num_samples: int | None = option(None, "The size of a new axis of samples. Default: one, and no axis.", minimum=1)
 
     def with_samples(self, template: Data) -> Data:
-        """The output for parameters of this template: their features last, and the samples before those."""
+        """The output's template, given that of the distribution's parameters. It ends with samples and features."""
         if not template.dtype.startswith(("float", "bfloat")):
             raise ConfigError(f"expected floating-point values, found {template}")
         self.samples: list[Dim] = [self.new_dim(self.num_samples, "samples")] if self.num_samples else []
@@ -64,8 +64,8 @@ class SampleCategorical(OverClasses):
 
     layer_class = "sample_categorical"
 
-    draws: int = option(1, "The draws that one sample counts.", minimum=1)
-    dtype: str = option("float32", "Of the counts.")
+    draws: int = option(1, "The number of draws in one sample.", minimum=1)
+    dtype: str = option("float32", "The dtype of the counts.")
 
     def plan(self) -> Data:
         return super().plan().replace(dtype=dtype_name(self.dtype))

@@ -41,12 +41,18 @@ class BatchNorm(Layer):
     gamma_init: Any = option(1.0, "The initial value of `gamma`.")
     beta_init: Any = option(0.0, "The initial value of `beta`.")
     epsilon: float = option(1e-3, "Added to the variance.", minimum=0)
-    momentum: float = option(0.99, "The batch's share in a new average.", since={12: 0.1}, minimum=0, maximum=1)
-    use_sample: float = option(0.0, "The averages' share in what training normalises by.", minimum=0, maximum=1)
-    update_sample_only_in_training: bool = option(False, "If not, each batch also enters outside.", since={12: True})
+    momentum: float = option(
+        0.99, "The batch's weight when an average is updated.", since={12: 0.1}, minimum=0, maximum=1
+    )
+    use_sample: float = option(0.0, "The averages' weight in the statistics used in training.", minimum=0, maximum=1)
+    update_sample_only_in_training: bool = option(
+        False, "If not, the batch also counts outside training.", since={12: True}
+    )
     delay_sample_update: bool = option(False, "Use the averages as they were before this batch.", since={12: True})
     masked_time: bool = option(True, "If not, the padding up to the longest sequence counts too.")
-    param_version: Literal[0, 1, 2] = option(0, "The names and shapes in checkpoints.", since={12: 2})
+    param_version: Literal[0, 1, 2] = option(
+        0, "Selects the parameters' names and shapes in checkpoints.", since={12: 2}
+    )
     axes: Axes = option("F", "The axis with statistics of its own, which must be the features.")
 
     def plan(self) -> Data:
@@ -96,7 +102,7 @@ class BatchNorm(Layer):
         stored = [self._param(run, "mean"), self._param(run, "variance")]
         if not run.training and (self.update_sample_only_in_training or self.delay_sample_update):
             return stored
-        if not self.masked_time:  # but what a shape bucket adds must not count
+        if not self.masked_time:  # Padding counts up to the longest sequence, but not what is added for XLA.
             value = value.replace(lengths={d: tf.fill(sizes(x), tf.reduce_max(x)) for d, x in value.lengths.items()})
         if run.environment.real_count is not None:
             is_real = run.environment.is_real(run.rows)
@@ -105,7 +111,8 @@ class BatchNorm(Layer):
         entering = list(own)
         if self.param_version == 2 and self.use_std and self.use_shift and not self.masked_time:
             count = tf.cast(count_valid(value, value.frame_dims), tf.float32)
-            entering[1] *= count / tf.maximum(count - 1, 1.0)  # as in the fused kernel that RETURNN then uses
+            # With these options RETURNN uses the fused kernel, which stores the unbiased variance.
+            entering[1] *= count / tf.maximum(count - 1, 1.0)
         moved = [tf.stop_gradient(old + self.momentum * (new - old)) for old, new in zip(stored, entering, strict=True)]
         if not run.training:
             _warn_of_batch_statistics()

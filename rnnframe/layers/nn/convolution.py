@@ -1,4 +1,4 @@
-"""Convolution and pooling. Each sequence is padded by its own length, so its batch never shows in its result."""
+"""Convolution and pooling. Each sequence is padded by its own length, so its result never depends on its batch."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Spatial(Layer):
     in_spatial_dims: Axes | None = option(None, "The axes of the window. Default: all but batch and features.")
 
     def arranged(self, template: Data, window: Sequence[int]) -> Data:
-        """The template with the window's axes, which become `self.spatial`, and then the features at its end."""
+        """Find the window's axes, as `self.spatial`, and return the template with those and the features last."""
         if template.sparse or template.feature_dim is None or not template.dtype.startswith("float"):
             raise ConfigError(f"expected an input with real features, found {template}")
         if not 1 <= len(window) <= MOST_AXES:
@@ -64,7 +64,7 @@ class Spatial(Layer):
         return value
 
     def in_order(self, template: Data) -> Data:
-        """The output's axes as RETURNN holds them: features stay in front of the window's axes if they came so."""
+        """Order the axes as RETURNN does: the features precede the window's axes if they did so in the input."""
         source = self.input
         if source.feature_dim and all(d in source.dims[source.axis(source.feature_dim) + 1 :] for d in self.spatial):
             return template.with_last(*template.dims[-len(self.spatial) - 1 : -1])
@@ -92,13 +92,14 @@ class Sliding(Spatial):
         self.slides = dict(zip(self.spatial, map(Slide, window, self.steps, self.dilations, paddings), strict=True))
         counts = {dim: self.derive(dim, slide.count) for dim, slide in self.slides.items()}
         for index, (old, new) in enumerate(counts.items()):
-            if new != old:  # "stag:" finds it by this name
+            if new != old:  # Configs select the axis by this name, with "stag:".
                 counts[old] = dataclasses.replace(new, name=f"{self.path}:conv:s{index}:{old.name}")
         if any(dim.size == 0 for dim in counts.values()):
             raise ConfigError(f"the window {list(window)} does not fit into {source}")
         return self.source.with_replaced(counts)
 
     def windows_along(self, time: Dim) -> Streaming:
+        """How the planned windows stream along `time`."""
         if time not in self.slides:
             return FrameWise()
         return over_windows(self.slides[time], "put a 'pad' on the left before \"valid\" padding")
@@ -115,7 +116,7 @@ class Conv(Sliding, Activated):
 
     filter_size: tuple[int, ...] = option(help="The window's size along each axis.", minimum=1)
     padding: Literal["same", "valid"] | PerAxis = option(help=Sliding.options()["padding"].help, minimum=0)
-    groups: int = option(1, "Split input and output features into this many independent parts.", minimum=1)
+    groups: int = option(1, "Split input and output features into this many independent groups.", minimum=1)
     with_bias: bool = option(False, "Whether to add `bias`.", since={10: True})
     forward_weights_init: Any = option("glorot_uniform", "The initial value of `W`.")
     bias_init: Any = option(0.0, "The initial value of `bias`.")
@@ -208,7 +209,7 @@ class Pool(Sliding):
     def plan(self) -> Data:
         strides = self.strides if isinstance(self.strides, tuple) else [self.strides or 1]
         self.is_identity = {*self.pool_size, *strides} == {1} and isinstance(self.padding, str)
-        if self.is_identity:  # pretraining switches pooling off so
+        if self.is_identity:  # Pretraining switches pooling off with a size of 1.
             return self.input.with_first()
         self.computed = self.plan_windows(self.input, self.pool_size, self.pool_size)
         return self.in_order(self.computed)
@@ -223,7 +224,8 @@ class Pool(Sliding):
         overhangs = any(slide.overhangs for slide in self.slides.values())
         if self.mode == "max":
             result = run.result(slid(value, self.slides, self._pooled, lowest(value.placeholder.dtype)), self.computed)
-            return masked(result) if overhangs else result  # the filler would overflow in later layers
+            # Padded frames now hold the lowest float, which would overflow in later layers.
+            return masked(result) if overhangs else result
         tensor = slid(value, self.slides, self._pooled)
         if overhangs:
             ones = value.replace(placeholder=tf.ones([*sizes(value.placeholder)[:-1], 1], tensor.dtype))

@@ -50,7 +50,7 @@ class LayerNorm(Layer):
 
 
 def layer_norm(tensor: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
-    """Over the last axis. The gradient is written out, as the automatic one takes twice as many passes."""
+    """Normalise the last axis. The gradient is written out, as the automatic one reads the data twice as often."""
     width = tensor.shape[-1]
 
     @tf.custom_gradient

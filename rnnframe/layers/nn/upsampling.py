@@ -1,4 +1,4 @@
-"""Layers that make several frames of each."""
+"""Layers that turn each frame into several."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class TransposedConv(Spatial, Activated):
         return self.activated_template(self.in_order(self.computed))
 
     def _crop(self, axis: int) -> tuple[int, int]:
-        """The frames to cut off the front, and by how many the output is longer than n * stride."""
+        """How many frames to cut off the front, and by how many frames the output is longer than n * stride."""
         size, step, removed = self.filter_size[axis], self.steps[axis], self.per_axis("remove_padding")[axis]
         surplus = max(size - step, 0) if self.padding == "valid" else 0
         if self.output_padding is not None:

@@ -130,7 +130,7 @@ class Concat(Layer):
 
 @register_layer_class
 class Split(Layer):
-    """Cuts an axis into parts, which others read as "NAME/0", "NAME/1" and so on.
+    """Cuts an axis into parts, which are the sub-outputs "NAME/0", "NAME/1" and so on.
 
     Output: the input itself. Each part is like it, with its own size along `axis`.
     """

@@ -94,9 +94,9 @@ class RangeInAxis(AlongAxis):
 
 @register_layer_class
 class RangeFromLength(AlongAxis):
-    """Counts from 0 up to each sequence's number, which is left out.
+    """Gives 0, 1, ..., n - 1, where n is the input's value for that sequence.
 
-    Output: a sequence of that length.
+    Output: a sequence of length n.
     """
 
     layer_class = "range_from_length"
@@ -127,7 +127,7 @@ class Range(FromOptions):
 
     layer_class = "range"
 
-    limit: int | float = option(help="The end, which is left out.")
+    limit: int | float = option(help="The end, which is not included.")
     start: int | float = option(0, "The first number.")
     delta: int | float = option(1, "The distance between numbers.")
     dtype: Any = option(None, "Default: int32 or float32, by the numbers.")

@@ -84,7 +84,7 @@ class CombineDims(MergeDims):
 class SplitDims(Layer):
     """Splits one axis into several.
 
-    Output: like the input, with `dims` in the place of `axis`. Of a split feature axis, the last part is the feature.
+    Output: like the input, with `dims` in the place of `axis`. Of a split feature axis, the last one is the feature.
     """
 
     layer_class = "split_dims"
@@ -107,12 +107,12 @@ class SplitDims(Layer):
         if not fits and not (self.pad_to_multiples and -1 in given):
             raise ConfigError(f"cannot split the axis of size {dim} in {data} into {list(self.sizes)}")
         self.selects_rows = dim.is_batch and fixed > 1
-        self.into = tuple(self._part(index, size, fixed) for index, size in enumerate(self.sizes))
+        self.into = tuple(self._new_axis(index, size, fixed) for index, size in enumerate(self.sizes))
         rest = self.into[given.index(-1)] if -1 in given else self.into[0]
         feature_dim = self.into[-1] if dim == data.feature_dim else AUTO
         return data.with_dims(spliced(data.dims, dim, self.into), rest if dim == data.time_dim else AUTO, feature_dim)
 
-    def _part(self, index: int, size: int | Dim, fixed: int) -> Dim:
+    def _new_axis(self, index: int, size: int | Dim, fixed: int) -> Dim:
         whole = self.whole
         if isinstance(size, Dim) and not size.is_batch:
             return size
@@ -125,7 +125,7 @@ class SplitDims(Layer):
             return whole.resized(ceil_div(whole.size, fixed), self.path)
         parts = merged_parts(whole)
         if not parts and len(self.sizes) == 2 and index == 0:
-            return whole  # a beam, which is checked once it is known
+            return whole  # The batch is split into sequences and their beam. `hypotheses` checks the beam's size.
         if [part.dimension or -1 for part in parts] != [
             s if isinstance(s, int) else s.dimension or -1 for s in self.sizes
         ]:

@@ -64,7 +64,9 @@ class Pad(Layer):
     padding: int | tuple[int, int] | tuple[tuple[int, int], ...] = option(
         help="How many before and after: one number, one pair, or a pair for each axis."
     )
-    mode: Literal["constant", "reflect", "symmetric", "replication"] = option("constant", "Where they come from.")
+    mode: Literal["constant", "reflect", "symmetric", "replication"] = option(
+        "constant", "How the new entries are filled."
+    )
     value: float | bool | None = option(None, "The constant. Default: 0.")
 
     def plan(self) -> Data:
@@ -110,7 +112,7 @@ class Affix(AlongAxis):
             self.frame = self.paired(Within(self.input, self.template(frame), "a frame", self.over))
 
     def with_frame(self, run: Call, longer: Data, is_new: Tensor, frame: Any) -> Tensor:
-        """`longer`, which has the input's dims, with the frame in the new places."""
+        """The tensor of `longer`, the extended input, with `frame` wherever `is_new` is true."""
         fill = self.frame.tensor(longer, run[frame]) if isinstance(frame, Ref) else frame
         return where_else(~is_new, longer.placeholder, fill)
 

@@ -42,12 +42,12 @@ class AlongAxis(Layer):
 
     @property
     def along_steps(self) -> bool:
-        """Whether the axis is the time of the loop around it, of which the layer sees one step."""
+        """Whether `axis` means the steps of the enclosing loop, so that the layer sees one step at a time."""
         return self.in_loop and self.input.time_dim is None and str(self.axis).lower() in ("t", "time")
 
     @functools.cached_property
     def varying_dim(self) -> Dim:
-        """A dim whose lengths only this layer knows."""
+        """A new dynamic dim, for an output whose lengths this layer computes."""
         return Dim.dynamic(f"{self.path}:{self.layer_class}", f"T_{self.name}")
 
     def integers(self, option_name: str) -> Data:
@@ -94,7 +94,7 @@ class Slice(AlongAxis):
         start, step = self.slice_start or 0, self.slice_step or 1
         if start < 0 or step < 0 or self.slice_end is not None:
             return looks_ahead()
-        return SlidingWindow(Slide(start + 1, step))  # each output frame is the last frame of such a window
+        return SlidingWindow(Slide(start + 1, step))  # Each output frame is the last frame of such a window.
 
     def call(self, run: Call) -> Tensor:
         data, dim, start, step = run.input, self.over, self.slice_start or 0, self.slice_step or 1
@@ -198,7 +198,7 @@ class SeqLenMask(AlongAxis):
             raise ConfigError("'window_start' and 'window_size' belong together")
         names = [name for name in self.BOUNDS if isinstance(getattr(self, name), Ref)]
         if self.along_steps and not names:
-            return self.input  # a step has no padding
+            return self.input  # A single step has no padding to mask.
         self.over = self.own_dim()
         self.bounds = {n: self.paired(Within(self.input, self.integers(n), repr(n), self.over)) for n in names}
         self.source_time = self.template(self.seq_len_source).time if self.seq_len_source else None

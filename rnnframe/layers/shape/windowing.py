@@ -1,4 +1,4 @@
-"""Giving each frame its neighbours."""
+"""A layer that stacks each frame with its neighbours."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Window(Layer):
 
     def _reach(self, size: int) -> tuple[int, int]:
         if self.in_loop and (self.window_left, self.window_right) == (size, None):
-            return size - 1, 0  # older configs count the step itself among the past
+            return size - 1, 0  # Older configs count the current step in `window_left`.
         after = self.window_right
         if after is None:
             after = size // 2 if self.window_left is None else size - 1 - self.window_left

@@ -44,15 +44,15 @@ class SplitConcatenatedMultichannel(Layer):
         source = _batch_then_time(self.input)
         if source.width % self.nr_of_channels:
             raise ConfigError(f"expected features that divide into {self.nr_of_channels} channels, found {source}")
-        self.parts_of_frame = (
+        self.frame_axes = (
             self.new_dim(self.nr_of_channels, "channels"),
             self.new_dim(source.width // self.nr_of_channels),
         )
-        batch = merged_batch_dim([source.dims[0], self.parts_of_frame[0]], self.path)
-        return source.with_replaced({source.dims[0]: batch, source.features: self.parts_of_frame[1]})
+        batch = merged_batch_dim([source.dims[0], self.frame_axes[0]], self.path)
+        return source.with_replaced({source.dims[0]: batch, source.features: self.frame_axes[1]})
 
     def call(self, run: Call) -> Data:
-        channels = split(run.input, run.input.features, self.parts_of_frame)
+        channels = split(run.input, run.input.features, self.frame_axes)
         return into_batch(channels, self.output.dims[0], run.rows)
 
 
@@ -81,7 +81,7 @@ class TileFeatures(Layer):
 
 @register_layer_class
 class BatchMedianPooling(Layer):
-    """The median over each group of neighbouring batch entries, which has the length of its first one.
+    """The median over each group of neighbouring batch entries. It has the length of the group's first entry.
 
     Output: [B / pool_size, T, F]. After a split into as many channels, that is the original batch.
     """
@@ -119,7 +119,7 @@ class BatchMedianPooling(Layer):
 
 
 def _median(groups: Tensor, members: Tensor) -> Tensor:
-    """[groups, size, ...] -> [groups, ...], over the first `members` of each group."""
+    """Reduce [groups, size, ...] to [groups, ...] by the median of the first `members` entries of each group."""
     rank, places = len(groups.shape), tf.range(groups.shape[1])
     groups = tf.transpose(groups, [0, *range(2, rank), 1])
     members = tf.reshape(members, [-1, *[1] * (rank - 1)])

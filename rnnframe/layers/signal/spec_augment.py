@@ -69,7 +69,7 @@ def _share(extents: Tensor, share: float) -> Tensor:
 
 
 def _spans(run: Call, count: int, extents: Tensor, most: Tensor, size: Tensor) -> Tensor:
-    """[B, size]: whether a position lies in one of `count` spans, each of up to `most` positions within `extents`."""
+    """A mask [B, size] of `count` random spans, each at most `most` long and within the first `extents` positions."""
 
     def up_to(limits: Tensor) -> Tensor:
         drawn = run.uniform([tf.shape(extents)[0], count, 1]) * tf.cast(limits + 1, tf.float32)

@@ -50,11 +50,11 @@ class Spectra(Layer):
     frame_shift: int = option(help="The samples from one frame to the next.", minimum=1)
     window: WindowName = option("hanning", "The weights of a frame's samples.")
     use_rfft: bool = option(True, "Keep only the fft_size / 2 + 1 bins that are not mirror images.")
-    nr_of_channels: int = option(1, "The input's features.", minimum=1)
+    nr_of_channels: int = option(1, "The number of channels, which are the input's features.", minimum=1)
     pad_last_frame: bool = option(False, "Fill the last frame up with zeros, and do not drop its samples.")
 
     def resolutions(self) -> Sequence[tuple[int, int | None]]:
-        """Frame sizes with their FFT sizes."""
+        """The frame size and the FFT size of each resolution."""
         raise NotImplementedError
 
     def plan(self) -> Data:
@@ -85,7 +85,8 @@ class Spectra(Layer):
             samples = self.new_dim(size, "samples")
             frames = framed(value, value.time, Slide(size, self.frame_shift), (self.counted, samples), count)
             tensor = tf.cast(frames.with_last(*channels, samples).placeholder, tf.float32) * taper(self.window, size)
-            bins = tf.signal.rfft(fit(tensor, len(tensor.shape) - 1, fft_size))  # its own padding skips an empty tensor
+            # The frames are padded here, because `rfft` leaves an empty tensor unpadded.
+            bins = tf.signal.rfft(fit(tensor, len(tensor.shape) - 1, fft_size))
             if not self.use_rfft:
                 bins = tf.concat([bins, tf.math.conj(tf.reverse(bins[..., 1 : (fft_size + 1) // 2], [-1]))], -1)
             parts.append(tf.reshape(bins, [*sizes(bins)[: -1 - len(channels)], self.nr_of_channels * bins.shape[-1]]))
@@ -181,10 +182,10 @@ class MelFilterbank(Layer):
     layer_class = "mel_filterbank"
 
     sampling_rate: float = option(16000, "In Hertz.", minimum=1)
-    fft_size: int = option(1024, "Of the transform that made the input.", minimum=1)
+    fft_size: int = option(1024, "The size of the transform that made the input.", minimum=1)
     nr_of_filters: int = option(80, "The number of triangles.", minimum=1)
-    f_min: float | None = option(None, "Where the first begins, in Hertz. Default: 0.", minimum=0)
-    f_max: float | None = option(None, "Where the last ends. Default: half the sampling rate.", minimum=0)
+    f_min: float | None = option(None, "Where the first triangle begins, in Hertz. Default: 0.", minimum=0)
+    f_max: float | None = option(None, "Where the last triangle ends. Default: half the sampling rate.", minimum=0)
 
     def plan(self) -> Data:
         expect_real(self.input)
