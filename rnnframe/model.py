@@ -76,7 +76,7 @@ class Model:
     def _start(
         self, experiment: Experiment, stage: TrainingStage, given: Mapping[str, Any] | None, origin: str
     ) -> None:
-        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow takes all of a GPU's memory
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Otherwise TensorFlow takes all GPU memory.
         self._experiment, self._stage, self._origin = experiment, stage, origin
         self._network, self._settings = stage.network, stage.settings
         self._given = None if given is None else {name: np.array(value) for name, value in given.items()}
@@ -131,7 +131,10 @@ class Model:
         return found
 
     def decoder(self, layer: str | None = None) -> StepwiseDecoder:
-        """The searching loop that `layer` is or reads, for a search of your own. Default: `search_output_layer`."""
+        """A step-wise decoder for a search of your own.
+
+        It runs the search loop that `layer` is or reads from. `layer` defaults to `search_output_layer`.
+        """
         return StepwiseDecoder(self._runtime(Mode.SEARCH, layer or output_layers(self._settings, Mode.SEARCH)[:1]))
 
     def stream(self, layers: Sequence[str] = ("output",)) -> Stream:
@@ -139,7 +142,7 @@ class Model:
         return Stream(self._runtime(Mode.FORWARD, layers))
 
     def gradients(self, batch: Inputs, layers: Sequence[str] = ()) -> Gradients:
-        """Losses and gradients with the train flag on. Running statistics move; no other weight does."""
+        """Losses and gradients in training mode. Running statistics are updated, but no other weight is."""
         outcome, grads = self._run(Mode.TRAIN, layers, batch)
         self._parameters.assign(outcome.updates)
         return Gradients(outcome.objective, outcome.losses, outcome.errors, grads, outcome.outputs)
@@ -159,7 +162,7 @@ class Model:
         return Runtime(plan, self._parameters, self._settings, self._global_step)
 
     def _plan_with_weights(self, mode: Mode, layers: tuple[str, ...] = ()) -> Plan:
-        """A variable is created when the first plan needs it."""
+        """The plan for a mode, after creating those of its variables that do not exist yet."""
         plan = self._network.plan(mode, layers)
         if plan.params.keys() - self._parameters.variables.keys():
             first = preloaded(self._settings, plan.params, training=False)

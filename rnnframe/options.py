@@ -114,7 +114,7 @@ class Configurable:
                 if isinstance(declared, Option):
                     found[name] = dataclasses.replace(declared, name=name, type=_annotation(base, name))
                 else:
-                    found.pop(name, None)  # a subclass fixed the value
+                    found.pop(name, None)  # A subclass replaced the option by a fixed value.
         return found
 
     @classmethod
@@ -132,7 +132,7 @@ Registered = TypeVar("Registered")
 
 
 Classes = dict[tuple[str, str], Any]
-"""Registered classes, by what they are and by their name in lower case."""
+"""Registered classes, keyed by the kind of registry (such as "loss") and by their name in lower case."""
 
 _SHARED: Classes = {}
 _OWN: ContextVar[Classes | None] = ContextVar("own_classes", default=None)
@@ -140,7 +140,10 @@ _OWN: ContextVar[Classes | None] = ContextVar("own_classes", default=None)
 
 @contextmanager
 def own_classes(classes: Classes) -> Iterator[None]:
-    """Inside, these come first. In a registry that is `per_config`, a config file's classes join them alone."""
+    """Within the block, registries look in `classes` first.
+
+    A `per_config` registry also adds a config file's classes only to `classes`, so that other configs do not see them.
+    """
     token = _OWN.set(classes)
     try:
         yield
@@ -165,11 +168,12 @@ class Registry(Generic[Registered]):
         own = _OWN.get() if self.per_config else None
         if own is not None:
             own[self.what, name.lower()] = entry
-        if own is None or entry.__module__ in sys.modules:  # a module runs once, whichever configs import it
+        # An imported module runs only once, even if several configs import it, so its classes are shared.
+        if own is None or entry.__module__ in sys.modules:
             self.entries[name] = _SHARED[self.what, name.lower()] = entry
 
     def add_class(self, entry: Any, attribute: str) -> None:
-        """Under the name, or the names, in this attribute."""
+        """Register a class under the name, or the names, in its attribute `attribute`."""
         names = getattr(entry, attribute)
         if not names:
             raise ConfigError(f"{entry.__name__} needs a name for net dicts: set its attribute {attribute!r}")
@@ -177,7 +181,10 @@ class Registry(Generic[Registered]):
             self.add(name, entry)
 
     def add_stand_in(self, name: str, entry: Registered) -> None:
-        """For a refused name: something that can be planned, and gives the `refusal` only when it is to run."""
+        """Register a stand-in for an unsupported name.
+
+        It can be planned, and raises the `refusal` only when it runs.
+        """
         _SHARED[self.what, name.lower()] = entry
 
     def refusal(self, name: object) -> ConfigError:
@@ -282,5 +289,5 @@ def _convert_plain(value: Any, kind: type) -> Any:
     if kind is float:
         return float(value) if not is_flag and isinstance(value, numbers.Real) else _MISMATCH
     if issubclass(kind, str) and isinstance(value, str):
-        return kind(value)  # a marker type, such as a layer reference
+        return kind(value)  # This is a marker type, such as a layer reference.
     return value if isinstance(value, kind) else _MISMATCH

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic file writes: a file appears whole or not at all."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ def scratch_beside(target: Path) -> Path:
 
 
 def scratch_in(folder: Path) -> dict[Path, str]:
-    """The scratch files of a folder, each with the name that it was to get. A killed process leaves them behind."""
+    """The temporary files that killed processes left in a folder, each with the name that it was meant to get."""
     return {path: match[1] for path in folder.iterdir() if (match := _SCRATCH.fullmatch(path.name))}
 
 
 def publish(scratch: Path, target: Path) -> None:
-    """Rename a file once its content is on the disk, so that a power cut cannot leave the name without it."""
+    """Flush a file to disk and then rename it, so that a power cut cannot leave an incomplete file under the name."""
     with scratch.open("rb+") as file:
         os.fsync(file.fileno())
     scratch.replace(target)

@@ -1,4 +1,4 @@
-"""Blocks count axes as their shapes show them. A net dict counts them as RETURNN would hold them, maybe time first."""
+"""Translates axis numbers. Blocks count axes batch first, while a net dict uses RETURNN's order, maybe time first."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def axis_name(template: Data | None, index: int) -> str:
 
 
 def missing_axes(template: Data, operands: Sequence[Data]) -> int:
-    """How many axes of size 1 to put before a value without a batch, so that its own are paired from the end."""
+    """How many axes of size 1 to prepend to a value without a batch axis, so that it broadcasts as in NumPy."""
     widest = max((x.result_dims for x in operands), key=len)
     skipped = [dim.size for dim in widest[: len(widest) - len(template.dims)] if dim.is_static]
     is_ambiguous = any(dim.size in skipped or dim.size == 1 for dim in template.result_dims[:-1])
@@ -30,8 +30,9 @@ def missing_axes(template: Data, operands: Sequence[Data]) -> int:
 def unit_axes(template: Data, operands: Sequence[Data]) -> tuple[dict[str, int], list[str]]:
     """For broadcasting as NumPy does: how often to repeat each axis of size 1, and those to drop.
 
-    One is dropped where it meets the batch or a time. Operands with a batch line up only if they have one rank, as
-    [B, F] and [B, T, F] are paired by their roles. Features of size 1 alone are left to the layer.
+    An axis of size 1 is dropped if it lines up with the batch or a time axis. Operands with a batch axis are lined up
+    by position only if their ranks are equal, because [B, F] and [B, T, F] are matched by the roles of their axes. If
+    only the feature axis has size 1, the layer broadcasts it itself.
     """
     rank = max(len(x.dims) for x in operands)
     lined_up = [x.result_dims for x in operands if len(x.dims) == rank or not x.batch_dim]

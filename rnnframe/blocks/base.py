@@ -37,7 +37,7 @@ from rnnframe.tensor.data import Data
 from rnnframe.tensor.shape import Shape
 
 Count = tuple[int, int | None]
-"""The least and the most inputs. None is no limit."""
+"""The smallest and the largest number of inputs. None means that there is no upper limit."""
 Link = Callable[..., Any] | tuple[Any, ...]
 """One side of `>>`: a block, a function of values, or a tuple of these as branches."""
 
@@ -46,7 +46,10 @@ _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/"}
 
 
 class Block:
-    """Calling it applies it. Every application uses the same parameters, and `clone()` makes fresh ones."""
+    """A part of a network, which is applied to values by calling it.
+
+    All applications share the same parameters. `clone()` makes a block with parameters of its own.
+    """
 
     is_value = False
     input_count: Count = (0, None)
@@ -60,7 +63,10 @@ class Block:
         raise NotImplementedError
 
     def __call__(self, *inputs: Any) -> Any:
-        """Gives a value or a tuple of them. Nested tuples of inputs are flattened if their number requires it."""
+        """Apply the block, which gives a value or a tuple of values.
+
+        Nested tuples of inputs are flattened if the block cannot take them as they are.
+        """
         flat = tuple(leaves(inputs))
         for given in flat:
             if not getattr(given, "is_value", False):
@@ -91,12 +97,12 @@ class Block:
 
     @property
     def state_count(self) -> int:
-        """As a recurrence's cell: how many values of state follow the frame."""
+        """The number of state values that this block takes after the frame when it is the cell of a `Recurrence`."""
         least, most = self.input_count
         return max(least - 1, most is None)
 
     def takes_labels(self, position: int, rank: int) -> bool:
-        """Whether a bare shape of this rank, given for this input, stands for labels and not for features."""
+        """Whether `compute_output_shape` reads a shape of this rank, for this input, as labels and not features."""
         return False
 
     def _accepts(self, count: int) -> bool:
@@ -134,7 +140,7 @@ class FunctionBlock(Block):
 
 
 class Composite(Block):
-    """Made of other blocks. Its inputs mean what they mean to `first`."""
+    """A block made of other blocks. The block `first` decides how its inputs are interpreted."""
 
     first: Block
 
@@ -147,7 +153,7 @@ class Composite(Block):
 
 
 class Chain(Composite):
-    """What `first >> second` gives. A tuple of results becomes the next block's inputs."""
+    """The result of `first >> second`. A tuple of results becomes the next block's inputs."""
 
     def __init__(self, *links: Link) -> None:
         blocks = [Branches(link) if isinstance(link, tuple) else as_block(link) for link in links]
@@ -177,7 +183,7 @@ class Branches(Composite):
 
 
 class Clone(Composite):
-    """What `original.clone()` gives."""
+    """The result of `original.clone()`: the same computation with parameters of its own."""
 
     def __init__(self, original: Block, name: str | None) -> None:
         self.first, self.input_count = original, original.input_count
@@ -211,17 +217,20 @@ def _shapes(values: Any) -> str:
 
 
 class Value(Block):
-    """What a block gives. As a function of the placeholders that it depends on, it is a block itself."""
+    """The result of applying a block.
+
+    A value is also a block itself, whose inputs are the placeholders that it depends on.
+    """
 
     is_value = True
-    __array_ufunc__ = None  # a NumPy number on the left leaves the operator to us
+    __array_ufunc__ = None  # This makes NumPy defer to our operators when one of its numbers is the left operand.
 
     def __init__(self, node: Node) -> None:
         self.node, self.name = node, node.name or "data"
 
     @property
     def shape(self) -> Shape | None:
-        """Batch first; in a loop, that of one step. None while the shape of an input is unknown."""
+        """The shape, batch first. In a loop it is that of one step. It is None while an input's shape is unknown."""
         template = self.node.template
         return template.symbolic_shape if template else None
 
@@ -345,7 +354,10 @@ class LayerBlock(Block):
 
 
 def elementwise(kind: str, values: Sequence[Value], name: str) -> Value:
-    """The layer `combine`. It pairs axes by role and size; where that is ambiguous, their places decide."""
+    """Apply the layer `combine`.
+
+    It matches axes by role and size; where that is ambiguous, we line them up by position.
+    """
     for line_up in (_with_missing_axes, _without_unit_axes):
         templates = [template for value in values if (template := value.node.template)]
         if len(templates) == len(values):
@@ -367,7 +379,7 @@ def _without_unit_axes(value: Value, template: Data, operands: Sequence[Data]) -
 
 
 def added(node: Applied) -> Applied:
-    """A new node, checked and planned."""
+    """Check and plan a new node, and return it."""
     node.line = node.line or users_line()
     visible = [None, *enclosing(node.unit.loop if node.unit else node.loop)]
     if hidden := [other for other in node.inputs if other.loop not in visible]:
@@ -379,7 +391,7 @@ def added(node: Applied) -> Applied:
 
 
 def _reapplied(result: Node, replacements: Mapping[Node, Node]) -> Node:
-    """`result` made again from other inputs, on the same parameters."""
+    """Rebuild the graph of `result` on other inputs, with the same parameters."""
     context, nodes, new = current(), ancestors([result]), dict(replacements)
     loops: dict[Loop | None, Loop] = {}
     for holder in reversed(nodes):
@@ -399,7 +411,7 @@ def _reapplied(result: Node, replacements: Mapping[Node, Node]) -> Node:
         elif isinstance(node, PartOf):
             with changed(trace=None):
                 new[node] = Value(new[node.owner]).part(node.name).node
-        else:  # a loop's own input, whose shape is found anew with the whole loop
+        else:  # This is an input that a loop provides. Its shape is inferred when the whole loop is planned again.
             new[node] = Given(name=node.name, loop=loop) if node.loop in loops else node
     return new[result]
 

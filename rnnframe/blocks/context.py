@@ -1,4 +1,4 @@
-"""What surrounds a block as it is made or applied: the functions, clones and loop that it is in."""
+"""The context in which a block is created or applied: the enclosing function blocks, clones and loop."""
 
 from __future__ import annotations
 
@@ -27,13 +27,17 @@ class Context:
     """How many blocks of each kind that body has made."""
     clones: tuple[Identity, ...] = ()
     prefix: str = ""
-    """Goes before the names of layers."""
+    """The prefix for the names of layers."""
     loop: Loop | None = None
     trace: TextIO | None = None
     depth: int = 0
 
     def new_identity(self, kind: str) -> Identity:
-        """The n-th block of a kind that a function makes is the same one in each application."""
+        """The identity of a new block.
+
+        The n-th block of a kind that a function creates gets the same identity, and so the same parameters, each time
+        the function is applied.
+        """
         if self.function is None or self.made is None:
             return Identity()
         self.made[kind] += 1
@@ -72,7 +76,7 @@ def trace(file: TextIO | None = None) -> contextlib.AbstractContextManager[None]
 
 
 def users_line() -> str:
-    """The innermost line outside this package."""
+    """The file and line of the innermost caller outside this package, for error messages."""
     frame = inspect.currentframe()
     while frame and frame.f_back and frame.f_code.co_filename.startswith((_FOLDER, contextlib.__file__)):
         frame = frame.f_back

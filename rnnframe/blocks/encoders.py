@@ -132,7 +132,7 @@ class ConformerEncoder(SelfAttending):
 
     def _convolution(self, frames: Value) -> Value:
         gated = LayerBlock("gating", "identity", name="gate")(linear(2 * self.width, "in")(normalized(frames)))
-        # The default would count all channels as one channel's outputs.
+        # The default initializer would overestimate the fan-out here, by counting the outputs of all channels.
         init = "variance_scaling(distribution='uniform')"
         options: dict[str, Any] = {"groups": self.width, "forward_weights_init": init, "name": "depthwise"}
         mixed = LayerBlock("conv", [self.kernel_size], "same", self.width, **options)(gated)

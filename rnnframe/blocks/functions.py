@@ -68,7 +68,7 @@ def detach(value: Value) -> Value:
 
 
 def reduce_loss(losses: Value, time: Reduction = "sum", batch: Reduction = "mean") -> Value:
-    """Per-frame losses [B, T], first over each sequence's own frames and then over the batch.
+    """Reduce per-frame losses [B, T], first over each sequence's own frames and then over the batch.
 
     With time kept, a mean over the batch is over the sequences that have that frame.
     """
@@ -89,7 +89,7 @@ def reduce_loss(losses: Value, time: Reduction = "sum", batch: Reduction = "mean
 
 
 def minimize(value: Value, scale: float = 1.0) -> Value:
-    """The same value, whose sum training minimises once it is in the net dict."""
+    """Mark a value as a loss: once it is in the net dict, training minimises its sum."""
     return LayerBlock("copy", loss="as_is", loss_scale=scale, name="loss")(value)
 
 

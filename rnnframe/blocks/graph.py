@@ -1,4 +1,4 @@
-"""What applying blocks records: nodes that will become the entries of a net dict."""
+"""The graph that applying blocks builds. Its nodes become the entries of a net dict."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ _SERIALS = itertools.count()
 
 
 class Identity:
-    """Layers of one identity share their parameters."""
+    """A token for parameter sharing: layers with the same identity use the same parameters."""
 
     def __init__(self, clones: frozenset[Identity] = frozenset()) -> None:
         self.shapes: dict[str, tuple[int, ...]] | None = None
-        """Of the parameters, from the first application that knew them."""
+        """The shapes of the parameters, from the first application in which they were known."""
         self._clones = clones
         self._children: dict[Any, Identity] = {}
 
     def child(self, key: Any) -> Identity:
-        """Of a block that a function makes, and makes again each time that it is applied."""
+        """The identity of a block that this function block creates. The same `key` always gives the same identity."""
         return self._children.setdefault(key, Identity())
 
     def within(self, clone: Identity) -> Identity:
@@ -39,7 +39,7 @@ class Loop:
 
     outer: Loop | None
     losses: list[Node] = field(default_factory=list)
-    """They belong to the step even if nothing reads them."""
+    """The nodes with a loss. They belong to the step even if nothing reads them."""
 
 
 def enclosing(loop: Loop | None) -> list[Loop]:
@@ -56,7 +56,7 @@ class Node:
     layer: Layer | None = None
     """Its planned layer, unless the shape of an input is unknown."""
     serial: int = field(default_factory=_SERIALS.__next__, init=False)
-    """Greater than those of its inputs."""
+    """A running number. It is greater than those of the node's inputs, so sorting by it is topological."""
 
     @property
     def template(self) -> Data | None:
@@ -69,17 +69,17 @@ class Node:
 
 @dataclass(eq=False, kw_only=True)
 class Given(Node):
-    """Something that the net dict's reader supplies. `name` is the reference, such as "data:classes" or "prev:x"."""
+    """An input that no block computes. `name` is its reference in a net dict, such as "data:classes" or "prev:x"."""
 
 
 @dataclass(eq=False, kw_only=True)
 class Applied(Node):
-    """A layer. Nodes stand in its options where a net dict has names."""
+    """An applied layer. Its options hold nodes where a net dict would hold the names of layers."""
 
     layer_class: str
     options: dict[str, Any]
     identity: Identity | None
-    """None for a loop, whose layers each have their own."""
+    """Decides which layers share parameters. It is None for a loop, whose layers each have their own identity."""
 
     @property
     def inputs(self) -> list[Node]:
@@ -95,7 +95,7 @@ class Applied(Node):
 
 @dataclass(eq=False, kw_only=True)
 class PartOf(Node):
-    """What a net dict reads as "OWNER/NAME"."""
+    """A sub-output of a layer, which a net dict refers to as "OWNER/NAME"."""
 
     owner: Node
 
@@ -106,7 +106,7 @@ class PartOf(Node):
 
 @dataclass(frozen=True)
 class Unit:
-    """The option `unit` of a loop: the nodes that must bear certain names, and further ones with a loss."""
+    """The option `unit` of a loop: the nodes whose layer names are fixed, and the other nodes that have a loss."""
 
     loop: Loop
     named: Mapping[str, Node]
@@ -115,7 +115,7 @@ class Unit:
 
 @dataclass(frozen=True)
 class Phrase:
-    """An option's text that holds a reference at `{}`."""
+    """A string option that contains the name of a layer. The name of `node` replaces `{}` in `text`."""
 
     text: str
     node: Node

@@ -160,7 +160,10 @@ def _loop_input(reference: str, template: Data | None) -> Value:
 
 
 def _previous_state(index: int, start: Any) -> Value:
-    """Its shape is known from a value that starts it. Otherwise the planner finds it when the step is complete."""
+    """The value that the previous step left in this state.
+
+    Its shape is that of `start` if that is a value. Otherwise it is inferred when the whole step is planned.
+    """
     template = start.node.template if isinstance(start, Value) else None
     if template and not template.batch_dim:
         template = template.with_dims((BATCH, *template.dims)) if template.dims else None

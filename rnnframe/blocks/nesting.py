@@ -11,7 +11,7 @@ _UNPACKING = re.compile(r"(?:too many|not enough) values to unpack \(expected (\
 
 
 class NotATupleError(TypeError):
-    """One value was unpacked or indexed."""
+    """A single value was unpacked or indexed as if it were a tuple."""
 
 
 def leaves(nested: Any) -> Iterator[Any]:
@@ -23,7 +23,7 @@ def leaves(nested: Any) -> Iterator[Any]:
 
 
 def nesting_mismatch(error: Exception, inputs: Sequence[Any]) -> str | None:
-    """How a function's inputs are nested otherwise than it unpacks them, if that is what `error` says.
+    """If `error` arose because a function unpacked an input of another length, describe that mismatch.
 
     Only unpacking shows how long a function expects a tuple to be: its signature does not.
     """
@@ -31,7 +31,7 @@ def nesting_mismatch(error: Exception, inputs: Sequence[Any]) -> str | None:
         return f"expects a tuple, but was given 1 value: {error}"
     _, *frames = traceback.walk_tb(error.__traceback__)
     unpacking = _UNPACKING.match(str(error))
-    if not unpacking or len(frames) != 1:  # it arose in something that the function called
+    if not unpacking or len(frames) != 1:  # The error is of another kind, or arose in a nested call.
         return None
     found = [size for size in _tuple_sizes(inputs) if size != int(unpacking[1])]
     return f"takes a tuple of {unpacking[1]} values, but was given {found[0]}" if found else None

@@ -1,4 +1,4 @@
-"""The two ends of a network: placeholders from `extern_data`, and the net dict from values."""
+"""The inputs and outputs of a composed network: placeholders from `extern_data`, and the net dict from values."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rnnframe.network import Network
 
 
 def placeholders(extern_data: Mapping[str, Any]) -> tuple[Placeholder, ...]:
-    """One for each key, in order."""
+    """A placeholder for each key of `extern_data`, in order."""
     templates = Network({}, extern_data).extern_data
     return tuple(Placeholder(x, "data" if key == "data" else f"data:{key}") for key, x in templates.items())
 
@@ -22,7 +22,8 @@ def placeholders(extern_data: Mapping[str, Any]) -> tuple[Placeholder, ...]:
 def net_dict(layers: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
     """A plain net dict, in which these names stand for these values.
 
-    A block that is not yet applied is applied to "data". A hand-written layer is kept, and may hold values for names.
+    A block that has not been applied is applied to "data". A layer that is written as a dict is kept, and may hold
+    values in place of layer names.
     """
     with blamed("net_dict"):
         if not isinstance(layers, Mapping | None):

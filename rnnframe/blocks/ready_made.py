@@ -31,7 +31,7 @@ class ReadyMade(FunctionBlock, Configurable):
         raise NotImplementedError
 
     def takes_labels(self, position: int, rank: int) -> bool:
-        return rank == 2  # every input is a sequence
+        return rank == 2  # Every input is a sequence, so one without a feature axis holds labels.
 
     def dropping(self, rate: float | None = None) -> dict[str, Any]:
         """The options that make a layer drop each value of its input independently."""
@@ -73,7 +73,7 @@ def scoped(name: str, function: Any, *inputs: Any) -> Any:
 
 
 def holds_labels(value: Value) -> bool | None:
-    """None while the shape is unknown."""
+    """Whether a value holds labels, or None while its shape is unknown."""
     return value.node.template.sparse if value.node.template else None
 
 

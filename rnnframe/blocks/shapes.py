@@ -17,7 +17,7 @@ from rnnframe.tensor.shape import Shape
 from rnnframe.tensor.size import Size, Symbol
 
 TRIAL_WIDTHS = (720_720, 2 * 720_720 + 5040)
-"""The planner needs the number of features. An unknown one is tried as two numbers that many others divide."""
+"""Planning needs the number of features. An unknown one is tried with these two numbers, which have many divisors."""
 
 
 @runtime_checkable
@@ -60,7 +60,7 @@ def output_shape(block: Applicable, given: Sequence[Any], make_placeholder: Call
 
 
 class _Input:
-    """A bare shape, as the planner can take it."""
+    """An input that is given only as a shape, with the placeholder that stands for it during planning."""
 
     def __init__(self, position: int, shape: Shape, block: Applicable, make: Callable[..., Shaped]) -> None:
         self._make = make
@@ -68,7 +68,8 @@ class _Input:
         self.holds_labels = block.takes_labels(position, shape.rank)
         end = shape.rank if self.holds_labels else shape.rank - 1
         self.has_open_width = 0 < end < shape.rank and not isinstance(shape.sizes[end], int)
-        # Time varies in a plan even where its size is given, and any unknown may be an expression.
+        # A plan treats time as dynamic even if its size is given, and an unknown size may be an expression. So these
+        # axes get temporary names, and their sizes are substituted afterwards.
         self.stand_ins = {
             axis: f"<{position}.{axis}>"
             for axis, size in enumerate(shape.sizes[:end])
@@ -86,7 +87,7 @@ def _is_shape(given: Any) -> bool:
 
 
 def _bindings(inputs: Sequence[_Input]) -> dict[str, Any]:
-    """The given size of the batch, and of each stand-in."""
+    """The given sizes of the batch and of the temporarily named axes, by name."""
     batches = [x.shape.sizes[0] for x in inputs if x.shape.rank]
     known = sorted({size for size in batches if isinstance(size, int)})
     if len(known) > 1:
@@ -108,7 +109,7 @@ def _applied(block: Applicable, inputs: Sequence[Shaped | _Input], width: int, b
 
 
 def _check_lengths(results: Any, bindings: Mapping[str, Any]) -> None:
-    """What a run would check for each batch."""
+    """Check that sequences which a layer combines have equal lengths, as a run does for each batch."""
     for node in ancestors(value.node for value in leaves(results)):
         for pair in node.layer.pairs if node.layer else ():
             one, other = Shape(pair).subs(bindings).as_list()
@@ -117,7 +118,7 @@ def _check_lengths(results: Any, bindings: Mapping[str, Any]) -> None:
 
 
 def _common_shape(first: Shaped, last: Shaped, open_widths: Sequence[Any]) -> Shape:
-    """A size that differs between the trials depends on the unknown number of features."""
+    """Merge the shapes of two trials. A size that differs between them depends on the unknown number of features."""
     if first.shape is None or last.shape is None:
         raise ConfigError("its shape depends on an input whose shape is not known here")
 
@@ -130,7 +131,7 @@ def _common_shape(first: Shaped, last: Shaped, open_widths: Sequence[Any]) -> Sh
 
 
 def any_shape(shape: Any) -> Shape:
-    """From a `Shape`, a `tf.TensorShape` or a list, in which None is an unknown."""
+    """Convert a `Shape`, a `tf.TensorShape` or a list, in which None is an unknown size."""
     if isinstance(shape, Shape | str) or not hasattr(shape, "__iter__"):
         return Shape(shape)
     usual = ["B", "T"]
@@ -138,7 +139,7 @@ def any_shape(shape: Any) -> Shape:
 
 
 def placeholder_template(shape: Any, name: str, classes: int | None, dtype: Any) -> Data | None:
-    """None if the number of features is unknown."""
+    """The template of a placeholder, or None if the number of features is unknown."""
     sizes = any_shape(shape).sizes
     if classes is not None and not (isinstance(classes, numbers.Integral) and classes > 0):
         raise ConfigError(f"expected a positive number of 'classes', found {classes!r}")

@@ -10,7 +10,7 @@ from rnnframe.blocks.graph import Applied, Given, Identity, Loop, Node, PartOf, 
 from rnnframe.core.registry import LAYERS
 
 BEHAVIOR_VERSION = 1000
-"""Blocks have the latest defaults, and write them out, so that a config's `behavior_version` changes nothing."""
+"""Blocks use the defaults of this version and write them out, so a config's `behavior_version` does not affect them."""
 RESERVED = ("data", "output", "end")
 
 
@@ -41,7 +41,7 @@ class NetDictWriter:
         return entries
 
     def reference(self, node: Node, reader: Loop | None) -> str:
-        """How a layer in `reader` names `node`."""
+        """The reference by which a layer inside the loop `reader` reads `node`."""
         if isinstance(node, PartOf):
             return f"{self.reference(node.owner, reader)}/{node.name}"
         theirs, ours = enclosing(node.loop), enclosing(reader)

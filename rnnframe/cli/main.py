@@ -40,7 +40,10 @@ OPTIONS = ("--help", "--version", "--traceback")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command line and return its exit status. Without `arguments`, the process is taken to be ours."""
+    """Run a command line and return its exit status.
+
+    Without `arguments`, it reads `sys.argv` and also applies process-wide settings, as a program's entry point may.
+    """
     words = list(sys.argv[1:] if arguments is None else arguments)
     if not words or {"-h", "--help"} & set(words):
         print(HELP, file=sys.stdout if words else sys.stderr)
@@ -52,12 +55,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prepare_process()
     status = exit_status(lambda: _run([word for word in words if word != "--traceback"]), "--traceback" in words)
     if arguments is None:
-        gc.freeze()  # collecting TensorFlow's objects at exit would take a second
+        gc.freeze()  # Garbage-collecting TensorFlow's objects at exit would take a second.
     return status
 
 
 def exit_status(command: Callable[[], object], with_traceback: bool = False) -> int:
-    """Run a command. A mistake of the user's becomes one message."""
+    """Run a command and return its exit status. A user error is printed as one message, without a traceback."""
     try:
         command()
     except UserError as error:
@@ -68,7 +71,7 @@ def exit_status(command: Callable[[], object], with_traceback: bool = False) -> 
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # as under `| head`; the flush at exit must not complain either
+    except BrokenPipeError:  # This happens when piping into `head`. The flush at exit must not fail either.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except SystemExit as stop:

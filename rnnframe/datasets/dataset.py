@@ -24,10 +24,10 @@ TAGS_AT_ONCE = 1 << 14
 
 
 class Dataset(Configurable):
-    """A corpus. To write your own, set `templates` in `open` and give `__len__` and `sequence`.
+    """A corpus. To write your own, set `templates` in `open`, and implement `__len__` and `sequence`.
 
-    Options are declared with `option` and given as a dict or as keywords. Every other method has a default that
-    works, and is overridden only for speed or to say more.
+    Options are declared with `option` and given as a dict or as keywords. Every other method has a working default.
+    Override one only to make it faster or more informative, such as `lengths` or `tag`.
     """
 
     seq_ordering: str | None = option(None, "The order of an epoch. By default the config's `batching` in training.")
@@ -71,7 +71,7 @@ class Dataset(Configurable):
 
     @classmethod
     def without_corpus(cls, given: Mapping[str, Any], model_files: ModelFiles | None = None) -> Self:
-        """A dataset that is good only for `templates`, `vocabularies` and `encode_inputs`."""
+        """Create the dataset without reading its corpus. Only `templates`, `vocabularies` and `encode_inputs` work."""
         if cls.describe is Dataset.describe:
             return cls(given, model_files)
         dataset = cls.__new__(cls)
@@ -87,7 +87,7 @@ class Dataset(Configurable):
         self.describe()
 
     def describe(self) -> None:
-        """Fill `templates` and `vocabularies`, if that takes no corpus. It runs before `open`."""
+        """Fill `templates` and `vocabularies`, if that is possible without the corpus. It runs before `open`."""
 
     def open(self) -> None:
         """Find the files and fill `templates`. The options are attributes by now."""
@@ -117,17 +117,20 @@ class Dataset(Configurable):
             yield from self.tags_of(indices[start : start + TAGS_AT_ONCE])
 
     def text(self, index: int, key: str) -> str | None:
-        """A sequence as people read it, unknown words intact where the files have them; None if it is no text."""
+        """A sequence as text, or None if the key holds no text. Unknown words are intact if the files have them."""
         vocabulary = self.vocabularies.get(key)
         return None if vocabulary is None else vocabulary.decode(self.sequence(index)[key])
 
     def references(self, index: int, key: str) -> list[str]:
-        """The texts that count as right for a sequence: usually one, and none if the corpus gives no answer."""
+        """The reference texts of a sequence: usually one, and none if the corpus has no target for it."""
         text = self.text(index, key)
         return [] if text is None else [text]
 
     def lengths(self, key: str) -> np.ndarray:
-        """The length of every sequence under `key`; 1 without a time axis. By default all are read, once."""
+        """The length of every sequence under `key`, which is 1 without a time axis.
+
+        By default the whole corpus is read once to measure them.
+        """
         return self._measured_lengths[key]
 
     def sorting_lengths(self) -> np.ndarray:
@@ -144,11 +147,14 @@ class Dataset(Configurable):
         return self
 
     def unusable(self) -> Mapping[str, np.ndarray]:
-        """By reason, a mask of the sequences that training and scoring must skip. A search still answers them."""
+        """Masks of the sequences that training and scoring must skip, keyed by the reason.
+
+        A search still decodes them.
+        """
         return {}
 
     def encode_input(self, given: Any) -> np.ndarray:
-        """The key `data` for something that is not in the corpus: a string or, for speech, an audio file."""
+        """Encode an input from outside the corpus, a string or an audio file, as a value for the key `data`."""
         if "data" not in self.vocabularies:
             raise ConfigError(f"{self} has no vocabulary or features that turn plain input into 'data'")
         return self.vocabularies["data"].encode_input(given)
@@ -177,7 +183,7 @@ class Dataset(Configurable):
         return (epoch + (self.random_seed_offset or 0) + seed) % 2**32
 
     def place(self, index: int) -> str:
-        """Where a user finds a sequence, for messages."""
+        """A description of where a sequence is, for error messages."""
         return f"{self}, sequence {self.tag(index)!r}"
 
     def template(self, key: str) -> Data:

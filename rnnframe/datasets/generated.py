@@ -1,4 +1,4 @@
-"""Toy tasks, whose sequences are made up as they are asked for."""
+"""Toy tasks, whose sequences are generated on demand."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class GeneratedDataset(Dataset):
     _epoch, _seed = 1, 0
 
     def open(self) -> None:
-        """There are no files."""
+        """A generated dataset has no files to open."""
 
     def __len__(self) -> int:
         return self.num_seqs

@@ -25,11 +25,11 @@ from rnnframe.tensor import Data
 
 BYTES_WORTH_A_CALL = 2048
 DENSE_TAGS = 16
-"""Where one tag in so many is wanted, reading their whole range is faster than picking them."""
+"""If at least one tag in this many is wanted, reading their whole range is faster than reading each by index."""
 
 
 class ChunkedFrames:
-    """An array that only the HDF library can read."""
+    """A chunked or compressed array, which must be read through the HDF library."""
 
     def __init__(self, stored: Any) -> None:
         self.stored = stored
@@ -39,7 +39,7 @@ class ChunkedFrames:
         ends = starts + lengths
         first, last = starts.min(), ends.max()
         if (last - first - lengths.sum()) * self._frame_bytes > len(starts) * BYTES_WORTH_A_CALL:
-            # One selection of all the spans would take the library twice as long as these calls do.
+            # Reading each span separately is twice as fast as one HDF selection of all spans.
             spans = zip(starts.tolist(), ends.tolist(), strict=True)
             return np.concatenate([self.stored[start:end] for start, end in spans])
         shifts = ends - first - np.cumsum(lengths)
@@ -66,7 +66,7 @@ class HDFFile:
             yield
         except DataError:
             raise
-        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:  # h5py raises each of these
+        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:  # h5py raises all of these.
             reason = str(error).partition("\n")[0]
             raise DataError(f"{self.path} is damaged or no HDF file: {reason}") from None
 
@@ -93,7 +93,7 @@ class HDFFile:
 
     def _add(self, key: str, stored: Any, lengths: np.ndarray, size: Any) -> None:
         if stored.dtype.kind not in "biuf" or not stored.shape:
-            return  # such as raw text, which no network reads
+            return  # Data that is not numeric, such as raw text, cannot be a network's input.
         if lengths.min(initial=0) < 0 or lengths.max(initial=0) > MAX_SEQUENCE_LENGTH:
             raise DataError(f"{self.path}: the lengths of {key!r} must be from 0 to {MAX_SEQUENCE_LENGTH:,}")
         if (total := lengths.sum(dtype=np.int64)) > len(stored):

@@ -158,7 +158,7 @@ class MetaDataset(Dataset):
 
 
 def _find(tags: Callable[[], Iterable[str]], dataset: Dataset) -> np.ndarray:
-    """The index of each tag in `dataset`. Hashes stand for the tags, which would take ten times the memory."""
+    """The index of each tag in `dataset`. Hashes are compared, because the tags would take ten times the memory."""
     wanted, present = (np.fromiter(map(hash, each), np.int64) for each in (tags(), dataset.tags()))
     if np.array_equal(wanted, present):
         return np.arange(len(wanted))

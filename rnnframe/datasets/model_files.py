@@ -17,9 +17,9 @@ log = logging.getLogger(__name__)
 class ModelFiles:
     """Shared by the datasets of one model, so that all of them use the training set's vocabularies.
 
-    `stored_with` is the `model` setting of a model that has been trained, whose files then count. What is not there
-    comes from `describe_training`, which opens the training dataset with the `ModelFiles` that it is given.
-    With neither, a dataset derives everything from its own corpus.
+    `stored_with` is the `model` setting of a trained model, whose stored files take precedence. Any other file comes
+    from `describe_training`, which opens the training dataset with the `ModelFiles` that it is given. With neither
+    argument, a dataset derives everything from its own corpus.
     """
 
     def __init__(
@@ -29,12 +29,12 @@ class ModelFiles:
         self._contents: dict[str, bytes] = {}
         self._prefix = ""
         self._derives = stored_with is None and describe_training is None
-        deriving = copy.copy(self)  # copies share `_contents`
+        deriving = copy.copy(self)  # A shallow copy shares `_contents` with this object.
         deriving._derives = True
         self._derive_all = functools.cache(lambda: describe_training and describe_training(deriving))
 
     def part(self, name: str) -> ModelFiles:
-        """For a dataset within a dataset."""
+        """The files of a nested dataset, whose names get `name` as a prefix."""
         part = copy.copy(self)
         part._prefix = f"{self._prefix}{name}."
         return part

@@ -1,4 +1,4 @@
-"""From what a config says to an open dataset."""
+"""The registry of dataset classes, and opening a dataset from its description in a config."""
 
 from __future__ import annotations
 

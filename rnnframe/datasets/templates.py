@@ -27,7 +27,7 @@ def feature_template(key: str, size: int) -> Data:
 
 
 def array_template(key: str, shape: Sequence[int | None], dtype: np.dtype, classes: int | None = None) -> Data:
-    """Integers are labels if their `classes` are known or they have no axis but time."""
+    """The template of an array. Integers count as labels if `classes` is given or they have only a time axis."""
     sparse = dtype.kind in "iu" and (classes is not None or all(size is None for size in shape))
     dim = {"dim": classes} if sparse else {}
     return Data(name=key, shape=tuple(shape), dtype=dtype.name, sparse=sparse, **dim)

@@ -87,7 +87,7 @@ class Experiment:
 
     @property
     def mode(self) -> Mode:
-        """A task that only RETURNN has is planned as training."""
+        """The mode in which the task's network is planned. For a task that only RETURNN has, that is training."""
         if self.settings.task not in (*MODES, "hyper_param_tuning"):
             raise ConfigError(unknown("task", self.settings.task, MODES))
         return MODES.get(self.settings.task, Mode.TRAIN)
@@ -110,7 +110,7 @@ class Experiment:
         self._change_variables(changes)
         settings = self.settings.changed(changes)
         if self._stage and same(net_dict, self._stage.net_dict):
-            network = self._stage.network  # with its plans
+            network = self._stage.network  # Reusing the network keeps its cached plans.
         else:
             network = Network(net_dict, self.inputs(settings), settings, self.config)
         mode = net_dict.get("#copy_param_mode") or Pretraining.of(settings).copy_param_mode
@@ -126,7 +126,10 @@ class Experiment:
 
     @functools.cached_property
     def model_files(self) -> ModelFiles:
-        """The vocabularies that were built from the training data: a trained model's, if its weights will be used."""
+        """The vocabularies that are built from the training data.
+
+        If a trained model is used, they are its stored ones.
+        """
         settings = self.settings
         model = settings.model
         own = model if model and (existing_checkpoints(model) or os.path.exists(state_path(model))) else None
@@ -173,12 +176,16 @@ class Experiment:
             return declared
         for dataset in self._descriptions():
             return inputs_of(dataset)
-        if settings.extern_data is not None:  # a network without inputs
+        if settings.extern_data is not None:  # An empty `extern_data` declares a network without inputs.
             return {}
         raise ConfigError("the config needs 'extern_data', or a dataset to take it from")
 
     def _descriptions(self) -> Iterator[Dataset]:
-        """The config's datasets, without their corpora. Those whose files are missing count only if all are."""
+        """The config's datasets, opened without their corpora.
+
+        Unless the run trains, a dataset that fails to open is skipped, and its error is raised only if all of them
+        fail.
+        """
         problems = []
         for name, spec in self.settings.values(DATASET_SETTINGS).items():
             if spec is None or same(spec, STANDARD_INPUT) or _is_alias(name, spec):
@@ -203,7 +210,7 @@ class Experiment:
 
     def _net_dict(self, epoch: int) -> Mapping[str, Any]:
         if self.settings.get_network:
-            for earlier in range(max(epoch, 1), 0, -1):  # None keeps the network of the epoch before
+            for earlier in range(max(epoch, 1), 0, -1):  # None keeps the previous epoch's network.
                 if net_dict := call_back("get_network", self.settings.get_network, epoch=earlier):
                     return Settings.options()["network"].checked(net_dict, "the result of 'get_network' for")
             raise ConfigError("'get_network' returned no network for epoch 1")

@@ -1,4 +1,4 @@
-"""A dataset's batches as a program takes them, and what to say when one of them fails."""
+"""The input pipeline: shards a dataset's batches, feeds them to a `Program`, and explains their failures."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ class OutOfMemory(UserError):
 
 @dataclasses.dataclass(frozen=True)
 class Share:
-    """One replica's rows of a batch. A replica that is left without any runs a borrowed row, with weight 0."""
+    """One replica's rows of a batch.
+
+    Every replica must take part in a step, so one that gets no rows runs the batch's first row with weight 0.
+    """
 
     batch: Batch
     weight: float = 1.0
@@ -56,7 +59,7 @@ class _Tags(Sequence[str]):
 
 
 class _Places(Dataset):
-    """Stands for the corpus of inputs that come from none, so that messages can name them."""
+    """A stand-in dataset for inputs that come from no corpus, so that error messages can still name them."""
 
     def __init__(self, places: list[str]) -> None:
         self.places = places
@@ -73,7 +76,7 @@ def loose_batch(inputs: dict[str, Padded], places: list[str]) -> Batch:
 
 
 def encoded(encode: Encoder, by_place: Mapping[str, Any]) -> Batch:
-    """A batch of strings or of audio files."""
+    """Encode strings or audio files as a batch. The keys of `by_place` name them in error messages."""
     arrays = []
     for place, given in by_place.items():
         with blame(place):

@@ -32,7 +32,7 @@ class _Formatter(logging.Formatter):
 
 
 class _Console(logging.Handler):
-    """Progress goes to standard output, unless results do; warnings go to standard error."""
+    """Logs to standard output, or to standard error if results are written there. Warnings go to standard error."""
 
     def __init__(self, output_is_taken: bool) -> None:
         super().__init__()
@@ -41,13 +41,13 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stderr if self.output_is_taken or record.levelno >= logging.WARNING else sys.stdout
         encoding = stream.encoding or "utf-8"
-        with contextlib.suppress(OSError):  # a closed pipe or a full disk must not end weeks of training
+        with contextlib.suppress(OSError):  # A closed pipe or a full disk must not end weeks of training.
             print(self.format(record).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """A line that cannot be written is on the console too."""
+        """Ignore a failed write, since the console shows the same line."""
 
 
 @contextlib.contextmanager
@@ -68,7 +68,7 @@ def logging_to(settings: Settings, is_chief: bool = True) -> Iterator[None]:
             warnings.showwarning = lambda message, *_: log.warning("%s", message)
             yield
     except UserError as error:
-        for handler in files:  # the command line shows it on the console
+        for handler in files:  # The command line prints the error on the console itself.
             handler.handle(logger.makeRecord(logger.name, logging.ERROR, "", 0, "%s", (error,), None))
         raise
     finally:

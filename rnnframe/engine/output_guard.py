@@ -16,7 +16,7 @@ _MODEL_SUFFIX = r"\.(state(\.previous)?|.*\.(index|data-\d+-of-\d+)|.*\.(words|c
 
 
 def check_outputs(experiment: Experiment, *names: str) -> None:
-    """Refuse before any work the files of these settings that cannot or must not be written."""
+    """Check the output files of these settings before any work: each must be writable, and must not be an input."""
     for name, path in experiment.settings.values(names).items():
         if path:
             check_writable(path)

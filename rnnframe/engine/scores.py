@@ -41,7 +41,7 @@ class ScoreTotals:
 
 
 def planned_keys(plan: Plan, dataset: str, with_exp: bool) -> dict[str, str]:
-    """The keys of a plan's scores, each with its full form, which names the layer."""
+    """The key of each score of a plan, mapped to its full form, which includes the layer's name."""
     losses = [name for name, loss in plan.losses.items() if loss.value]
     return _keys(dataset, losses, [name for name, loss in plan.losses.items() if loss.error], with_exp)
 

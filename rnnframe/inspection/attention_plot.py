@@ -143,13 +143,13 @@ def _weights_of(layer: Layer) -> str | None:
 
 
 def _best(result: Result) -> np.ndarray:
-    """The only sequence's values; under a beam, those of its best hypothesis."""
+    """The values of the batch's only sequence or, after a search, of its best hypothesis."""
     row = (0,) if result.scores is None else (0, int(result.scores[0].argmax()))
     return result.values[row][: result.lengths[row]]
 
 
 def draw_attention(sequences: Sequence[Attention], path: str, figure_format: str) -> None:
-    """A row for each sequence, and a column for each head."""
+    """Plot attention weights, with a row for each sequence and a column for each head."""
     heads, steps, frames = np.max([sequence.weights.shape for sequence in sequences], axis=0).tolist()
     if heads > MOST_HEADS:
         raise ConfigError(f"the layer has {heads} values for each step and frame; one picture holds {MOST_HEADS} heads")
@@ -168,7 +168,7 @@ def draw_attention(sequences: Sequence[Attention], path: str, figure_format: str
 
 
 def _turn_long_labels(ticks: Sequence[Any]) -> None:
-    """Words are all turned. Among letters, only the odd long label is, such as that for the end."""
+    """Rotate the long tick labels, such as `</s>` among letters. If many are long, as words are, rotate all."""
     long = [tick for tick in ticks if len(tick.get_text()) > 2]
     for tick in ticks if 4 * len(long) > len(ticks) else long:
         tick.set_rotation(90)

@@ -18,7 +18,11 @@ OVERRIDES_HELP = "`++key value` changes a variable of the config."
 
 
 def add_bind_option(parser: argparse.ArgumentParser, purpose: str) -> None:
-    """`parse_with_overrides` lets it take each further NAME=SIZE. argparse's `nargs` would swallow the config too."""
+    """Add `--bind`.
+
+    `parse_with_overrides` lets it take several NAME=SIZE words. With `nargs`, argparse would also consume the config's
+    path.
+    """
     parser.add_argument("--bind", action="append", default=[], metavar="NAME=SIZE ...", help=f"{purpose}: B=32 T=500")
 
 
@@ -50,7 +54,7 @@ def parse_bindings(words: Sequence[str]) -> dict[str, int]:
 
 @contextlib.contextmanager
 def opened_config(path: str, overrides: Sequence[str], trains: bool | None = None) -> Iterator[Experiment]:
-    """Inside, what the config prints goes to standard error, and its mistakes name the file."""
+    """Open a config. Within the block, its printing goes to standard error, and errors name the file."""
     with contextlib.redirect_stdout(sys.stderr):
         config = load_config(path, parse_overrides(overrides))
         try:
@@ -63,7 +67,7 @@ def opened_config(path: str, overrides: Sequence[str], trains: bool | None = Non
 
 
 def picture_format(path: str, formats: Sequence[str]) -> str:
-    """Checked before any work, so that a wrong name overwrites nothing."""
+    """The picture format that the path's suffix names. Call it early, so that a mistyped path overwrites nothing."""
     suffix = Path(path).suffix.lower().removeprefix(".")
     if suffix not in formats:
         raise ConfigError(f"the name of the picture {path!r} must end in one of: {', '.join(f'.{x}' for x in formats)}")

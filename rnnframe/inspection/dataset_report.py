@@ -96,7 +96,7 @@ def report_lines(dataset: Dataset, reports: list[KeyReport], sequences: int) -> 
 
 
 def _unknown_id(vocabulary: Vocabulary) -> int | None:
-    """An HDF file does not say which label stands for unknown words."""
+    """The id of the label for unknown words. An HDF file does not declare it, so the usual names are tried."""
     named = (vocabulary.ids[label] for label in UNKNOWN_LABELS if label in vocabulary.ids)
     return next(named, None) if vocabulary.unknown_id is None else vocabulary.unknown_id
 

@@ -43,7 +43,8 @@ def inspect_dataset(words: Sequence[str]) -> None:
     print("\n".join(report_lines(dataset, list(reports.values()), sequences)))
     if arguments.statistics:
         moments = reports["data"].moments
-        constant = moments.deviation < 1e-6 * np.maximum(np.abs(moments.mean), 1e-6)  # dividing by it would blow up
+        # Normalising by so small a deviation would blow the feature up.
+        constant = moments.deviation < 1e-6 * np.maximum(np.abs(moments.mean), 1e-6)
         for name, values in (("mean", moments.mean), ("std_dev", np.where(constant, 1, moments.deviation))):
             text = "".join(f"{value!r}\n" for value in values.tolist())
             write_whole(f"{arguments.statistics}.{name}.txt", text.encode())
@@ -57,7 +58,7 @@ def dataset_to_hdf(words: Sequence[str]) -> None:
     if Path(arguments.output).is_file() and not h5py.is_hdf5(arguments.output):
         raise ConfigError(f"{arguments.output} exists and is no HDF file; choose another name for the output")
     skipped = np.any([np.zeros(len(dataset), bool), *dataset.unusable().values()], axis=0)
-    skipped &= not skipped.all()  # a list without any targets is meant for a search
+    skipped &= not skipped.all()  # A list without any targets is meant for a search, and is kept.
     labels = {key: vocabulary.labels for key, vocabulary in dataset.vocabularies.items()}
     written = 0
     with HDFWriter(arguments.output, dataset.templates, labels) as writer:

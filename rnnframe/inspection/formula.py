@@ -9,7 +9,7 @@ from rnnframe.tensor.size import Compound, Size, Symbol
 
 
 class Formula:
-    """A sum of terms. Each maps its sorted factors, such as ("B", "ceil(T/2)"), to a coefficient."""
+    """A polynomial. `terms` maps each sorted tuple of factors, such as ("B", "ceil(T/2)"), to its coefficient."""
 
     def __init__(self, terms: Mapping[tuple[str, ...], int]) -> None:
         self.terms = {factors: coefficient for factors, coefficient in terms.items() if coefficient}

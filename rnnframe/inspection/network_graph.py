@@ -66,7 +66,8 @@ class _Drawing:
         turns = {layer: turn for turn, layer in enumerate(self.ids)}
         for source, reader, is_previous in edges:
             ends, style = [self.ids[source], self.ids[reader]], PREVIOUS_STEP if is_previous else {}
-            if is_previous and turns[source] > turns[reader]:  # laid out in the order of running, with its arrow back
+            # The edge is reversed to keep the layout in running order, and its arrowhead is put back.
+            if is_previous and turns[source] > turns[reader]:
                 self.graph.edge(*reversed(ends), dir="back", **style)
             else:
                 self.graph.edge(*ends, **style)
@@ -86,7 +87,10 @@ class _Drawing:
                 self._add_rows(box, row.held)
 
     def _sources(self, layer: Layer) -> Iterator[tuple[Layer, bool]]:
-        """The nodes that `layer` reads, found through the planner's own, and whether it reads them a step late."""
+        """The drawn layers that `layer` reads, each with whether it is read through `prev:`.
+
+        Helper layers that the planner inserted are not drawn, so their inputs are followed.
+        """
         pending = [(other, False) for other in reversed(layer.inputs)]
         seen = set()
         while pending:
@@ -112,7 +116,7 @@ def _delayed(layer: Layer) -> Layer | None:
 
 
 def _escaped(text: str) -> str:
-    """For Graphviz's HTML-like labels, in which a backslash is special too."""
+    """Escape text for Graphviz's HTML-like labels, in which a backslash is special too."""
     return html.escape(printable(text)).replace("\\", "\\\\")
 
 

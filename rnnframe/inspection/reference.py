@@ -121,7 +121,7 @@ def reference_page() -> str:
 
 
 def _own(registry: Registry) -> dict[str, Any]:
-    """rnnframe's classes, each under all its names."""
+    """The built-in classes, keyed by their joined names. Users' classes do not belong on the reference page."""
     names: dict[Any, list[str]] = {}
     for name, entry in registry.entries.items():
         if entry.__module__.startswith("rnnframe."):

@@ -43,7 +43,7 @@ def dump_layer_shapes(words: Sequence[str]) -> None:
 
 
 def _plan(experiment: Experiment) -> Plan:
-    """Training would run nothing of a network that has no loss yet. Then the costs are those of its output."""
+    """The plan to show. A network without a loss would run nothing in training, so its output is planned instead."""
     stage, mode = experiment.final_stage(), experiment.mode
     if mode.has_losses and "output" in stage.net_dict and not _has_loss(stage.net_dict):
         return stage.network.plan(mode, ["output"])

@@ -1,4 +1,4 @@
-"""A plan as its author thinks of it: the layers that they wrote, with shapes, costs and places in their loops."""
+"""A summary of a plan: the layers that the user wrote, with their shapes, costs and places in loops."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ PLACES = ("before", "outside", "inside", "between", "after")
 """Where a loop's layer runs. "outside" is for a loop of which nothing has to run step by step."""
 ITEM_BYTES = {"bfloat16": 2, "string": 0}
 SEARCH_STATE = {"scores": "float32", "log_probs": "float32", "finished": "bool", "length": "int32"}
-"""What a search itself carries for each hypothesis."""
+"""The loop variables that beam search keeps for each hypothesis, with their dtypes."""
 
 
 @dataclass
@@ -33,7 +33,7 @@ class LayerSummary:
     layer: Layer
     shape: Shape
     params: int
-    """The values that it owns. Shared ones count once."""
+    """The number of parameter values that it owns. Shared parameters are counted for one layer only."""
     shares: list[str]
     multiply_adds: Formula
     activation_bytes: Formula
@@ -102,13 +102,13 @@ class Summary:
 
     @property
     def unbound(self) -> list[str]:
-        """The sizes of the running layers that have no value, but for axes that grow, which count as their steps."""
+        """The names of the sizes that have no value yet. An axis that grows in a loop needs none: the steps give it."""
         layers = [row.layer for row in self.rows if row.runs]
         dims = (dim for layer in layers for dim in _dims(layer) if not self._grows(layer, dim))
         return sorted(_size_names(dims) - self.bindings.keys())
 
     def _checked(self, bindings: dict[str, int]) -> dict[str, int]:
-        """Where no size is called T, that stands for the time of the main input, whatever the config calls it."""
+        """Check the names of the bindings. If no size is called T, that name means the time axis of the main input."""
         names = _size_names(dim for layer in self.plan.layers for dim in _dims(layer))
         inputs = sorted((x for x in self.plan.layers if isinstance(x, Input)), key=lambda x: x.name != "data:data")
         times = (str(x.output.time.size) for x in inputs if x.output.time_dim and x.output.time.is_dynamic)
@@ -151,7 +151,7 @@ class Summary:
         return count
 
     def _extent(self, layer: Layer, dim: Dim) -> Formula:
-        """An axis that grows in a loop counts at its last size."""
+        """The size of `dim` for the costs. An axis that grows in a loop counts with its final size."""
         grows = self._grows(layer, dim)
         return Formula.of(self.loops[layer.scope.loop].steps if grows else bound(dim.size, self.bindings))
 
@@ -161,7 +161,7 @@ class Summary:
 
 
 def is_shown(layer: Layer) -> bool:
-    """Whether a user would look for it. The planner's own nodes, such as a layer's parts, appear only as edges."""
+    """Whether the summary lists this layer. Helpers that the planner inserts, such as sub-outputs, are left out."""
     holder = holder_of(layer)
     is_unit = holder is not None and layer.name == holder.name and layer in holder.source_layers
     is_written = layer.name in getattr(layer.scope, "net_dict", ()) or is_unit

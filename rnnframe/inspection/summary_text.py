@@ -45,7 +45,7 @@ def summary_object(summary: Summary) -> dict[str, Any]:
 
 
 def printable(text: str) -> str:
-    """A name cannot break a line or steer the terminal."""
+    """Escape control characters, so that a name cannot break a line or send commands to the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -77,7 +77,7 @@ def _cost(formula: Formula) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Columns without entries are left out. Nothing is cut or wrapped, so that a line can be searched for."""
+    """The lines of a table, without its empty columns. Nothing is cut or wrapped, so that lines can be searched."""
     columns = [[printable(cell) for cell in column] for column in zip(*rows, strict=True) if any(column[1:])]
     for column in columns:
         widths = [cell_len(cell) for cell in column]

@@ -18,7 +18,7 @@ from rnnframe.inspection.summary_text import printable
 RATE = "learning rate"
 COLUMNS = 3
 Curves = dict[str, dict[str, dict[int, float]]]
-"""By measure, then by run and dataset, then by epoch."""
+"""Values keyed by measure, then by run and dataset, then by epoch."""
 
 
 def plot_training(words: Sequence[str]) -> None:
@@ -46,7 +46,7 @@ def plot_training(words: Sequence[str]) -> None:
 
 
 def curves_of(histories: Mapping[str, History], keys: Sequence[str] | None = None) -> Curves:
-    """The training's and the dev set's values of one score share a picture."""
+    """Group the scores into curves. The training and dev values of one score go into the same plot."""
     known = {key for history in histories.values() for record in history.values() for key in record.scores}
     if stray := [key for key in keys or () if key not in known]:
         raise ConfigError(unknown("score", stray[0], known))
@@ -59,7 +59,7 @@ def curves_of(histories: Mapping[str, History], keys: Sequence[str] | None = Non
                 dataset, measure = match.groups() if match else ("", key)
                 if not keys or key in keys:
                     curves[measure][f"{run} {dataset}".strip()][epoch] = value
-            if record.rate is not None and record.scores:  # the last entry may be an epoch that is yet to run
+            if record.rate is not None and record.scores:  # The last entry may be for an epoch that has not run yet.
                 curves[RATE][run][epoch] = record.rate
     return dict(sorted(curves.items(), key=lambda item: (item[0] == RATE, item[0].startswith("error"), item[0])))
 

@@ -23,7 +23,7 @@ def aligned(data: Data, dims: Sequence[Dim], renaming: Mapping[Dim, Dim] | None 
 
 
 def run_time_dims(template: Data, values: Sequence[Data]) -> tuple[Dim, ...]:
-    """The order of the template's dims in a result computed from `values`."""
+    """The template's dims in their run-time order: the batch first, then `INNER_BATCH` if any of `values` has it."""
     dims = template.with_first().dims
     return (dims[0], INNER_BATCH, *dims[1:]) if any(INNER_BATCH in value.dims for value in values) else dims
 
@@ -31,7 +31,8 @@ def run_time_dims(template: Data, values: Sequence[Data]) -> tuple[Dim, ...]:
 class Broadcast:
     """The common shape of several templates, and how each one's axes fit into it.
 
-    With `outer`, unequal dynamic dims span a grid. Without, they are paired, and must have equal lengths.
+    With `outer`, two different dynamic dims both appear in the result, as in an outer product. Without it, they are
+    treated as one axis, and their lengths must be equal.
     """
 
     def __init__(self, sources: Sequence[Data], outer: bool = False) -> None:
@@ -46,7 +47,7 @@ class Broadcast:
         dims = run_time_dims(self.template, values)
         tensors = [aligned(value, dims, renaming) for value, renaming in zip(values, self.renamings, strict=True)]
         for index, renaming in enumerate(self.renamings):
-            for _, kept in pairs_in(renaming):  # equal lengths may still be padded differently
+            for _, kept in pairs_in(renaming):  # Two tensors with equal lengths may be padded to different sizes.
                 tensors[index] = fit(tensors[index], dims.index(kept), self.size(values, kept))
         return tensors
 
@@ -84,7 +85,7 @@ class Broadcast:
         return renaming
 
     def _include(self, source: Data, outer: bool) -> None:
-        """Grow the common shape by the source's dims that have no partner in it."""
+        """Add to the common shape those dims of `source` that match none of its dims."""
         renaming = self._renaming(source, outer)
         for dim in source.dims:
             if dim in renaming:
@@ -136,7 +137,7 @@ class Concatenation:
         self._joined = common.with_dims(distinct((*common.dims, self.dim)), feature_dim=self.dim)
         first = sources[0].with_replaced({along[0]: self.dim})
         self.template = first if set(first.dims) == set(self._joined.dims) else self._joined
-        # From here on each source's own dim rides along as a last axis, which is not broadcast.
+        # From here on, each source's concatenated dim is mapped to the last axis, which is not broadcast.
         self._rest.template = self._joined
         for renaming, dim in zip(self._rest.renamings, along, strict=True):
             renaming[dim] = self.dim

@@ -1,4 +1,4 @@
-"""Axis spellings, such as "T", "static:0" or -1, resolved to dims at plan time."""
+"""Resolves the ways in which a config names an axis, such as "T", "static:0" or -1, to dims."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _ROLES = {"b": "batch", "t": "time", "f": "feature"}
 
 
 def find_dims(data: Data, axes: Axes | None) -> tuple[Dim, ...]:
-    """The dims of the template `data` that `axes` spells, in the order given."""
+    """The dims of the template `data` that `axes` names, in the order given."""
     if axes is None:
         return ()
     if isinstance(axes, tuple | list):
@@ -42,7 +42,7 @@ def find_dims(data: Data, axes: Axes | None) -> tuple[Dim, ...]:
 
 
 def find_dim(data: Data, axis: Axes) -> Dim:
-    """The one dim that `axis` spells."""
+    """The dim that `axis` names. It is an error if it names none or several."""
     dims = find_dims(data, axis)
     if len(dims) != 1:
         raise ConfigError(f"expected {axis!r} to name one axis, but it names {len(dims)} in {data}")

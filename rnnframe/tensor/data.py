@@ -1,4 +1,4 @@
-"""`Data`: a tensor's template and, while a network runs, the tensor with its lengths."""
+"""`Data`: the description of a tensor (its template) and, while a network runs, the tensor and its lengths."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from rnnframe.tensor.shape import Shape
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
 class Data:
-    """Immutable. `Data(name=, shape=, ...)` is the classic spelling, and `Data.of(dims)` builds from dims.
+    """An immutable tensor description. `Data(name=, shape=, ...)` is RETURNN's constructor; `Data.of` takes dims.
 
-    A template holds its dims in the order that legacy axis spellings refer to. The value that a layer gets or
-    gives at run time has the same order, but with the batch first.
+    A template is a `Data` without a tensor. It keeps its dims in the order that axis numbers in a config refer to. The
+    values that layers exchange at run time have the same order, except that the batch comes first.
     """
 
     name: str
@@ -56,7 +56,10 @@ class Data:
         return copy
 
     def with_dims(self, dims: Iterable[Dim], time_dim: Any = AUTO, feature_dim: Any = AUTO, **changes: Any) -> Data:
-        """A copy with other dims. Time and feature stay if their dims do, and are chosen anew otherwise."""
+        """A copy with other dims.
+
+        The time and feature dims are kept if they are among `dims`, and chosen anew if not.
+        """
         dims = tuple(dims)
         if time_dim is AUTO:
             time_dim = self.time_dim if self.time_dim in dims else next((d for d in dims if d.is_dynamic), None)
@@ -114,7 +117,7 @@ class Data:
 
     @property
     def result_dims(self) -> tuple[Dim, ...]:
-        """In the order of a result: batch, time, any others, features."""
+        """The dims in the order in which users get results: batch, time, any others, features."""
         places = {self.feature_dim: 3, self.time_dim: 1, self.batch_dim: 0}
         return tuple(sorted(self.dims, key=lambda dim: places.get(dim, 2)))
 
@@ -129,21 +132,21 @@ class Data:
 
     @property
     def time(self) -> Dim:
-        """The time dim of data that must have one."""
+        """The time dim. It is an error if there is none."""
         if self.time_dim is None:
             raise ConfigError(f"expected a time axis, found {self}")
         return self.time_dim
 
     @property
     def features(self) -> Dim:
-        """The feature dim of data that must have one."""
+        """The feature dim. It is an error if there is none of fixed size."""
         if self.feature_dim is None or not self.feature_dim.is_static:
             raise ConfigError(f"expected dense data with a feature axis of fixed size, found {self}")
         return self.feature_dim
 
     @property
     def width(self) -> int:
-        """The number of features or classes of data that must have one."""
+        """The number of features or, for sparse data, of classes. It is an error if that is not known."""
         return self.sparse_dim if self.sparse and self.sparse_dim else cast(int, self.features.size)
 
     @property
@@ -174,7 +177,7 @@ class Data:
             return self.lengths[dim]
         return tf.fill([self.size(self.batch_dim) if self.batch_dim else 1], self.size(dim))
 
-    # The classic attributes
+    # The attributes that RETURNN's `Data` has
 
     @property
     def batch_shape(self) -> tuple[int | None, ...]:
@@ -244,7 +247,7 @@ class Rows:
         return self.index if self.parent is ancestor else tf.gather(self.parent.index_in(ancestor), self.index)
 
     def lift(self, data: Data) -> Data:
-        """`data` with one entry for each of these rows."""
+        """Gather `data`, which belongs to an ancestor of these rows, so that it has one entry for each of them."""
         if data.rows is self or data.rows is None:
             return data
         index = self.index_in(data.rows)
@@ -273,12 +276,12 @@ def take(tensor: Tensor, index: Tensor) -> Tensor:
 
 
 def dense(dtype: str = "float32") -> dict[str, Any]:
-    """The fields of data that holds numbers."""
+    """The `Data` fields that mark a tensor as dense, for use as keyword arguments."""
     return {"dtype": dtype, "sparse": False, "sparse_dim": None}
 
 
 def labels(classes: int | None) -> dict[str, Any]:
-    """The fields of data that holds indices."""
+    """The `Data` fields that mark a tensor as class indices, for use as keyword arguments."""
     return {"dtype": "int32", "sparse": True, "sparse_dim": classes}
 
 
@@ -289,7 +292,7 @@ def axis_size(tensor: Tensor, axis: int) -> Tensor:
 
 
 def at_least(size: Tensor, minimum: int) -> Tensor:
-    """A maximum that keeps an integer an integer."""
+    """The larger of `size` and `minimum`. It is a Python integer if `size` is one, so that shapes stay static."""
     return max(size, minimum) if isinstance(size, int) else tf.maximum(size, minimum)
 
 

@@ -1,4 +1,4 @@
-"""The classic spelling of `Data`, by shape and axis numbers, as `extern_data` and `out_type` use it."""
+"""RETURNN's description of `Data` by a shape and axis numbers, as `extern_data` and `out_type` use it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rnnframe.options import Configurable, option
 from rnnframe.tensor.dim import BATCH, Dim, Kind, distinct
 
 AUTO: Any = type("Auto", (), {"__repr__": lambda self: "auto"})()
-"""Stands for a value that is worked out, where None has a meaning of its own."""
+"""The default of an argument that is inferred unless given, for cases in which None is a valid value."""
 
 DTYPES = (
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool", "string"),
@@ -56,7 +56,7 @@ def classic_fields(
     size_placeholder: Mapping[int, Tensor] | None = None,
     **keys: Any,
 ) -> dict[str, Any]:
-    """The fields of a `Data`."""
+    """Translate the arguments of RETURNN's `Data` constructor into the fields of our `Data`."""
     given = DataOptions({"shape": shape, **keys})
     sparse = bool(given.sparse or given.sparse_dim)
     dims = given.dims if given.dims is not None else _dims(name, given, sparse)

@@ -14,10 +14,10 @@ Kind = Literal["batch", "spatial", "feature"]
 
 @dataclass(frozen=True)
 class Dim:
-    """One axis. Lengths belong to a run, not to the dim.
+    """One axis of a tensor. Sequence lengths are not stored here, but in the `Data` of each run.
 
-    Dynamic dims are equal when they derive from the same input in the same way, and static ones when the same
-    layer made them. Which unequal dims may still be paired is decided in `align`.
+    Two dynamic dims are equal if they derive from the same input in the same way, and two static dims if the same layer
+    made them. `matching.py` decides when unequal dims may still be treated as one axis.
     """
 
     kind: Kind
@@ -25,25 +25,25 @@ class Dim:
     name: str = field(default="", compare=False)
     origin: Hashable = None
     named: bool = False
-    """The user made this dim, so it is never paired with another that the user made."""
+    """Whether the user created this dim. Two different dims that the user created are never treated as one axis."""
     twin: int = 0
-    """Tells apart the copies of a dim within one tensor, such as the two time axes of attention weights."""
+    """Numbers the repetitions of a dim within one tensor, such as the two time axes of self-attention weights."""
 
     @classmethod
     def spatial(cls, name: str, size: int | None = None) -> Dim:
-        """A new dim of the user's. Without a size it is dynamic."""
+        """Create a user-defined spatial dim. Without a size it is dynamic."""
         if size is None:
             return cls("spatial", Size(Symbol(name)), name, named=True)
         return cls("spatial", size, name, Symbol(name), named=True)
 
     @classmethod
     def feature(cls, name: str, size: int) -> Dim:
-        """A new feature dim of the user's."""
+        """Create a user-defined feature dim."""
         return cls("feature", size, name, Symbol(name), named=True)
 
     @classmethod
     def static(cls, size: int, origin: str, kind: Kind = "feature") -> Dim:
-        """The dim that `origin` makes: the same one each time that a layer is planned."""
+        """A static dim made by the layer `origin`. Planning that layer again gives an equal dim."""
         return cls(kind, int(size), origin, origin)
 
     @classmethod
@@ -74,7 +74,7 @@ class Dim:
         return dataclasses.replace(self, twin=0) if self.twin else self
 
     def resized(self, size: int | Size, origin: str) -> Dim:
-        """The dim that `origin` derives from this one."""
+        """The dim that results when the layer `origin` changes this dim's size to `size`."""
         if size == self.size:
             return self
         if isinstance(size, int):
@@ -92,7 +92,7 @@ class Dim:
 
 
 def distinct(dims: Iterable[Dim]) -> tuple[Dim, ...]:
-    """`dims`, with each repetition turned into a twin."""
+    """`dims`, with each repeated dim given a higher `twin` number, so that no two of them are equal."""
     result: list[Dim] = []
     for dim in dims:
         while dim in result:
@@ -104,4 +104,4 @@ def distinct(dims: Iterable[Dim]) -> tuple[Dim, ...]:
 BATCH = Dim("batch", Size(Symbol("B")), "batch")
 
 INNER_BATCH = Dim("batch", Size(Symbol("K")), "inner batch")
-"""A sequence's hypotheses or loop steps, which follow `BATCH` in the inputs of a layer that broadcasts."""
+"""The axis of a sequence's hypotheses or loop steps. It follows `BATCH` in the inputs of a layer that broadcasts."""

@@ -1,4 +1,4 @@
-"""Picking and placing entries along a dim, at other positions for each sequence."""
+"""Gather and scatter along a dim, with different positions for each sequence."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from rnnframe.tensor.rows import take
 
 
 def spliced(dims: Sequence[Dim], old: Dim, new: Sequence[Dim]) -> tuple[Dim, ...]:
-    """`dims` with several in the place of one."""
+    """`dims`, with `old` replaced by all of `new`."""
     return tuple(result for dim in dims for result in (new if dim == old else [dim]))
 
 
 def renamed(data: Data, renaming: Mapping[Dim, Dim], like: Data) -> Data:
-    """The same value under other dims. Along those that `like` has, it is padded as that is."""
+    """`data` with its dims renamed. Along the new dims that `like` has too, it is padded to the size of `like`."""
     tensor = data.placeholder
     for old, new in pairs_in(dict(renaming)):
         if new in like.dims:
@@ -31,9 +31,10 @@ def renamed(data: Data, renaming: Mapping[Dim, Dim], like: Data) -> Data:
 
 
 class Lookup:
-    """How a second template fits to `source`, which it indexes along `dim`.
+    """Matches the dims of an index tensor to those of `source`, which it indexes along `dim`.
 
-    The dims that both have are paired; without `pair`, only the batch is. The others are its `own`.
+    Dims that both have are treated as one axis; without `pair`, only the batch is. `own` lists the remaining dims of
+    the index.
     """
 
     def __init__(self, source: Data, dim: Dim | None, index: Data, pair: bool = True) -> None:
@@ -45,12 +46,12 @@ class Lookup:
         self.renaming.update(zip(unmatched, self.own, strict=True))
 
     def __call__(self, source: Data, index: Data) -> Data:
-        """The second value in the dims of the source and its own."""
+        """`index`, with its matched dims renamed to those of `source`."""
         return renamed(index, self.renaming, source)
 
 
 class Within(Lookup):
-    """A template that broadcasts to `whole`."""
+    """Matches the dims of a tensor to those of `whole`, to whose shape it must broadcast."""
 
     def __init__(self, whole: Data, part: Data, what: str, without: Dim | None = None) -> None:
         super().__init__(whole, without, part)
@@ -81,7 +82,7 @@ def gathered(source: Data, dim: Dim, index: Data, fill: Any = 0, clip: bool = Fa
     inside = tf.maximum(tf.minimum(picks.placeholder, length - 1), 0)
     valid = inside < length if clip else tf.equal(inside, picks.placeholder) & (inside < length)
 
-    size = at_least(table.size(dim), 1)  # even an empty table must have an entry to read
+    size = at_least(table.size(dim), 1)  # `tf.gather` needs an entry to read even if the axis is empty.
     flat, count = _flat_index(picks.replace(placeholder=inside), size, {d: source.size(d) for d in shared})
     tensor = take(tf.reshape(fit(table.placeholder, len(shared), size), [count, *map(table.size, rest)]), flat)
     tensor = where_else(valid[(..., *[None] * len(rest))], tensor, fill)

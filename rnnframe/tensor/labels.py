@@ -11,14 +11,14 @@ from rnnframe.tensor.data import Data, sizes
 
 
 class Labels(NamedTuple):
-    """int32 [batch, size], and the lengths."""
+    """Padded int32 labels of shape [batch, size], and their lengths."""
 
     values: Tensor
     lengths: Tensor
 
     @classmethod
     def of(cls, data: Data) -> Labels:
-        """With zeros as padding."""
+        """The labels of `data`, batch-major and with zeros in the padding."""
         found = cls(tf.cast(data.with_first().placeholder, tf.int32), data.get_sequence_lengths())
         return cls(tf.where(found.mask, found.values, 0), found.lengths)
 
@@ -32,7 +32,7 @@ class Labels(NamedTuple):
         return tf.equal(self.values, tf.pad(self.values, [[0, 0], [1, 0]], constant_values=-1)[:, :-1]) & self.mask
 
     def kept(self, flags: Tensor) -> Labels:
-        """Those with a true flag, moved to the front. The size stays."""
+        """The labels whose flag is true, moved to the front of each row. The padded size does not change."""
         batch, size = sizes(self.values)
         flags &= self.mask
         counted = tf.cast(flags, tf.int32)
@@ -41,12 +41,12 @@ class Labels(NamedTuple):
         return Labels(values, tf.reduce_sum(counted, 1))
 
     def collapsed(self, blank: int, merge_repeats: bool = True) -> Labels:
-        """The labels that an alignment stands for."""
+        """The label sequence of a CTC alignment: repeats are merged if asked for, and blanks are removed."""
         is_label = tf.not_equal(self.values, blank)
         return self.kept(is_label & ~self.repeats if merge_repeats else is_label)
 
     def mapped(self, replacements: Mapping[int, int | None]) -> Labels:
-        """A label that is replaced by None is dropped."""
+        """Replace labels by a table. A label that maps to None is dropped."""
         if not replacements:
             return self
         table = [replacements.get(label, label) for label in range(max(replacements) + 1)]
@@ -55,7 +55,7 @@ class Labels(NamedTuple):
         return Labels(values, self.lengths).kept(values >= 0)
 
     def edit_distance(self, other: Labels) -> Tensor:
-        """For each sequence. XLA cannot compile it."""
+        """The edit distance of each sequence to its counterpart in `other`. XLA cannot compile this."""
         distances = tf.edit_distance(self._sparse(), other._sparse(), normalize=False)
         return tf.reshape(distances, sizes(self.lengths))
 
@@ -70,7 +70,10 @@ def best_class(scores: Tensor, fixed_shapes: bool) -> Tensor:
 
 
 def expect_sequences(template: Data, what: str, sparse: bool | None = None) -> None:
-    """Refuse all but [batch, time] of labels and [batch, time, classes] of scores; `sparse` allows only one of them."""
+    """Raise unless `template` is labels [batch, time] or scores [batch, time, classes].
+
+    If `sparse` is given, only labels (True) or only scores (False) are accepted.
+    """
     kinds = {True: "[B, T] of labels", False: "[B, T, classes]"}
     fits = template.batch_dim and set(template.frame_dims) == {template.batch_dim, template.time_dim}
     if not fits or sparse not in (None, template.sparse) or not (template.sparse or template.feature_dim):

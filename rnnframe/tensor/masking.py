@@ -42,7 +42,10 @@ def span_mask(data: Data, dim: Dim, start: Any = None, first: Any = None, size: 
 
 
 def masked(data: Data, fill: Any = 0, dims: Iterable[Dim] | None = None) -> Data:
-    """`data` with `fill` in its padding. It selects and does not multiply, so NaN stops in both directions."""
+    """`data` with `fill` in its padding.
+
+    It uses `tf.where` and not a product, so a NaN in the padding reaches neither the result nor the gradient.
+    """
     mask = sequence_mask(data, dims)
     if mask is None:
         return data
@@ -80,7 +83,7 @@ def masked_softmax(energy: Tensor, mask: Tensor | None, log_space: bool = False)
 
 
 def lowest(dtype: Any) -> float:
-    """A value that loses every maximum and has no weight in a softmax, yet stays finite in sums."""
+    """A very low value for masking before a maximum or a softmax. Sums of a few of them are still finite."""
     return max(float(dtype.min) / 4, -1e30) if dtype.is_floating else dtype.min
 
 

@@ -1,4 +1,4 @@
-"""The one rule for which dims of two tensors stand for the same axis."""
+"""Decides which dims of two tensors are the same axis. All layers use this rule."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ def match_dims(
     their_dims: Sequence[Dim] | None = None,
     pair_lengths: bool = True,
 ) -> dict[Dim, Dim]:
-    """Map our dims to theirs, surest matches first. Two dims that the user named match only if they are equal."""
+    """Map the dims of `ours` to those of `theirs`, trying the most certain rules first.
+
+    Two user-defined dims match only if they are equal.
+    """
     left = list(ours.dims if our_dims is None else our_dims)
     right = list(theirs.dims if their_dims is None else their_dims)
     matches: dict[Dim, Dim] = {}

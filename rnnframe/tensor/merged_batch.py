@@ -1,4 +1,4 @@
-"""A batch into which other axes were merged, and the way back."""
+"""Merging other axes into the batch axis, and splitting them off again."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rnnframe.tensor.rows import Hypotheses, Rows, take
 
 
 class MergedRows(Rows):
-    """One row for each position that the rows of `whole` have along `dims`, of which the batch is one.
+    """One row for each combination of positions along `dims` in `whole`. One of `dims` is the batch.
 
     Padding gets no row, so that it cannot reach a loss. With a dynamic dim, XLA therefore cannot compile this.
     """
@@ -26,7 +26,7 @@ class MergedRows(Rows):
         """The value from before the merge, for its sizes and lengths."""
         mask = sequence_mask(whole.replace(dims=tuple(dims), placeholder=tf.zeros(self.extents, tf.bool)))
         self.kept: Tensor = None
-        """Which of all positions are rows, unless all are."""
+        """The flat indices of the positions that are not padding, or None if nothing is padded."""
         if mask is not None:
             self.kept = tf.cast(tf.where(tf.reshape(tf.broadcast_to(mask, self.extents), [-1]))[:, 0], tf.int32)
         position = tf.range(product(self.extents)) if mask is None else self.kept
@@ -46,7 +46,7 @@ def merged_parts(dim: Dim | None) -> tuple[Dim, ...]:
 
 
 def into_batch(data: Data, batch: Dim, rows: Rows) -> Data:
-    """`data`, whose rows are `rows`, with the parts of `batch` merged."""
+    """Merge the axes that `batch` consists of into the batch axis of `data`, whose current rows are `rows`."""
     finer = MergedRows(data, rows, merged_parts(batch))
     result = merged(data, merged_parts(batch), batch).with_first()
     return result.replace(

@@ -1,4 +1,4 @@
-"""All steps of all sequences as one batch."""
+"""Packed sequences: the frames of all sequences as one batch, without padding."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from rnnframe.tensor.rows import GridRows, Rows, take
 class PackedSequences(GridRows):
     """The frames of a batch, step by step: first every sequence's step 0, then step 1, and so on.
 
-    Sequences are sorted longest first and padding is left out, so each step's rows are the first rows of the step
-    before, and no work is spent on finished sequences. With `fixed_shapes`, which XLA needs, padding stays in.
+    Sequences are sorted longest first and padding is left out. So the sequences of each step are a prefix of those of
+    the step before, and no work is spent on finished ones. With `fixed_shapes`, which XLA needs, the padding is kept.
     """
 
     def __init__(self, sequences: Rows, lengths: Tensor, size: Tensor, fixed_shapes: bool, reverse: bool = False):
@@ -39,7 +39,7 @@ class PackedSequences(GridRows):
         remaining = tf.gather(lengths, sequence) - 1 - self.step
         self.valid = remaining >= 0
         time = remaining if reverse else self.step
-        if fixed_shapes:  # padding repeats a real frame, so that no layer meets values that it cannot take
+        if fixed_shapes:  # Padding repeats a real frame, so that no layer gets invalid values.
             time = tf.maximum(tf.minimum(time, self.step + remaining), 0)
         self._flat_index = sequence * size + time
         self.starts = tf.cumsum(self.counts, exclusive=True)
@@ -67,13 +67,14 @@ class PackedSequences(GridRows):
         return rest.replace(placeholder=tensor, lengths=lengths, rows=self)
 
     def unpack(self, data: Data, time: Dim) -> Data:
-        """Sequences again, with `time` after the batch."""
+        """The inverse of `pack`: padded sequences, with `time` after the batch."""
         batch = axis_size(self.lengths, 0)
         longest = {dim: tf.math.unsorted_segment_max(value, self.index, batch) for dim, value in data.lengths.items()}
         return data.replace(
             dims=(data.dims[0], time, *data.dims[1:]),
             time_dim=time,
-            placeholder=self.to_grid(masked(data).placeholder),  # a step may be shorter than the longest
+            # Along its other dynamic axes, a step may be shorter than the longest step, so it is masked first.
+            placeholder=self.to_grid(masked(data).placeholder),
             lengths={time: self.lengths, **{dim: tf.maximum(value, 0) for dim, value in longest.items()}},
             rows=self.sequences,
         )

@@ -17,7 +17,7 @@ from rnnframe.tensor.size import ceil_div
 
 
 def product(factors: Sequence[Any]) -> Any:
-    """Of integers, `Size`s or tensors."""
+    """The product of integers, `Size`s or tensors."""
     return functools.reduce(operator.mul, factors) if factors else 1
 
 
@@ -28,7 +28,7 @@ def reshaped(tensor: Tensor, axis: int, count: int, new: Sequence[Tensor]) -> Te
 
 
 def merged(data: Data, dims: Sequence[Dim], into: Dim) -> Data:
-    """`dims` as the one dim `into`, where the first of them was. The last of them varies fastest."""
+    """Merge `dims` into the dim `into`, which takes the place of the first. The last of `dims` varies fastest."""
     order = spliced([dim for dim in data.dims if dim not in dims[1:]], dims[0], dims)
     data = data.transposed(order)
     extents = [data.size(dim) for dim in dims]
@@ -48,7 +48,10 @@ def merged(data: Data, dims: Sequence[Dim], into: Dim) -> Data:
 
 
 def split(data: Data, dim: Dim, into: Sequence[Dim], fill: Any = 0) -> Data:
-    """`dim` as several, of which one may be dynamic. A sequence that does not divide is filled up with `fill`."""
+    """Split `dim` into the dims `into`, of which one may be dynamic.
+
+    A sequence whose length does not divide evenly is padded with `fill`.
+    """
     fixed = math.prod(part.dimension for part in into if part.dimension is not None)
     varying = next((part for part in into if not part.is_static), None)
     extents = [ceil_div(data.size(dim), fixed) if part == varying else part.size for part in into]

@@ -1,8 +1,8 @@
 """What the entries of the batch axis stand for.
 
-A layer always sees one batch axis. Its rows are sequences, or something finer: the hypotheses of a beam, or all
-steps of a loop at once. Each finer row knows the coarser row that it came from, so values move down that tree by
-a gather. That one rule tiles an encoder's value, and makes state follow its hypothesis.
+A layer always sees one batch axis. Its rows are sequences, or something finer: the hypotheses of a beam, or all steps
+of a loop at once. Each finer row stores the index of the coarser row that it came from, so a value is brought to finer
+rows by a gather. This both tiles an encoder's output over a beam and reorders a decoder's state after pruning.
 """
 
 from __future__ import annotations
@@ -17,7 +17,10 @@ from rnnframe.tensor.dim import BATCH, INNER_BATCH
 
 
 class GridRows(Rows):
-    """Rows that can be laid out as [sequences, rows of each], so that what a sequence shares need not be tiled."""
+    """Rows that can be reshaped to [sequences, rows per sequence].
+
+    A value that all rows of a sequence share, such as the encoder's output, can then be broadcast instead of tiled.
+    """
 
     sequences: Rows
 
@@ -28,7 +31,10 @@ class GridRows(Rows):
         raise NotImplementedError
 
     def unfold(self, data: Data) -> Data:
-        """`data` with a batch of sequences and an inner batch. The lengths stay with the sequences' own values."""
+        """Split the batch axis of `data` into the sequences and `INNER_BATCH`.
+
+        The lengths are dropped: the layer takes them from its inputs that have one row per sequence.
+        """
         dims = (data.dims[0], INNER_BATCH, *data.dims[1:])
         return data.replace(dims=dims, placeholder=self.to_grid(data.placeholder), lengths={}, rows=self.sequences)
 
@@ -40,7 +46,7 @@ class GridRows(Rows):
 
 
 class Hypotheses(GridRows):
-    """`width` hypotheses for each of `sequences`, best first. Scores and flags have a row each."""
+    """A beam of `width` hypotheses for each of `sequences`, best first. Scores and flags have one entry per row."""
 
     scores: Tensor
     log_probs: Tensor
@@ -89,7 +95,7 @@ def unflatten(like: Sequence[Data], tensors: Sequence[Sequence[Tensor]], rows: R
 
 
 def shape_invariants(values: Sequence[Data]) -> list[list[Tensor]]:
-    """What stays the same about `flatten(values)` from step to step, when rows come and go."""
+    """The `tf.while_loop` shape invariants of `flatten(values)`, in which the number of rows may change."""
     return [[tf.TensorShape(data.batch_shape), *(tf.TensorShape([None]) for _ in data.lengths)] for data in values]
 
 
@@ -99,10 +105,10 @@ def with_all_lengths(data: Data) -> list[Tensor]:
 
 
 def expecting_all_lengths(template: Data) -> Data:
-    """What `unflatten` needs to undo `with_all_lengths`."""
+    """The template to pass to `unflatten` for tensors that came from `with_all_lengths`."""
     return template.with_first().replace(lengths=dict.fromkeys(template.dynamic_dims))
 
 
 def dtypes_and_shapes(like: Data) -> list[tuple[str, tuple[int | None, ...]]]:
-    """Those of one row of each tensor that `flatten` gives."""
+    """The dtype and the shape without the batch axis of each tensor that `flatten` gives."""
     return [(like.dtype, like.shape), *(("int32", ()) for _ in like.lengths)]

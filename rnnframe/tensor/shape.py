@@ -29,7 +29,7 @@ class Shape:
 
     @classmethod
     def from_tensor_shape(cls, shape: Any) -> Shape:
-        """From a `tf.TensorShape` or a list. Each `None` becomes a new unknown."""
+        """Convert a `tf.TensorShape` or a list. Each `None` becomes a new unknown."""
         if shape is None or getattr(shape, "rank", 0) is None:
             raise ConfigError("a shape needs a known rank")
         return cls(f"d{axis}" if size is None else size for axis, size in enumerate(shape))
@@ -52,7 +52,10 @@ class Shape:
         return self._sizes
 
     def subs(self, bindings: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> Shape:
-        """With values for unknowns. A key is an unknown, such as `shape[0]`, or a name, for all that bear it."""
+        """Substitute values for unknowns.
+
+        A key is an unknown, such as `shape[0]`, or a name, which stands for all unknowns of that name.
+        """
         values = {key: _checked(value) for key, value in dict(bindings).items()}
         is_plain = all(isinstance(key, str) and isinstance(value, int | Size) for key, value in values.items())
         return Shape(
@@ -61,7 +64,7 @@ class Shape:
         )
 
     def as_list(self) -> list[int | None]:
-        """With `None` for what is still unknown."""
+        """The sizes as a list, with `None` for each that is unknown."""
         return [size if isinstance(size, int) else None for size in self._sizes]
 
     def to_tensor_shape(self) -> Any:

@@ -15,7 +15,7 @@ class Symbol:
     name: str
 
     def __deepcopy__(self, memo: object) -> Symbol:
-        return self  # configs copy their net dicts, dims included
+        return self  # Configs deep-copy their net dicts, and a copied dim must stay equal to the original.
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Slide:
         return self.span > 1 if self.padding is None else any(self.padding)
 
     def count(self, length: Any) -> Any:
-        """The windows in a sequence. It is negative if the sequence is much too short."""
+        """The number of windows in a sequence of this length. It is negative if the sequence is much too short."""
         lost = 0 if self.padding is None else self.span - 1 - sum(self.padding)
         return ceil_div(length - lost, self.stride)
 
@@ -59,7 +59,7 @@ def slid(data: Data, slides: Mapping[Dim, Slide], operation: Callable[[Tensor], 
     """
     counts = {dim: at_least(slide.count(data.size(dim)), 0) for dim, slide in slides.items()}
     for dim, slide in slides.items():
-        # TensorFlow refuses an input that holds no window, so there is always one, which is cut off below.
+        # TensorFlow refuses an input shorter than one window. So we pad to at least one, and cut the surplus off below.
         needed = (at_least(counts[dim], 1) - 1) * slide.stride + slide.span
         data = data.replace(placeholder=_padded(data, dim, slide, needed, fill))
     tensor = on_one_batch_axis(data.placeholder, len(slides) + 1, operation)

@@ -1,4 +1,4 @@
-"""Your own recordings."""
+"""A dataset of your own recordings, from a table or a folder."""
 
 from __future__ import annotations
 
@@ -50,12 +50,15 @@ class AudioTableDataset(AudioDataset, TableOptions):
             file = file if file in archive else file.replace("\\", "/")
             if file not in archive:
                 if number == 0 and not text and "." not in file and self.header is not False:
-                    continue  # the header of a single column
+                    continue  # This row is the header of a table with a single column.
                 raise DataError(f"{table}, line {line}: there is no audio file {file!r} in {archive.path}")
             yield Recording(archive, file, file, " ".join(text.split()), str(table), line)
 
     def _characters_in_names(self, table: Path, archive: Archive) -> str:
-        """A space parts the columns unless a whole cell names a file."""
+        """The characters that file names contain, which are therefore no column separators.
+
+        A space counts as one of them if a first cell, not split at spaces, names an existing file.
+        """
         first_cells = (file for _, file, _ in itertools.islice(Table(table, self), 10))
         return " " if any(file.replace("\\", "/") in archive for file in first_cells) else ""
 
@@ -77,7 +80,8 @@ class AudioTableDataset(AudioDataset, TableOptions):
         try:
             stored = self.model_files.get("sample_rate", first_rate)
         except UserError:
-            return None  # a trained model does without its corpus; training reports the fault when it opens that
+            # A trained model works without its corpus. Training reports the error when it opens the corpus.
+            return None
         if stored is not None and not stored.strip().isdigit():
             raise DataError(f"{self.model_files.place('sample_rate')} must hold a number")
         return None if stored is None else int(stored)

@@ -112,13 +112,13 @@ class AudioDataset(Dataset):
     def at_epoch(self, epoch: int, seed: int = 0, training: bool = False) -> Dataset:
         if self.audio is None or not self.features.is_random or not training:
             return self
-        self.lengths("data")  # measured before copying, so that all epochs share the result
+        self.lengths("data")  # The lengths are cached before copying, so that all epochs share them.
         perturbed = copy.copy(self)
         perturbed._epoch_seed = self.seed_at(epoch, seed)
         return perturbed
 
     def encode_input(self, given: Any) -> np.ndarray:
-        """From the name of an audio file, or from samples at the corpus's sample rate."""
+        """The features of an audio file, or of samples at the corpus's sample rate."""
         if self.audio is None:
             return super().encode_input(given)
         if isinstance(given, str | os.PathLike):
@@ -155,7 +155,7 @@ class AudioDataset(Dataset):
 
     @functools.cached_property
     def _frame_counts(self) -> np.ndarray:
-        """From the durations that the corpus lists, or else from each file's header."""
+        """The number of frames of each recording, from the durations in the corpus or else from each file's header."""
         assert self._rate
         samples = np.round(np.asarray(self._seconds) * self._rate)
         for index in np.flatnonzero(np.isnan(samples)).tolist():
@@ -165,7 +165,7 @@ class AudioDataset(Dataset):
 
     @functools.cached_property
     def _is_small(self) -> bool:
-        """Whether the features of the whole corpus are kept, so that they are computed once."""
+        """Whether the corpus is small enough to cache all its features in memory."""
         frames = FEATURE_BYTES_REMEMBERED // (4 * self.features.size)
         return len(self) <= frames and self._frame_counts.sum() <= frames
 

@@ -94,7 +94,7 @@ class AudioFeatures(Configurable):
         self.is_random = bool(self._perturbation or self.pre_process)
 
     def count_frames(self, samples: np.ndarray, rate: int) -> np.ndarray:
-        """The frames of unperturbed recordings with so many samples."""
+        """The number of feature frames for recordings with these numbers of samples, without perturbation."""
         if self.features != "raw":
             samples = spectra.count_frames(samples, *self._framing(rate), self._spectrum.center)
         return -(-samples // (self.join_frames or 1))
@@ -150,7 +150,7 @@ class AudioFeatures(Configurable):
         return logs if self.features == "log_mel_filterbank" else spectra.decibels(logs**2)
 
     def _statistic(self, name: str) -> np.ndarray | None:
-        """None stands for each sequence's own."""
+        """The mean or deviation that the option `name` gives, or None if each sequence is normalised by its own."""
         given = source = getattr(self, name)
         if given == PER_SEQUENCE:
             return None

@@ -32,7 +32,7 @@ class Archive:
             weakref.finalize(self, self._zip.close)
 
     def names(self) -> list[str]:
-        """The files at any depth, sorted, without the hidden ones that desktops leave behind."""
+        """The sorted names of the files at any depth, without hidden ones such as `.DS_Store`."""
         if self._zip:
             names = [name for name in self._zip.namelist() if not name.endswith("/")]
         else:

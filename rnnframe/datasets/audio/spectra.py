@@ -20,7 +20,10 @@ def count_frames(samples: np.ndarray, window: int, step: int, center: bool) -> n
 
 
 def frames_of(signal: np.ndarray, window: int, step: int, center: bool) -> np.ndarray:
-    """Windows of the signal, which zeros extend by half a window with `center`, and always to one window."""
+    """Cut the signal into windows.
+
+    With `center`, half a window of zeros is added at each end. A short signal is padded to one whole window.
+    """
     margin = center * (window // 2)
     padded = np.pad(signal, (margin, max(margin, window - margin - len(signal))))
     return np.lib.stride_tricks.sliding_window_view(padded, window)[::step]
@@ -62,7 +65,10 @@ def _cosines(size: int, count: int) -> np.ndarray:
 
 @functools.cache
 def _mel_filters(rate: int, size: int, bands: int, lowest: float, highest: float) -> tuple[np.ndarray, ...]:
-    """Triangles of equal area on Slaney's scale: the bins of all bands, their weights, and each band's start."""
+    """Triangular mel filters of equal area on Slaney's scale, in sparse form.
+
+    Returns the FFT bins of all bands, their weights, and the position at which each band starts in those two.
+    """
     knee = _LINEAR_UP_TO_HERTZ / _HERTZ_PER_MEL
     ends = [
         min(hertz / _HERTZ_PER_MEL, knee) + np.log(max(hertz / _LINEAR_UP_TO_HERTZ, 1)) / _LOG_STEP
@@ -75,6 +81,6 @@ def _mel_filters(rate: int, size: int, bands: int, lowest: float, highest: float
     slopes = np.minimum((hertz - left) / (middle - left), (right - hertz) / (right - middle))
     weights = (np.maximum(slopes, 0) * 2 / (right - left)).T
     used = weights > 0
-    used[:, 0] = True  # a band narrower than a bin still needs an entry
+    used[:, 0] = True  # A band that is narrower than one FFT bin still needs an entry.
     band, bins = np.nonzero(used)
     return bins, weights[used], np.searchsorted(band, np.arange(bands))

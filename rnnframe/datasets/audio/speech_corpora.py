@@ -46,13 +46,13 @@ class OggZipDataset(AudioDataset):
                 yield Recording(archive, folder + file, str(entry.get("seq_name", file)), text, place, line, seconds)
 
     def sorting_lengths(self) -> np.ndarray:
-        """Hundredths of a second, whatever the features."""
+        """Sequences are sorted by their duration in hundredths of a second, whatever the features are."""
         seconds = np.asarray(self._seconds)
         return super().sorting_lengths() if np.isnan(seconds).any() else (seconds * 100).astype(np.int64)
 
 
 def _index_name(archive: Archive, name: str, is_zip: bool) -> str:
-    """A zip file that was renamed still has its old name inside."""
+    """The name of the index inside an archive. If the zip file was renamed, the index still has the old name."""
     if f"{name}.txt" in archive or not is_zip:
         return f"{name}.txt"
     found = [each for each in archive.names() if each.endswith(".txt") and "/" not in each]
@@ -98,7 +98,7 @@ class LibriSpeechCorpus(AudioDataset):
                 yield from self._chapter(archive, name, part.name.removesuffix(".zip"))
 
     def sorting_lengths(self) -> np.ndarray:
-        """The characters of each transcript."""
+        """Sequences are sorted by the number of characters in their transcripts."""
         return np.asarray(self._text_lengths)
 
     def _parts(self) -> list[Path]:

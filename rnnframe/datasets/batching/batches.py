@@ -1,4 +1,4 @@
-"""An epoch's batches, as a plan that is a pure function of the dataset, the epoch and the settings."""
+"""Plans the batches of an epoch. The plan depends only on the dataset, the epoch and the settings."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class BatchPlan:
 
     dataset: BatchSource
     templates: Mapping[str, Data]
-    """The keys that are read, in the form in which they come."""
+    """The data keys that are read, each with the template that its values are converted to."""
     order: np.ndarray
     """The corpus index of every row, batch after batch."""
     bounds: np.ndarray
@@ -97,7 +97,7 @@ class BatchPlan:
         return _row_lengths(self.dataset, self.order, self.chunks, key)
 
     def read(self, number: int, worker: int = 0, workers: int = 1) -> Batch:
-        """One worker's share of a batch: every `workers`-th row. It may have no rows."""
+        """Read one worker's shard of a batch, which is every `workers`-th row. It may have no rows."""
         rows = self._rows(number, worker, workers)
         indices = self.order[rows]
         if not len(indices):
@@ -136,7 +136,9 @@ def plan_batches(
     purpose: Purpose = "train",
     extern_data: Mapping[str, Data] | None = None,
 ) -> BatchPlan:
-    """Plan an epoch (from 1). `seed` shifts the shuffling; at 0 it is RETURNN's, which `random_seed` leaves alone.
+    """Plan the batches of an epoch, counted from 1.
+
+    `seed` is added to the seed of the shuffling. With 0 the order is RETURNN's, which does not depend on `random_seed`.
 
     `purpose` is "train"; "eval" (sorted unless the dataset says otherwise, and no length limit or chunking from the
     settings); "search", also for forwarding (every sequence once, longest first); or "dump" (in corpus order).
@@ -190,7 +192,7 @@ def _row_lengths(dataset: BatchSource, order: np.ndarray, chunks: Chunks | None,
 def _limit_lengths(
     dataset: BatchSource, rows: SelectedRows, chunks: Chunks | None, batching: Batching, keys: list[str]
 ) -> Chunks | None:
-    """Drop the rows, be they sequences or their pieces, that are too long or too short."""
+    """Drop the sequences or chunks that are too long or too short."""
     longest = batching.max_seq_length
     if isinstance(longest, float | int) and longest < 0:
         longest = {"classes": -longest}
@@ -212,7 +214,7 @@ def _limit_lengths(
 def _capacities(
     dataset: BatchSource, order: np.ndarray, chunks: Chunks | None, batching: Batching, keys: list[str]
 ) -> np.ndarray:
-    """For each row, the most rows of a batch that holds it."""
+    """For each row, the largest number of rows that a batch containing it may have."""
     capacities = np.full(len(order), batching.max_seqs if (batching.max_seqs or 0) > 0 else len(order), np.int64)
     for key, frames in _by_key(batching.batch_size, keys).items():
         if key not in keys:

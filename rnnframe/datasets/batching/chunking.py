@@ -1,4 +1,4 @@
-"""Cuts sequences into overlapping pieces."""
+"""Chunking: cuts sequences into pieces, which may overlap."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Chunks:
         return Chunks(self.indices[kept], starts, lengths)
 
     def cut(self, inputs: Mapping[str, Padded], rows: slice) -> dict[str, Padded]:
-        """The pieces `rows`, from their whole sequences."""
+        """Cut the chunks numbered `rows` out of `inputs`, which holds their whole sequences."""
         pieces = dict(inputs)
         for key in self.starts:
             values, whole = inputs[key]
@@ -44,7 +44,10 @@ class Chunks:
 
 
 def plan_chunks(dataset: BatchSource, indices: np.ndarray, keys: Sequence[str], chunking: Any) -> Chunks | None:
-    """None if `chunking` is off. A key that a dict does not name, or of length 1, is whole in every piece."""
+    """Plan the chunks, or return None if `chunking` is off.
+
+    A data key that a `chunking` dict does not name, or whose length is 1, is repeated whole in every chunk.
+    """
     sizes, steps = _parse(chunking, dataset, [key for key in keys if has_time(dataset.template(key))])
     if not sizes:
         return None
@@ -69,7 +72,10 @@ def plan_chunks(dataset: BatchSource, indices: np.ndarray, keys: Sequence[str], 
 
 
 def _slack(steps: Mapping[str, int], key: str, lead: str) -> float:
-    """Where two keys differ in frame rate, rounding may cost a frame of the slower one."""
+    """The mismatch in frames from which on two keys count as out of step.
+
+    If their frame rates differ, rounding may cost one frame of the slower key.
+    """
     return 1 if steps[key] == steps[lead] else max(steps[key] / steps[lead], 1) + 1
 
 

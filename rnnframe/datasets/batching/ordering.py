@@ -31,7 +31,7 @@ class Ordering:
     kind: str
     count: int = 2
     per_bin: bool = False
-    """Whether `count` is the sequences in a bin, rather than the bins."""
+    """Whether `count` is the number of sequences in a bin, and not the number of bins."""
     passes: int = 1
     """How many passes over the corpus share one order."""
 

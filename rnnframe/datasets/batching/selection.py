@@ -45,7 +45,7 @@ class EpochFilter(Configurable):
 
 
 class SelectedRows:
-    """Corpus indices in order, which filters narrow down, counting what they drop."""
+    """The corpus indices of an epoch, in order. Filters remove some, and `dropped` counts those by reason."""
 
     def __init__(self, indices: np.ndarray) -> None:
         self.indices = indices
@@ -58,7 +58,7 @@ class SelectedRows:
 
 
 class Selection:
-    """A dataset's options that choose and order sequences. What they read from files is read once."""
+    """Applies a dataset's options that choose and order sequences. The files that they name are read only once."""
 
     def __init__(self, dataset: Selectable) -> None:
         self.dataset = dataset
@@ -72,7 +72,7 @@ class Selection:
         return self._listed(SelectedRows(self._subset))
 
     def epoch(self, dataset: Selectable, default_ordering: str, epoch: int, seed: int) -> SelectedRows:
-        """`dataset` is the owner as it is in this epoch."""
+        """The sequences of an epoch, in order. `dataset` is the result of `at_epoch` for that epoch."""
         ordering = Ordering.parse(dataset.seq_ordering or default_ordering)
         parts = dataset.partition_epoch or 1
         if parts > len(self._subset):

@@ -1,4 +1,4 @@
-"""Holds what a dataset gives against what the config declares."""
+"""Validates a dataset's values against the templates that the config declares."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def check_template(dataset: BatchSource, key: str, declared: Data) -> None:
 
 
 def conform(dataset: BatchSource, indices: np.ndarray, key: str, padded: Padded, declared: Data) -> Padded:
-    """A batch's values in the declared form."""
+    """Check a batch's values, and convert them to the declared shape and dtype."""
     values, lengths = padded
     if lengths is not None and not has_time(declared):
         frames = 1 if values.ndim > len(declared.shape) + 1 else declared.shape[0]

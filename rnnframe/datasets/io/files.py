@@ -69,7 +69,7 @@ def decode_lines(file: IO[bytes], name: str, final_empty: bool = False, lone_ret
             line = raw.decode("utf-8").removeprefix("\ufeff").rstrip("\r\n")
         except UnicodeDecodeError:
             raise _not_text(name, number) from None
-        if "\0" in line:  # valid UTF-8, but in no text
+        if "\0" in line:  # A null byte is valid UTF-8, but means that this is no text file.
             raise _not_text(name, number)
         if not line and not final_empty:
             empty_lines += 1
@@ -85,7 +85,8 @@ def _not_text(name: str, line: int) -> DataError:
 
 
 def _split_lines(file: IO[bytes]) -> Iterable[bytes]:
-    # A carriage return ends a line only in a file without line feeds: a stray one must not shift parallel text.
+    # A carriage return ends a line only in a file without line feeds. Otherwise a stray one would misalign the lines of
+    # a parallel corpus.
     first = file.readline(MAX_SEQUENCE_LENGTH + 1)
     yield from [first] if first.endswith(b"\n") else first.splitlines()
     while line := file.readline(MAX_SEQUENCE_LENGTH + 1):
@@ -108,7 +109,7 @@ def read_literal(name: FileName) -> Any:
     with opened(path) as file:
         try:
             return _PlainUnpickler(file, encoding="utf-8").load()
-        except Exception as error:  # a damaged pickle can raise nearly anything
+        except Exception as error:  # A damaged pickle can raise nearly any exception.
             raise DataError(f"{path} is no pickle of plain data: {error}") from None
 
 

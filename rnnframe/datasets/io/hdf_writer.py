@@ -29,7 +29,7 @@ class _FrameBuffer:
         self.lengths: list[np.ndarray] = []
 
     def copy_to(self, file: Any, name: str) -> None:
-        """As one unchunked array, which is the fastest to read."""
+        """Write the frames to `file` as one unchunked array, which is the fastest to read."""
         total = sum(int(lengths.sum()) for lengths in self.lengths)
         stored = file.create_dataset(name, (total, *self.frame_shape), self.dtype)
         frame_bytes = self.dtype.itemsize * math.prod(self.frame_shape)
@@ -95,7 +95,7 @@ class HDFWriter:
                 self._finish()
         finally:
             for frames in self._frames.values():
-                with contextlib.suppress(OSError):  # a full disk has been reported already
+                with contextlib.suppress(OSError):  # A full disk was already reported when writing failed.
                     frames.file.close()
 
     def _finish(self) -> None:
@@ -106,7 +106,7 @@ class HDFWriter:
         tags = np.concatenate(self._tags)
         targets = sorted(self.templates.keys() - {"data"})
         lengths = np.zeros((len(tags), 1 + max(len(targets), 1)), np.int32)
-        # Through a Python file, the HDF library reports a full disk as an OSError.
+        # h5py gets a Python file object, because it then reports a full disk as an OSError.
         with replacing(self.path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
             for column, key in enumerate(["data", *targets]):
                 if key in self._frames:
@@ -125,7 +125,8 @@ class HDFWriter:
             if len(self.templates) == 1:
                 file["labels"] = labels
             elif len(labels):
-                file["inputLabels"] = labels  # beside targets, RETURNN would take `labels` for theirs
+                # In a file with targets, RETURNN would read `labels` as the targets' labels.
+                file["inputLabels"] = labels
         else:
             frames.copy_to(file, f"targets/data/{key}")
             file.require_group("targets/size").attrs[key] = [size, 1 + len(frames.frame_shape)]

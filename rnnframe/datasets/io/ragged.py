@@ -38,7 +38,7 @@ def joined(values: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
 
 
 def merged(parts: Sequence[tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]]) -> Padded:
-    """One padded batch from several, each with the rows that it fills."""
+    """Merge several padded batches into one. Each comes with the row numbers that it gets in the result."""
     shape = np.max([values.shape[1:] for _, (values, _) in parts], axis=0)
     count = sum(len(rows) for rows, _ in parts)
     whole = np.zeros((count, *shape), np.result_type(*(values for _, (values, _) in parts)))
@@ -56,7 +56,7 @@ def split(frames: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 class ByteFile:
-    """A binary file that several threads read at any position. Unlike a memory map, it keeps nothing resident."""
+    """A binary file that several threads can read at any position. Unlike a memory map, it adds no resident memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
@@ -64,7 +64,7 @@ class ByteFile:
         weakref.finalize(self, _close, file)
 
     def pieces(self, starts: Iterable[int], sizes: Iterable[int]) -> bytes:
-        raw = getattr(self.file, "raw", self.file)  # a buffer would read far more than a short sequence
+        raw = getattr(self.file, "raw", self.file)  # Buffering would read far more than a short sequence needs.
         seek, read, pieces = raw.seek, raw.read, []
         with self._lock:
             for start, size in zip(starts, sizes, strict=True):
@@ -74,7 +74,7 @@ class ByteFile:
 
 
 def _close(file: IO[bytes]) -> None:
-    with contextlib.suppress(OSError):  # a full disk has been reported already
+    with contextlib.suppress(OSError):  # A full disk was already reported when writing failed.
         file.close()
 
 
@@ -86,7 +86,7 @@ class FrameStore(Protocol):
 
 
 class StoredFrames:
-    """An array that lies in a file as plain bytes, from `offset` on."""
+    """An array that is stored in a file as raw bytes, starting at `offset`."""
 
     def __init__(self, file: ByteFile, dtype: Any, frame_shape: Sequence[int] = (), offset: int = 0) -> None:
         self.file, self.dtype, self.frame_shape, self.offset = file, np.dtype(dtype), tuple(frame_shape), offset

@@ -22,7 +22,10 @@ class Row(NamedTuple):
 
 
 def cells_of(line: str, separator: str) -> list[str]:
-    """Without surrounding white space and final empty cells. A quote counts only around a whole cell."""
+    """Split a line into cells, without surrounding white space and trailing empty cells.
+
+    Quotes are removed only if they enclose a whole cell.
+    """
     if separator == " ":
         cells = line.split(None, 1)
     elif '"' in line and separator != "\t" and len(separator) == 1:
@@ -41,7 +44,10 @@ def _unquoted(cell: str) -> str:
 
 
 def _is_quotation(cell: str) -> bool:
-    """Tokenised text sets its quotes apart, which no spreadsheet does."""
+    """Whether the quotes around a cell are part of the text.
+
+    Tokenised text has a space after the opening and before the closing quote, which no spreadsheet writes.
+    """
     return cell.startswith('" ') and cell.endswith(' "')
 
 
@@ -70,7 +76,7 @@ def _closes(line: str, separator: str) -> bool:
 
 
 def choose_separator(lines: Sequence[str], path: Path, in_text: Container[str]) -> str:
-    """From the first lines of a table. A single column counts as parted by tabs."""
+    """Infer the column separator from the first lines of a table. For a single column it is a tab."""
     if any("\t" in line.strip() for line in lines) and _share(lines, "\t") >= max(_share(lines, s) for s in ";,|") / 2:
         return "\t"
     if lines and all(line.startswith("\t") for line in lines):
@@ -93,12 +99,12 @@ def choose_separator(lines: Sequence[str], path: Path, in_text: Container[str]) 
 
 
 def _share(lines: Sequence[str], separator: str) -> float:
-    """The share of the lines that have the commonest number of cells, among those with several."""
+    """The fraction of the lines that have the most common number of cells, counting only numbers above one."""
     widths = collections.Counter(len(cells_of(line, separator)) for line in lines)
     return max((count for width, count in widths.items() if width > 1), default=0) / max(len(lines), 1)
 
 
 def _is_regular(lines: Sequence[str], separator: str) -> bool:
-    """Unlike punctuation, a separator is in nearly every line, and no space follows it."""
+    """Whether a character looks like a separator and not punctuation: most lines have it with no space after it."""
     tight = re.compile(re.escape(separator) + r"\S")
     return sum(bool(tight.search(line)) for line in lines) > 0.8 * len(lines)

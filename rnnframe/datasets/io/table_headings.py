@@ -1,4 +1,4 @@
-"""Tells a table's title and header from its data."""
+"""Distinguishes a table's title and header from its data."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _TEXT_NAMES = re.compile(r"text|sentence|utterance|words")
 
 
 def named_columns(cells: Sequence[str]) -> tuple[int, int] | None:
-    """The positions of the two columns, if these cells are names that headers usually have."""
+    """The positions of the source and target columns, if these cells are typical column names."""
     names = [re.sub(r"[\W_]+", " ", re.sub(r"\(.*\)|\[.*\]", "", cell)).strip().lower() for cell in cells]
     targets = [n for n, name in enumerate(names) if _TARGET_NAMES.fullmatch(name)]
     sources = [n for n, name in enumerate(names) if _SOURCE_NAMES.fullmatch(name)]
@@ -37,7 +37,10 @@ def named_columns(cells: Sequence[str]) -> tuple[int, int] | None:
 
 
 def is_title(leading: Sequence[Row], body: Sequence[Row], is_entry: Callable[[str], bool]) -> bool:
-    """A list of words, of which only some have a reference, may begin with rows of one cell too."""
+    """Whether the leading rows of one cell are a title.
+
+    They may also be data: in a word list, only some words may have a reference in the second column.
+    """
     full = sum(len(row.cells) > 1 for row in body)
     if is_prose(leading, body):
         return full >= max(SHARE_OF_FULL_ROWS * len(body), min(len(leading), MOST_ROWS_OF_EVIDENCE))
@@ -54,7 +57,7 @@ def is_prose(titles: Sequence[Row], body: Sequence[Row]) -> bool:
 
 
 def first_row_stands_out(rows: Sequence[Row]) -> bool:
-    """Whether the first row names columns in any language: it has a word above phones, or above names of files."""
+    """Whether the first row looks like a header in any language: it has a word above phones or above file names."""
     if len(rows) < 4 or len(rows[0].cells) < 2 or any(len(row.cells) < 2 for row in rows[:4]):
         return False
     has_suffix = [bool(re.search(r"\.(wav|flac|ogg|mp3|opus)$", row.cells[0], re.IGNORECASE)) for row in rows]

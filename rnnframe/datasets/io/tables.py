@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class TableOptions(Configurable):
-    """For the tables whose form cannot be told from their content."""
+    """The options for a table whose format cannot be inferred from its content."""
 
     separator: str | None = option(None, "What parts the columns. By default a tab, `;`, `,` or `|`, as the file has.")
     header: bool | None = option(None, "Whether the table begins with the names of its columns. By default it is seen.")
@@ -33,8 +33,8 @@ class TableOptions(Configurable):
 class Table:
     """Iterating gives `(line number, first cell, second cell)`. A cell that a row lacks is empty.
 
-    `in_text` holds the characters that a first cell is known to contain, which are unlikely separators.
-    `is_entry` knows the lone first cells that are data, although they stand where a title might.
+    `in_text` holds the characters that first cells are known to contain, which are therefore unlikely separators.
+    `is_entry` says whether a row of one cell at the top of the file is data and not a title.
     """
 
     def __init__(
@@ -74,11 +74,11 @@ class Table:
         return rows_of(read_lines(self.path, lone_returns=True), self.separator, self.path)
 
     def _count_titles(self, rows: Sequence[Row]) -> int:
-        """A title is a leading row of one cell that a header or only full rows follow."""
+        """The number of title rows. A title is a leading row of one cell, followed by a header or only by full rows."""
         if self.options.header is False:
             return 0
         count = next((n for n, row in enumerate(rows[:MOST_TITLE_ROWS]) if sum(map(bool, row.cells)) > 1), 0)
-        if self.separator == " ":  # any title has several cells here, so only a comment is known as one
+        if self.separator == " ":  # Spaces split a title into cells too, so only comments count as titles.
             count = next((n for n, row in enumerate(rows) if row.cells[0] not in ("#", ";;;")), 0)
         for number, row in enumerate(rows[count : count + 5], count):
             if named_columns(row.cells) and all(len(title.cells) <= len(row.cells) for title in rows[count:number]):
@@ -115,5 +115,5 @@ class Table:
 
 @functools.lru_cache(16)
 def _warn_once(guess: str) -> None:
-    """A table is read again for each vocabulary that is built from it."""
+    """Warn only once, although a table is read again for each vocabulary that is built from it."""
     log.warning("%s; if it is data, set the dataset's option header=False", guess)

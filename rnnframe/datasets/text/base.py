@@ -53,7 +53,10 @@ class TextDataset(Dataset):
         return self.vocabularies[key].encode(text)
 
     def load(self, *parts: tuple[Mapping[str, Path], Iterable[tuple[int, Sequence[str]]]]) -> None:
-        """A part has a file for each key, and rows of a line number with a text for each key."""
+        """Encode and store a corpus.
+
+        Each part is a pair: the file of each data key, and the rows. A row is a line number with a text for each key.
+        """
         self._paths = [next(iter(paths.values())) for paths, _ in parts]
         self._columns = {
             key: TextColumn(self.vocabularies[key], functools.partial(self.encode, key)) for key in parts[0][0]

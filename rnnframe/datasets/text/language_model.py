@@ -112,7 +112,7 @@ class LmDataset(TextDataset):
         return super().lengths("data")
 
     def sorting_lengths(self) -> np.ndarray:
-        """The bytes of each line."""
+        """Sequences are sorted by the number of bytes in their lines."""
         return self._columns["data"].texts.sizes
 
     def encode_input(self, given: Any) -> np.ndarray:

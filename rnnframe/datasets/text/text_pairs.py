@@ -89,7 +89,7 @@ class TextPairsDataset(TextDataset, TableOptions):
         return ((line, (" ".join(source.split()), " ".join(target.split()))) for line, source, target in table)
 
     def _source_characters(self) -> str:
-        """The possible separators that a source may hold as text."""
+        """The characters that may occur within a source text, and so are unlikely to separate the columns."""
         if vocabulary := self.vocabularies.get("data"):
             spelt = isinstance(vocabulary, CharacterTargets)
             return "".join(each for each in " ,;|" if not spelt or vocabulary.find(each) is not None)
@@ -97,7 +97,10 @@ class TextPairsDataset(TextDataset, TableOptions):
         return "" if recipe and recipe.units == "characters" else " "
 
     def _is_word_to_search(self, text: str) -> bool:
-        """A search owes a line to each word, so what the vocabulary spells letter for letter is no title."""
+        """Whether a lone cell at the top of a table is a word to decode, and not a title.
+
+        A search must write a line for every input, so any text that the vocabulary can spell counts as a word.
+        """
         vocabulary = self.vocabularies.get("data")
         if not isinstance(vocabulary, CharacterTargets) or self.name not in SEARCHED:
             return False
@@ -105,7 +108,10 @@ class TextPairsDataset(TextDataset, TableOptions):
         return all(any(form in vocabulary.ids for form in spellings_of(letter)) for letter in letters)
 
     def _has_known_targets(self, table: Table) -> bool:
-        """Tells `cat K AE T` from `new york`, once the target vocabulary is known."""
+        """Whether most tokens of the second column are in the target vocabulary, if that is known yet.
+
+        This distinguishes a word with its phones (`cat K AE T`) from a source with a space in it (`new york`).
+        """
         if "classes" not in self.vocabularies:
             return True
         vocabulary = self.vocabularies["classes"]
@@ -124,7 +130,10 @@ class TextPairsDataset(TextDataset, TableOptions):
 
 
 def aligned_lines(source: Path, target: Path | None) -> Iterator[Pair]:
-    """Without a target file, every target is empty. Empty pairs are held back until text follows them."""
+    """The pairs of lines of two parallel files.
+
+    Without a target file, every target is empty. Empty pairs at the end of the files are left out.
+    """
     targets = read_lines(target, final_empty=True) if target else iter(())
     sources = read_lines(source, final_empty=True)
     counts, held_back = [0, 0], 0

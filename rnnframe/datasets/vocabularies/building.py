@@ -51,7 +51,7 @@ class VocabularyRecipe(Configurable):
             form: Literal["NFD", "NFC"] = "NFD" if self.decompose else "NFC"
             written.update(text.split() if self.units == "words" else unicodedata.normalize(form, text))
         counts: collections.Counter[str] = collections.Counter()
-        commonest: dict[str, str] = {}  # equivalent spellings are one label, written as the text mostly has it
+        commonest: dict[str, str] = {}  # Unicode-equivalent spellings become one label, in its most frequent spelling.
         for token, count in _by_frequency(written):
             counts[commonest.setdefault(composed(token), token)] += count
         labels = [t for t, count in _by_frequency(counts) if count >= self.min_count and t not in (END, UNKNOWN)]
@@ -71,7 +71,7 @@ def _by_frequency(counts: Mapping[str, int]) -> list[tuple[str, int]]:
 
 
 def recipe_of(spec: VocabularySpec) -> VocabularyRecipe | None:
-    """None for a vocabulary that exists already."""
+    """The recipe that `spec` describes, or None if it names an existing vocabulary."""
     if isinstance(spec, str):
         return VocabularyRecipe({"units": spec})
     return VocabularyRecipe(spec) if isinstance(spec, Mapping) and "units" in spec else None

@@ -1,4 +1,4 @@
-"""The forms of a vocabulary file."""
+"""Reads and writes vocabulary files in their several formats."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _from_lines(lines: list[str], path: Path, numbered: bool) -> dict[str, int]:
                 raise DataError(f"{place}: expected a label and its id, as in the first line, found {line!r}")
             label, number = match[1], int(match[2])
         else:
-            label, number = line.strip(" \t") or line[:1], position  # the space is a label among characters
+            label, number = line.strip(" \t") or line[:1], position  # A line of one space is the space label.
             if not label or "\t" in label or " " in label.strip():
                 raise DataError(f"{place}: expected one label, as a line's number is its id, found {line!r}")
         if ids.setdefault(label, number) != number:

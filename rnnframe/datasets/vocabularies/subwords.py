@@ -71,7 +71,7 @@ class BytePairEncoding(Vocabulary):
         return pieces + self._unmerged(last.removesuffix(_WORD_END), True)
 
     def _unmerged(self, symbol: str, is_last: bool) -> list[str]:
-        """A symbol that the vocabulary lacks goes back to the parts that it was merged from."""
+        """The pieces of a symbol. One that the vocabulary lacks is split into the parts that it was merged from."""
         piece = symbol if is_last else symbol + "@@"
         parts = self._parts.get(symbol + _WORD_END if is_last else symbol)
         if piece in self.ids or parts is None:

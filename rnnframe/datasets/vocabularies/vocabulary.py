@@ -26,7 +26,7 @@ def composed(text: str) -> str:
 
 
 def spellings_of(text: str) -> tuple[str, str]:
-    """With composed and with decomposed accents."""
+    """The text in the Unicode forms NFC and NFD, that is, with composed and with decomposed accents."""
     return composed(text), unicodedata.normalize("NFD", text)
 
 
@@ -51,7 +51,7 @@ class Vocabulary(Configurable):
         self.ids = self._entries()
         if self.num_labels not in (None, len(self)):
             raise DataError(f"{self.source} has {len(self)} labels, but num_labels is {self.num_labels}")
-        # An entry always keeps its own id. Only a spelling that is no entry finds the equivalent one.
+        # A token is looked up as it is written first. Only if it is missing does its Unicode-equivalent spelling count.
         self._lookup = {composed(label): number for label, number in reversed(self.ids.items())} | self.ids
         self.postfix = self.seq_postfix or []
         if max(self.postfix, default=0) >= len(self):
@@ -65,7 +65,7 @@ class Vocabulary(Configurable):
 
     @classmethod
     def of_names(cls, labels: Sequence[str]) -> Vocabulary:
-        """For classes that only have names, as in an HDF file."""
+        """A vocabulary from a list of class names, as an HDF file has them. It has no label for unknown words."""
         return cls(labels=labels, unknown_label=None)
 
     def __len__(self) -> int:
@@ -107,12 +107,12 @@ class Vocabulary(Configurable):
         return found
 
     def end_with(self, ids: Sequence[int]) -> None:
-        """Let these ids follow every sequence."""
+        """Append these ids to every encoded sequence, and treat them as end labels."""
         self.postfix = [*self.postfix, *ids]
         self.end_ids |= set(ids)
 
     def spell(self, ids: Iterable[int]) -> str:
-        """Every label as it is, joined by spaces (characters by nothing)."""
+        """The labels' names, joined by spaces or, for characters, without a separator. Subwords are not merged."""
         return self.joint.join(self.labels[label] for label in ids)
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -123,7 +123,7 @@ class Vocabulary(Configurable):
         return self.merged(self.spell(labels))
 
     def merged(self, spelt: str) -> str:
-        """Spelt labels as plain text."""
+        """Turn the result of `spell` into plain text by merging subwords."""
         return _SUBWORD_JOINT.sub("", spelt)
 
     def _entries(self) -> dict[str, int]:
@@ -162,7 +162,7 @@ class CharacterTargets(Vocabulary):
         return composed(spelt)
 
     def _forms(self, letter: str) -> Sequence[str]:
-        """A letter with its accents: whole if that is a label, or else in the parts that are."""
+        """The labels for a letter with its accents: the letter itself if it is a label, and otherwise its parts."""
         if self.find(letter) is not None:
             return [letter]
         for parts in (composed(letter), unicodedata.normalize("NFD", letter), letter):
@@ -186,7 +186,7 @@ def _letters(text: str) -> list[str]:
 
 
 def open_vocabulary(spec: Vocabulary | Mapping[str, Any]) -> Vocabulary:
-    """From a dict of options. Its `class` defaults to what the options imply, or else to words."""
+    """Create a vocabulary from a dict of options. Its `class` defaults to what the options imply, or else to words."""
     if isinstance(spec, Vocabulary):
         return spec
     options = dict(spec)

@@ -1,4 +1,4 @@
-"""`cleanup_old_models`: which checkpoints are worth their space."""
+"""The setting `cleanup_old_models`: decides which old checkpoints are kept, and deletes the others."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Cleanup(Configurable):
         return kept
 
     def run(self, model: str, history: History, current: int) -> None:
-        """Checkpoints beyond the `current` epoch are another run's, and are left alone."""
+        """Delete the checkpoints that are not kept. Those after the `current` epoch belong to another run, and stay."""
         found = {epoch: path for epoch, path in existing_checkpoints(model).items() if epoch <= current}
         for epoch in sorted(found.keys() - self.kept(found, history)) if found else ():
             remove_checkpoint(found[epoch])

@@ -42,7 +42,7 @@ def files_of(model: str, suffix_pattern: str) -> list[tuple[str, re.Match[str]]]
 
 
 def prefix_of(path: str) -> str:
-    """A checkpoint's name, also when one of its files is named."""
+    """A checkpoint's path without the suffix of any of its files, such as `.index`."""
     return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
 
 
@@ -57,7 +57,7 @@ def epoch_of(path: str) -> int | None:
 
 
 def existing_checkpoint(path: str) -> str:
-    """The name of a checkpoint that must be there."""
+    """The path prefix of a checkpoint. It is an error if the checkpoint does not exist."""
     prefix = prefix_of(path)
     if not os.path.isfile(prefix + INDEX_SUFFIX):
         folder = Path(prefix) if os.path.isdir(prefix) else Path(prefix).parent
@@ -86,7 +86,7 @@ def is_sound(path: str, weights: Mapping[str, Any] | None = None) -> bool:
 
 
 def write_checkpoint(prefix: str, weights: Mapping[str, Any], global_step: int) -> None:
-    """The index appears last, so a checkpoint that can be found is complete."""
+    """Write a checkpoint. Its index file is published last, so any checkpoint that can be found is complete."""
     tensors = {**weights, GLOBAL_STEP: np.int64(global_step)}
     try:
         with contextlib.ExitStack() as stack, tf.device("CPU"):

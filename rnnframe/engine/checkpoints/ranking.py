@@ -11,9 +11,12 @@ from rnnframe.errors import ConfigError, DataError, unknown
 
 
 def find_key(wanted: str, keys: Iterable[str], layers: Mapping[str, str] | None = None) -> str | None:
-    """The key that `wanted` means. A key has its layer's name only if there are several, so either form is taken.
+    """The one of `keys` that `wanted` refers to.
 
-    `layers` gives the full form of the keys that lack that name; without it, any name is taken for theirs.
+    A score's key includes its layer only if several layers have such a score ("dev_score_output" and not "dev_score"),
+    so both forms are accepted.
+
+    `layers` maps each short key to its full form. Without it, a short key matches whichever layer `wanted` names.
     """
     keys = list(keys)
     if wanted in keys:
@@ -35,12 +38,13 @@ def find_key(wanted: str, keys: Iterable[str], layers: Mapping[str, str] | None 
 
 
 def monitored_key(settings: Settings, keys: Iterable[str], layers: Mapping[str, str] | None = None) -> str | None:
-    """The score that steers the learning rate and picks the best epoch."""
+    """The key of the score that controls the learning rate and selects the best epoch."""
     keys = sorted(keys)
     named = settings.learning_rate_control_error_measure
     if named:
         names: Sequence[str] = [named] if isinstance(named, str) else named
-        names = [*names, *(name.replace("_error_", "_score_", 1) for name in names)]  # for a loss that counts no errors
+        # If a loss has no error measure, its score is used instead.
+        names = [*names, *(name.replace("_error_", "_score_", 1) for name in names)]
         if found := next(filter(None, (find_key(name, keys, layers) for name in names)), None):
             return found
         problem = unknown("score", names[0], keys)
@@ -55,7 +59,7 @@ def monitored_key(settings: Settings, keys: Iterable[str], layers: Mapping[str, 
 
 
 def scores_by_epoch(history: History, key: str) -> dict[int, float]:
-    """One score through the epochs that have it, though its name may have gained or lost its layer."""
+    """One score's value in each epoch that has it, whether or not its key includes the layer in that epoch."""
     found = {epoch: find_key(key, record.scores) for epoch, record in history.items()}
     return {epoch: history[epoch].entries[name] for epoch, name in found.items() if name}
 

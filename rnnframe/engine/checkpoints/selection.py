@@ -15,7 +15,10 @@ log = logging.getLogger(__name__)
 
 
 def chosen_checkpoints(settings: Settings, pretraining_epochs: int = 0) -> list[str]:
-    """What a task other than training uses, oldest first: several are averaged, and with none all is preloaded."""
+    """The checkpoints that a task other than training uses, oldest first.
+
+    If there are several, they are averaged. If there are none, all weights come from `preload_from_files`.
+    """
     if settings.load and settings.load_epoch is None:
         return [existing_checkpoint(settings.load)]
     found = existing_checkpoints(settings.model)
@@ -29,7 +32,7 @@ def chosen_checkpoints(settings: Settings, pretraining_epochs: int = 0) -> list[
     else:
         first = last_sound_epoch(found) if settings.load_epoch is None else settings.load_epoch
         others = [epoch for epoch in reversed(found) if epoch < first]
-    # Neither the initial weights nor the networks of pretraining belong in a mean.
+    # The initial weights and the checkpoints of pretraining are left out of an average.
     others = [epoch for epoch in others if min(epoch, first) > pretraining_epochs][: settings.averaged_epochs - 1]
     return [checkpoint_of_epoch(settings, epoch) for epoch in sorted([first, *others])]
 
@@ -42,7 +45,10 @@ def checkpoint_of_epoch(settings: Settings, epoch: int) -> str:
 
 
 def last_sound_epoch(checkpoints: Mapping[int, str]) -> int:
-    """The latest epoch whose checkpoint can be read. If there is none, reading the first will say so."""
+    """The latest epoch whose checkpoint can be read.
+
+    The earliest is returned unchecked, so that loading it reports the damage if all are damaged.
+    """
     for epoch in sorted(checkpoints)[:0:-1]:
         if is_sound(checkpoints[epoch]):
             return epoch

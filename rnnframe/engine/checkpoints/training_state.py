@@ -38,7 +38,7 @@ class Progress:
     epoch: int = 1
     global_step: int = 0
     rows: int = 0
-    """The sequences of this epoch that are done; the next three also count within it."""
+    """The number of sequences trained on in this epoch. `steps`, `seconds` and `totals` are also per epoch."""
     steps: int = 0
     seconds: float = 0.0
     totals: ScoreTotals = dataclasses.field(default_factory=ScoreTotals)
@@ -47,11 +47,11 @@ class Progress:
     loss_scale: float = FIRST_LOSS_SCALE
     steps_at_loss_scale: int = 0
     start_epoch: int | str = "auto"
-    """The setting with which the run began. While it stays the same, it is not obeyed a second time."""
+    """The setting `start_epoch` when the run began. A resumed run ignores that setting unless it has changed."""
     newest_checkpoint: int = 0
-    """A checkpoint of a later epoch is another program's, which has trained further."""
+    """The last epoch with a checkpoint that this run knows of. A later one means that another program trained on."""
     learning_rate: float | None = None
-    """The setting of that name when the state was saved."""
+    """The setting `learning_rate` when the state was saved."""
 
     def next_epoch(self) -> Progress:
         return dataclasses.replace(
@@ -78,7 +78,10 @@ def previous_state_path(model: str) -> str:
 def write_state(
     model: str, progress: Progress, history: History, weights: Mapping[str, Any], optimizer: Mapping[str, Any]
 ) -> None:
-    """The arrays may be variables, which are copied one at a time. The state before stays as a fallback."""
+    """Save the training state, and keep the previous one as a fallback.
+
+    The arrays may be variables. They are copied one at a time, to save memory.
+    """
     fields = {_TOTALS_KEY if name == "totals" else name: x for name, x in dataclasses.asdict(progress).items()}
     header = {"version": FORMAT_VERSION, "progress": fields, "history": format_history(history)}
     with replacing(state_path(model)) as scratch:
@@ -90,7 +93,7 @@ def write_state(
                         np.save(member, np.asarray(array.numpy()), allow_pickle=False)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(previous_state_path(model))
-        with contextlib.suppress(OSError):  # there is no state yet, or the file system has no links
+        with contextlib.suppress(OSError):  # There is no state yet, or the file system has no hard links.
             os.link(state_path(model), previous_state_path(model))
 
 

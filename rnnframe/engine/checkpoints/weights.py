@@ -57,7 +57,7 @@ def preloads(settings: Settings) -> dict[str, Preload]:
 
 
 def preloaded(settings: Settings, params: Params, *, training: bool) -> Weights:
-    """What `preload_from_files` gives. Entries go in the order of their keys, and the first to give a value wins."""
+    """The weights from `preload_from_files`. Entries apply in the order of their keys, and the first value wins."""
     weights: Weights = {}
     for key, preload in preloads(settings).items():
         if preload.init_for_train == training:
@@ -86,7 +86,10 @@ def loaded_on_init(plan: Plan, missing: Params) -> Weights:
 
 
 def completed(plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str) -> Weights:
-    """A plan's weights: `first`, then `stored`, then `load_on_init`. Unless `stored` is None, none may be missing."""
+    """A plan's weights, taken from `first`, else from `stored`, else from `load_on_init`.
+
+    If `stored` is given, it is an error for a parameter to be in none of them.
+    """
     rest = {name: param for name, param in plan.params.items() if name not in first}
     weights = first | loaded_on_init(plan, {name: rest[name] for name in rest if name not in (stored or {})})
     if stored is None:
@@ -104,7 +107,7 @@ def _fitting(stored: Mapping[str, np.ndarray], name: str, param: Param, origin: 
 
 
 def carried_over(old: Weights, old_params: Params, params: Params, mode: CopyMode, seed: int) -> Weights:
-    """What a new stage keeps of the weights before it."""
+    """The weights that a new stage of pretraining takes over from the previous stage."""
     kept: Weights = {}
     for name, param in params.items():
         if name not in old or mode == "reset":
@@ -122,7 +125,10 @@ def _with_overlap(
     fresh: np.ndarray,
     parts: Sequence[Sequence[int]] | None,
 ) -> np.ndarray:
-    """`fresh` with the start of each block, such as an LSTM's gate, taken from the same block of `old`."""
+    """`fresh`, with the values of `old` copied in where their shapes overlap.
+
+    A parameter that consists of blocks, such as the gates of an LSTM, is copied block by block.
+    """
     taken: list[np.ndarray] = []
     placed: list[np.ndarray] = []
     for axis in range(old.ndim):

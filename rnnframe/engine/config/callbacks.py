@@ -10,7 +10,10 @@ from rnnframe.errors import ConfigError
 
 
 def call_back(setting: str, function: Callable[..., Any], **offered: Any) -> Any:
-    """Call `function` with the keywords that it takes. A mismatch has no line in the config, so it is put in words."""
+    """Call `function` with those of the offered keywords that it takes.
+
+    A signature that does not fit would raise outside the config's code, so it gets a message that names the setting.
+    """
     signature = inspect.signature(function)
     takes_all = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     keywords = {name: value for name, value in offered.items() if takes_all or name in signature.parameters}

@@ -11,7 +11,7 @@ from rnnframe.errors import ConfigError
 
 
 def declared_inputs(settings: Settings) -> dict[str, Any] | None:
-    """None if the config leaves it to the dataset."""
+    """The inputs that the config declares, or None if they are to be taken from a dataset."""
     if settings.extern_data:
         return {key: _entry(key, entry) for key, entry in settings.extern_data.items()}
     if not settings.num_outputs:

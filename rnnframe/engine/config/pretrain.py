@@ -26,7 +26,7 @@ class WrapEpochValue:
 
 
 class Pretraining(Configurable):
-    """The keys of the setting `pretrain`."""
+    """The options in the setting `pretrain`, and the stages that they produce."""
 
     option_noun = "pretrain option"
 
@@ -95,7 +95,7 @@ class Pretraining(Configurable):
             while self.construction_algo == "from_output" and last + 2 < len(levels):
                 if any(network[name].get("trainable", True) for name in levels[last + 1]):
                     break
-                last += 1  # a level without training, such as pooling, goes with the one before it
+                last += 1  # A level without trainable layers, such as pooling, is added with the level before it.
             stage = copied(network)
             for name in itertools.chain(*levels[last + 1 :]):
                 del stage[name]
@@ -123,7 +123,10 @@ def _sources(layer: Mapping[str, Any]) -> list[str]:
 
 
 def copied(network: Mapping[str, Any], epoch: int | None = None) -> NetDict:
-    """A copy of a net dict's containers, which config code may change. With `epoch`, its values by epoch are set."""
+    """A copy of a net dict's dicts, lists and tuples, which config code may then change.
+
+    With `epoch`, each `WrapEpochValue` is replaced by its value in that epoch.
+    """
     copies: dict[int, Any] = {}
 
     def copy(value: Any) -> Any:

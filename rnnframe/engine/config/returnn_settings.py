@@ -39,7 +39,7 @@ IGNORED_BY_REASON = {
 }
 IGNORED_SETTINGS = {name: reason for reason, names in IGNORED_BY_REASON.items() for name in names}
 
-# Each with the value, beside None, False and 0, at which it does nothing.
+# Each setting has the value at which it is inactive and therefore accepted. None, False and 0 are accepted too.
 REFUSED_SETTINGS: dict[str, tuple[Any, str]] = {
     "window": (1, "use a `window` layer"),
     "context_window": (1, "use a `pad` layer"),

@@ -186,10 +186,13 @@ class Settings(
 
     @classmethod
     def among(cls, variables: Mapping[str, Any], typed: Mapping[str, Any]) -> Settings:
-        """The settings among a config's variables. `typed` holds the overrides as the command line had them."""
+        """The settings among a config's variables.
+
+        `typed` holds the overrides as they were typed on the command line.
+        """
         spellings = cls.spellings()
         given = {key: value for key, value in variables.items() if key in spellings}
-        if "load" in typed:  # a checkpoint on the command line beats the file's choice of an epoch
+        if "load" in typed:  # A checkpoint on the command line overrides the epoch that the file chooses.
             given = {key: value for key, value in given.items() if key in typed or spellings[key].name != "load_epoch"}
         for key, text in typed.items():
             if key in given:

@@ -40,7 +40,10 @@ class CheckedConfig(ConfigVariables, Protocol):
 
 
 def run(experiment: Experiment, cluster: Cluster) -> None:
-    """The config's own task must work. What it is not meant for, or lacks a file for, only gets a warning."""
+    """Run the check.
+
+    A failure in the config's own task is an error. A failure in another task, or for lack of a file, is only a warning.
+    """
     if not cluster.is_chief:
         return
     config = cast(CheckedConfig, experiment.config)
@@ -69,7 +72,8 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     elif task == "forward":
         _infer(own.final_stage(), Mode.FORWARD, parameters)
     elif (plan := own.final_plan(Mode.TRAIN)).searches:
-        # A model that only feeds back its own frames often has its text under the key that is the default target.
+        # A model that feeds back continuous frames, as in speech synthesis, often has its input text under the default
+        # target key, which a search does not provide. Any failure of its search is therefore only a warning.
         kinds = {layer.given.get("input_type") for layer in plan.layers if isinstance(layer, Choice)}
         with excusing("the search", *([UserError] if kinds == {"regression"} else [DataError, Unsupported])):
             _infer(for_task("search").final_stage(), Mode.SEARCH, parameters)
@@ -97,7 +101,7 @@ def _train(stage: TrainingStage, devices: Devices) -> Parameters:
         measures, changes = learner.step(shards, 0)
     if not np.isfinite(measures.objective):
         raise Diverged(f"the loss is not finite on made-up inputs: {learner.step.culprit(shards, 0) or 'it overflows'}")
-    # At a rate of 0, so that the search gets sound weights whatever the schedule.
+    # The schedule is evaluated only to check it. The update uses a rate of 0, so the search gets sane weights.
     StepRate(stage.settings, stage.settings.learning_rate, stage.epoch, 0, 1)(0)
     learner.learn(shards, measures, changes, 0.0, progress)
     size = sum(param.size for param in learner.params.values())
@@ -121,7 +125,7 @@ def _infer(stage: TrainingStage, mode: Mode, parameters: Parameters) -> None:
 
 @contextlib.contextmanager
 def _naming_the_layer(program: Program, batch: Batch) -> Iterator[None]:
-    """A graph's error names no layer. Run operation by operation, a config's own code fails with one message."""
+    """If a graph fails, run the batch again eagerly, so that the error names the layer that caused it."""
     try:
         yield
     except tf.errors.InvalidArgumentError:
@@ -130,7 +134,10 @@ def _naming_the_layer(program: Program, batch: Batch) -> Iterator[None]:
 
 
 def made_up_batch(plan: Plan, sizes: Mapping[str, int] | None = None) -> Batch:
-    """Random inputs of the declared kinds, as short as the network allows, or of all `sizes` by name, "B" included."""
+    """A batch of random inputs that fit the plan.
+
+    By default they are as short as the network allows. Otherwise `sizes` gives every size by name, "B" included.
+    """
     random, count = np.random.default_rng(0), SEQUENCES if sizes is None else sizes["B"]
     length = _lengths(plan).__getitem__ if sizes is None else lambda symbol: sizes[symbol.name]
     inputs = {key: _made_up(template.with_first(), count, length, random) for key, template in plan.inputs.items()}
@@ -146,7 +153,7 @@ def _made_up(template: Data, count: int, length: Callable[[Symbol], int], random
     if template.dtype == "string":
         return np.full(shape, "made up", object), None
     if template.sparse or not template.dtype.startswith(("float", "complex")):
-        # Neither the first class nor the last, which often stand for the end and for a blank.
+        # The first and the last class are avoided, as they often mean the end of a sequence and the blank.
         classes = template.sparse_dim or 3
         low, high = (1, classes - 1) if classes > 2 else (0, classes)
         return random.integers(low, high, shape).astype(template.dtype), None
@@ -154,7 +161,7 @@ def _made_up(template: Data, count: int, length: Callable[[Symbol], int], random
 
 
 def _lengths(plan: Plan) -> dict[Symbol, int]:
-    """A length for each input's time: no layer is left with too few frames, and those that are paired agree."""
+    """A length for each input's time axis, such that every layer gets enough frames and combined sequences agree."""
     sizes = {dim.size for layer in plan.running for dim in layer.output.dynamic_dims if isinstance(dim.size, Size)}
     pairs = [(a.size, b.size) for layer in plan.running for a, b in layer.pairs]
     lengths: dict[Symbol, int] = {}

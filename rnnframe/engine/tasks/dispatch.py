@@ -35,7 +35,7 @@ def run_task(config: ConfigVariables) -> None:
 
 
 def _choose_kernels(experiment: Experiment) -> None:
-    with contextlib.suppress(UserError):  # the task meets the same mistake, and knows which one to name first
+    with contextlib.suppress(UserError):  # The task will raise the same error, in its proper order.
         shapes = [param.shape for param in experiment.final_plan().params.values()]
         want_onednn_for(shapes, experiment.settings.mixed_precision)
 

@@ -1,4 +1,4 @@
-"""The files of `hdf_dump` layers. Each takes a pass of its own over the dataset."""
+"""Writes the files of `hdf_dump` layers. Each takes its own pass over the dataset."""
 
 from __future__ import annotations
 

@@ -32,7 +32,10 @@ Beam = list[Hypothesis]
 
 
 class Transcriber:
-    """Reads one layer's output: labels, a beam of them or, from a layer trained with CTC, the best path."""
+    """Turns one layer's output into hypotheses and text.
+
+    The output holds labels, a beam of labels, or probabilities. For a layer trained with CTC, the best path is taken.
+    """
 
     def __init__(
         self, experiment: Experiment, stage: TrainingStage, plan: Plan, layer: str, dataset: Dataset | None
@@ -68,7 +71,10 @@ class Transcriber:
         return beams
 
     def spelt(self, labels: Sequence[int]) -> str:
-        """Every label by its name, or by its number if it has none, as a blank may."""
+        """The labels' names, with subwords not merged.
+
+        A label without a name, such as a blank, is shown as its number.
+        """
         if self.vocabulary is None:
             return " ".join(map(str, labels))
         names = self.vocabulary.labels
@@ -125,7 +131,7 @@ class HypothesisWriter:
         return f"{tag!r}: {{\n{layers}}},\n"
 
     def framed(self, entries: Iterable[str]) -> Iterator[str]:
-        """A whole file."""
+        """The entries, with the opening and closing lines that the file format needs."""
         return itertools.chain(["{\n"], entries, ["}\n"]) if self.file_format == "py" else iter(entries)
 
     def _text(self, transcriber: Transcriber, hypothesis: Hypothesis) -> str:

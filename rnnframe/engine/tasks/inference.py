@@ -31,7 +31,7 @@ class Trained:
             paths = chosen_checkpoints(experiment.settings, experiment.pretraining_epochs)
         except DataError:
             if mode and _knows_its_inputs(experiment):
-                experiment.final_plan(mode)  # a mistake in the network matters more than a missing checkpoint
+                experiment.final_plan(mode)  # An error in the network is reported before the missing checkpoint.
             raise
         self._paths = paths
         epoch = epoch_of(paths[-1]) if paths else None
@@ -57,7 +57,7 @@ class Trained:
 
 
 def _knows_its_inputs(experiment: Experiment) -> bool:
-    """They may depend on vocabularies, which are missing if the model is."""
+    """Whether the inputs' templates are known. They may depend on vocabularies that are missing with the model."""
     with contextlib.suppress(UserError):
         experiment.inputs(experiment.settings)
         return True

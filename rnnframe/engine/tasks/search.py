@@ -119,11 +119,14 @@ def _reported(layer: str, comparisons: list[Comparison]) -> dict[str, float]:
 
 
 def _lines_as_they_come(most: int) -> Iterator[list[tuple[int, str]]]:
-    """The lines that have arrived, with their numbers from 0: at least one, and no waiting for more."""
+    """Yield standard input in groups of up to `most` lines, numbered from 0.
+
+    It waits for the first line of a group, and then takes only those that have already arrived.
+    """
     arrived: queue.Queue[bytes | None] = queue.Queue(4 * most)
 
     def read() -> None:
-        # A reader of its own: at exit, a thread that waits inside `sys.stdin` would abort the interpreter.
+        # The thread opens its own stream, because one that is blocked in `sys.stdin` aborts the interpreter at exit.
         with contextlib.suppress(OSError), open(sys.stdin.fileno(), "rb", closefd=False) as stream:
             for line in stream:
                 arrived.put(line)

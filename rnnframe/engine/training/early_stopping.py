@@ -1,4 +1,4 @@
-"""The score that steers a run: it sets the learning rate, and ends training when it no longer improves."""
+"""Early stopping, and the monitored score, which also controls the learning rate."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def key_to_monitor(stage: TrainingStage) -> str:
-    """In its full form, which names the layer. A name that no score has is an error."""
+    """The key of the monitored score, including its layer's name. It is an error if the config names no real score."""
     settings, (training, scoring) = stage.settings, training_plans(stage)
     keys = planned_keys(training, "train", settings.calculate_exp_loss)
     for name in stage.datasets_to_score():
@@ -30,7 +30,7 @@ def key_to_monitor(stage: TrainingStage) -> str:
 
 
 def key_in_stage(stage: TrainingStage, final_key: str) -> str:
-    """A stage of pretraining may lack the score that the config names."""
+    """The key of the monitored score in `stage`, or `final_key` if this stage of pretraining lacks that score."""
     try:
         return key_to_monitor(stage)
     except ConfigError:

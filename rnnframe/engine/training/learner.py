@@ -1,4 +1,4 @@
-"""One stage's weights with all that changes them: the traced steps and the optimizer."""
+"""The weights of one training stage, with its traced steps and its optimizer."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class Learner:
         return self._updaters[0].state
 
     def restore_optimizer(self, stored: Weights) -> bool:
-        """Take over a state if it is that of the same rule and the same parameters. Says whether it was."""
+        """Load an optimizer state if its variables have the same names and shapes as ours. Returns whether it did."""
         shapes = {name: tuple(variable.shape) for name, variable in self.optimizer_state.items()}
         fits = shapes == {name: value.shape for name, value in stored.items()}
         for updater in self._updaters if fits else ():
@@ -86,7 +86,7 @@ class Learner:
     def learn(
         self, shards: Sequence[Share], measures: Measures, changes: Sequence[Changes], rate: float, progress: Progress
     ) -> bool:
-        """Apply a step's changes, unless they are not finite. Says whether its losses count."""
+        """Apply a step's updates, unless they are not finite. Returns whether its losses count towards the scores."""
         loss_is_finite = math.isfinite(measures.objective)
         overflows = not math.isfinite(measures.gradient_norm)
         if self.settings.mixed_precision == "float16" and loss_is_finite and _rescaled(progress, overflows):
@@ -111,7 +111,7 @@ class Learner:
 
 
 def _rescaled(progress: Progress, overflows: bool) -> bool:
-    """Keep the loss scale as high as float16 can bear. Says whether it was too high for this step."""
+    """Dynamic loss scaling for float16. Returns whether the step overflowed and must be skipped."""
     progress.steps_at_loss_scale += 1
     if overflows and progress.loss_scale > 1:
         progress.loss_scale, progress.steps_at_loss_scale = progress.loss_scale / 2, 0

@@ -18,7 +18,7 @@ from rnnframe.errors import ConfigError
 
 
 def epoch_rate(settings: Settings, history: History, key: str | None, epoch: int, pretraining_epochs: int = 0) -> float:
-    """The rate of `epoch`, given the epochs before it and the key of the score to watch."""
+    """The learning rate of `epoch`, given the epochs before it and the key of the monitored score."""
     if pretraining_epochs and not settings.use_learning_rate_control_always:
         if epoch <= pretraining_epochs and settings.pretrain_learning_rate is not None:
             return settings.pretrain_learning_rate
@@ -74,7 +74,8 @@ class StepRate:
 
     def __init__(self, settings: Settings, rate: float, epoch: int, first_step: int, batches: int) -> None:
         self.settings, self.rate, self.epoch = settings, rate, epoch
-        self.total_steps = first_step + batches * (settings.num_epochs - epoch + 1)  # if later epochs are like this one
+        # This assumes that the remaining epochs have as many batches as this one.
+        self.total_steps = first_step + batches * (settings.num_epochs - epoch + 1)
 
     def __call__(self, step: int) -> float:
         rate = self.rate * self._shape(step)

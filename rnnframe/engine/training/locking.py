@@ -1,4 +1,4 @@
-"""One model is trained by one run at a time."""
+"""A file lock that keeps two runs from training the same model at once."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rnnframe.storage import failed_write, scratch_in
 
 @contextlib.contextmanager
 def locked(model: str) -> Iterator[None]:
-    """Keep other runs from training `model`. The lock dies with its process, however that ends."""
+    """Keep other runs from training `model`. The lock is released when the process ends, even if it is killed."""
     import filelock
 
     path = Path(f"{model}.lock")
@@ -31,7 +31,7 @@ def locked(model: str) -> Iterator[None]:
 
 
 def _remove_unfinished_saves(lock: Path) -> None:
-    """Each run that is killed while it saves would otherwise cost a model's worth of disk."""
+    """Delete the temporary files of runs that were killed while saving. Each may be as large as the model."""
     for scratch, name in scratch_in(lock.parent).items():
         if re.fullmatch(rf"{re.escape(lock.stem)}\.(state|scores|\d+)", name):
             shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink()

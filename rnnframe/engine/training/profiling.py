@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Profile:
-    """Does nothing unless the setting is on."""
+    """Measures where the time of training goes. It does nothing unless the setting `profile` is on."""
 
     def __init__(self, settings: Settings, is_alone: bool) -> None:
         self.is_on, self._may_repeat = settings.profile, is_alone
@@ -47,7 +47,10 @@ class Profile:
             yield batch
 
     def step(self, compute: Callable[[], Item]) -> Item:
-        """Time a step that changes nothing. A slow one is repeated: what it then saves was spent on compiling."""
+        """Run and time `compute`, which must have no side effects.
+
+        An unusually slow step is run again, and the difference between the two runs is counted as compilation.
+        """
         if not self.is_on:
             return compute()
         started = time.perf_counter()
@@ -68,7 +71,7 @@ class Profile:
         return result
 
     def report(self) -> None:
-        """The time since the last report."""
+        """Log how the time since the last report was spent."""
         self._end_trace()
         if self.is_on and (steps := len(self._step_seconds)):
             total = sum(self._seconds.values())

@@ -29,7 +29,7 @@ class Start:
     history: History
     weights: Weights | None = None
     optimizer: Weights | None = None
-    """Only a saved state has it."""
+    """The optimizer's variables. A training state has them, but a checkpoint does not."""
     origin: str = ""
     """The file that the weights come from."""
 
@@ -38,7 +38,7 @@ def find_start(settings: Settings) -> Start:
     checkpoints = existing_checkpoints(settings.model)
     path, state = _saved_state(settings.model) if settings.model else ("", None)
     if state:
-        # The state that is lost may have been an epoch further.
+        # If this is the fallback state, the damaged newer one may have written one more checkpoint.
         newest = state.progress.newest_checkpoint + (path != state_path(settings.model or ""))
         if settings.start_epoch in ("auto", state.progress.start_epoch) and max(checkpoints, default=0) <= newest:
             return Start(state.progress, _history_of(state, settings), state.weights, state.optimizer, path)
@@ -66,7 +66,10 @@ def _saved_state(model: str) -> tuple[str, TrainingState | None]:
 
 
 def _history_of(state: TrainingState, settings: Settings) -> History:
-    """The learning-rate file may add to the state's copy, unless its entry for an epoch is another run's."""
+    """The history in the training state, updated from the learning-rate file.
+
+    An epoch whose training scores differ in the file was written by another run, and is ignored.
+    """
     try:
         written = _earlier(read_history(history_path(settings)), state.progress)
     except DataError as error:
@@ -81,7 +84,10 @@ def _history_of(state: TrainingState, settings: Settings) -> History:
 
 
 def _earlier(history: History, progress: Progress) -> History:
-    """Without the epochs that are to be trained again. A rate that has no scores yet is the user's wish, and stays."""
+    """The history without the epochs that will be trained again.
+
+    An entry with a rate but no scores is kept, because the user wrote it to set that epoch's rate.
+    """
     last = progress.epoch if progress.is_trained else progress.epoch - 1
     return {epoch: record for epoch, record in history.items() if epoch <= last or not record.scores}
 

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C, put off until the state can be saved."""
+"""Defers SIGTERM and Ctrl-C until the training state can be saved."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class StopRequest:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def exit(self) -> SystemExit:
-        """With the status that a shell gives to a process which the signal ended."""
+        """The exception to exit with. Its status is the one that a shell reports for a process ended by the signal."""
         return SystemExit(128 + (self.signal or signal.SIGTERM))
 
     def _note(self, number: int, _: object) -> None:

@@ -55,7 +55,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
 
 
 def checked_for_training(experiment: Experiment) -> str:
-    """Find the config's mistakes before any data is read. Gives the key of the score to watch."""
+    """Check the config before any data is read. Returns the key of the monitored score."""
     stage = experiment.final_stage()
     key = early_stopping.key_to_monitor(stage)
     Ordering.parse(stage.settings.batching or "default")
@@ -111,7 +111,7 @@ class Trainer:
             raise ConfigError("the workers would start at different steps: 'model' must be in a folder that all shard")
 
     def _check_dataset(self, name: str, spec: object) -> None:
-        """A dataset that does not fit must not wait for the end of the first epoch to say so."""
+        """Open and check a dataset now, so that a mismatch does not show only after the first epoch."""
         dataset = self.experiment.dataset(name, spec, self.stage.epoch)
         if name != "train":
             inputs = training_plans(self.stage)[1].inputs
@@ -146,7 +146,10 @@ class Trainer:
         self.progress.learning_rate = rate
 
     def _enter(self, stage: TrainingStage) -> None:
-        """Go over to an epoch's network. The same layers keep their traces, and the same parameters their optimizer."""
+        """Switch to an epoch's network.
+
+        Traced steps are kept if the layers are the same, and the optimizer's state if the parameters are.
+        """
         before, self.stage = self.stage, stage
         if stage is before or stage.differs_only_in(before, ScheduleSettings, Batching, TaskSettings):
             return
@@ -195,7 +198,8 @@ class Trainer:
 
     def _train_batches(self, batches: BatchPlan, rates: StepRate) -> None:
         settings, progress, learner = self.stage.settings, self.progress, self.learner
-        # By rows, so that a run that has run out of memory can go on with smaller batches.
+        # The position is stored in sequences, not batches, so a run that ran out of memory can resume with smaller
+        # batches.
         first = int(np.searchsorted(batches.bounds, progress.rows, "right")) - 1
         started = time.monotonic() - progress.seconds
         with (
@@ -209,7 +213,7 @@ class Trainer:
                 with self.profile.timing("updating"):
                     if learner.learn(parts, measures, changes, rate, progress):
                         progress.totals.add(measures.tally)
-                del changes  # or two steps' gradients would be in memory at once
+                del changes  # Otherwise the gradients of two steps would be in memory at once.
                 progress.global_step, progress.steps = progress.global_step + 1, progress.steps + 1
                 progress.rows, progress.seconds = int(batches.bounds[number + 1]), time.monotonic() - started
                 meter.advance(len(batches.indices(number)), progress.totals.loss())
@@ -229,7 +233,7 @@ class Trainer:
             self.events.add(values, progress.global_step)
 
     def _close_epoch(self, is_new: bool) -> bool:
-        """Write the checkpoint, score and clean up. Says whether to stop early.
+        """Write the checkpoint, score and clean up. Returns whether to stop early.
 
         `is_new` is False if an earlier run trained the epoch. Then only what that run left undone is done.
         """
@@ -264,7 +268,8 @@ class Trainer:
         record = self.history[progress.epoch]
         specs = self.stage.datasets_to_score()
         missing = [name for name in specs if not any(key.startswith(f"{name}_score") for key in record.scores)]
-        for name in self.devices.gathered(missing)[0]:  # the chief may have changed the file that the others read
+        # All workers follow the chief's list, since it may have changed the learning-rate file that the others read.
+        for name in self.devices.gathered(missing)[0]:
             with self.profile.timing("compiling"):
                 step = learner.scoring_step
             with self.profile.timing("scoring"):
