@@ -14,7 +14,7 @@ from typing import Any
 
 from rnnframe.compat.dialect import ReturnnDialect
 from rnnframe.errors import ConfigError, UserError
-from rnnframe.options import Classes, own_classes
+from rnnframe.options import Classes
 
 WORDS = {"true": True, "false": False, "none": None}
 FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -62,12 +62,12 @@ class Config:
         self.overrides = dict(overrides)
         self.typed_dict = _Variables(config=self, __file__=os.path.abspath(path), __name__="__config__")
         self.typed_dict.filter = self._assigned
-        self.dialect = ReturnnDialect(self.typed_dict)
-        self.typed_dict.update(__builtins__=self.dialect.builtins)
         self.classes: Classes = {}
         """The layers, units and losses that it registers."""
+        self.dialect = ReturnnDialect(self.typed_dict, self.classes)
+        self.typed_dict.update(__builtins__=self.dialect.builtins)
         self.own_task = "train"
-        """Under `++task check`, the one that the file sets."""
+        """The task that the file itself sets, which `++task check` would hide."""
         self._reads_task = False
         self._defined: set[str] = set()
         self._mentioned: set[str] = set()
@@ -77,7 +77,7 @@ class Config:
         if self.overrides.get("task") != "check":
             self._run(source)
             return
-        # A file may build one network for training and another for any other task, so it must not see this one.
+        # A file may build one network for training and another for any other task, so it must not see "check".
         del self.overrides["task"]
         self.typed_dict.update(task=self.own_task)
         self._run(source)
@@ -114,9 +114,9 @@ class Config:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Turn whatever the config's own code raises, now or in a later callback, into one message with its line."""
+        """Make the config's classes and helper modules visible, and give any exception from its code its line."""
         try:
-            with own_classes(self.classes):
+            with self.dialect.modules.active():
                 yield
         except Exception as error:
             frames = traceback.walk_tb(error.__traceback__)
@@ -182,7 +182,7 @@ class Config:
         return self._override(key, value) if self._is_plain_variable(key) and key not in self._read else value
 
     def _override(self, key: str, replaced: Any = None) -> Any:
-        """An override's value. Text is read in the light of the value that it replaces."""
+        """An override's value. Text is parsed to suit the type of the value that it replaces."""
         text = self.overrides[key]
         if not isinstance(text, str):
             return text

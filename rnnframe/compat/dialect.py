@@ -7,21 +7,27 @@ import functools
 import getpass
 import importlib.util
 import inspect
-import os
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 from rnnframe.compat import functions, imports, old_layers, transducer, utilities, warping
+from rnnframe.compat.eval_options import EvalOptionFiller
+from rnnframe.compat.helper_modules import HelperModules
 from rnnframe.compat.old_data import DimensionTag, OldData
 from rnnframe.compat.tensorflow_names import TELLTALE_NAMES, ForVersion1, WithOldNames
-from rnnframe.compat.views import LayerView, score_link, state_link
+from rnnframe.compat.views import LayerView
 from rnnframe.core.call import Call
-from rnnframe.core.config_code import Dialect, names_in
+from rnnframe.core.config_code import Dialect
 from rnnframe.core.initializers import initializer
 from rnnframe.core.layer import Layer
 from rnnframe.engine.config.pretrain import WrapEpochValue
+from rnnframe.layers.math.eval import Eval
+from rnnframe.options import Classes
 from rnnframe.tensor import BATCH, Data, Dim
+
+log = logging.getLogger(__name__)
 
 REFUSED_NAMES = {
     "OpCodeCompiler": "it would compile C++. Write the operation with TensorFlow's own, or leave out the option that "
@@ -69,14 +75,15 @@ _OTHER_NAMES = {
 
 
 class ReturnnDialect(Dialect):
-    """One config's. `variables` are its globals."""
+    """The dialect of one config. `variables` are its globals, and `classes` those that it registers."""
 
-    def __init__(self, variables: Mapping[str, Any]) -> None:
+    def __init__(self, variables: Mapping[str, Any], classes: Classes) -> None:
         super().__init__()
         self.tf = WithOldNames()
         self._variables = variables
-        self._config = variables["config"]  # the file may use that name for something else
-        self._folder = os.path.dirname(variables["__file__"])
+        self._config = variables["config"]  # The file may later use that name for something else.
+        self.modules = HelperModules(variables["__file__"], self.builtins, classes)
+        self._eval_options = EvalOptionFiller()
 
     def adapt_to(self, tree: ast.AST) -> None:
         """Before the config runs: tell from its code which TensorFlow it was written for."""
@@ -86,7 +93,9 @@ class ReturnnDialect(Dialect):
                 and node.attr in TELLTALE_NAMES
                 and getattr(node.value, "id", "") == "tf"
             ):
+                log.debug("the config uses tf.%s, so tf.where has its meaning from TensorFlow 1", node.attr)
                 self.tf = ForVersion1()
+                return
 
     @functools.cached_property
     def _old_names(self) -> dict[str, Any]:
@@ -96,32 +105,41 @@ class ReturnnDialect(Dialect):
             "v1": self.tf.compat.v1,
             "v2": self.tf.compat.v2,
             "get_global_config": lambda **_: self._config,
-            "generic_import_module": self._module_from_file,
+            "generic_import_module": self.modules.from_file,
             "auto_register_layer_classes": self._register_layer_classes,
         }
 
-    def imported(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    def imported(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
+    ) -> object:
         top = name.partition(".")[0]
         if top == "tensorflow" and not level:
             return imports.import_tensorflow(self.tf, name, fromlist)
         if imports.is_old_module(name) and not level:
             return imports.within(imports.OldName(top, self._old_names, REFUSED_NAMES), name, fromlist)
-        absolute = importlib.util.resolve_name("." * level + name, globals.get("__package__")) if level else name
-        imports.preload_own_modules(absolute, fromlist, self.builtins, self._folder)
-        return super().imported(name, globals, locals, fromlist, level)
+        absolute = importlib.util.resolve_name("." * level + name, (globals or {}).get("__package__"))
+        return self.modules.imported(absolute, fromlist)
 
     def names(self) -> dict[str, Any]:
         return {**self._variables, **super().names(), **_TENSOR_NAMES, "tf_compat": self.tf.compat}
 
-    def link(self, layer: Layer, code: str | Callable) -> None:
-        words = names_in(code)
-        for source in layer.source_layers:
-            if "get_last_hidden_state" in words:
-                layer.links.update(
-                    {state_link(source, x): part for x in ("c", "h") if (part := source.find_sub_output(x))}
-                )
-            if "search_choices" in words and (score := source.find_sub_output("score")):
-                layer.links[score_link(source)] = score
+    def options_before_planning(self, layer: Layer) -> Mapping[str, object]:
+        assert isinstance(layer, Eval)
+        libraries = {*super().names(), *_TENSOR_NAMES, "tf_compat"}
+        return self._eval_options.before_planning(layer, self._variables.keys() - libraries)
+
+    def options_in_planning(self, layer: Layer) -> Mapping[str, object]:
+        assert isinstance(layer, Eval)
+        return self._eval_options.for_loops(layer)
+
+    def confirms_whole_sequences(self, layer: Layer) -> bool:
+        assert isinstance(layer, Eval)
+        return self._eval_options.confirms_whole_sequences(layer)
 
     def data(self, value: Data) -> Data:
         return OldData.like(value)
@@ -129,12 +147,9 @@ class ReturnnDialect(Dialect):
     def layer(self, layer: Layer, run: Call | None = None, output: Data | None = None) -> Any:
         return LayerView(layer, run, output)
 
-    def _module_from_file(self, filename: str) -> ModuleType:
-        return imports.module_from_file(filename, self.builtins)
-
     def _register_layer_classes(self, given: Any) -> None:
-        """Those in a file, or among some values."""
-        given = vars(self._module_from_file(given)) if isinstance(given, str) else given
+        """Register the layer classes that are in a file, given by its name, or in a dict or a list."""
+        given = vars(self.modules.from_file(given)) if isinstance(given, str) else given
         for value in list(given.values() if isinstance(given, Mapping) else given):
             if isinstance(value, type) and issubclass(value, old_layers.LayerBase) and value.layer_class:
                 old_layers.register_layer_class(value)

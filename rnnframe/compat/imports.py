@@ -1,18 +1,10 @@
-"""What `import` gives in a config, and in the modules of the user's that it imports. Other code is not affected."""
+"""What importing RETURNN or TensorFlow gives in a config and its helper modules. Other code is not affected."""
 
 from __future__ import annotations
 
 import builtins
 import functools
-import importlib.machinery
-import importlib.util
-import itertools
-import site
-import sys
-import sysconfig
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from types import ModuleType
 from typing import Any, NoReturn
 
 from rnnframe.core.refused import Unsupported
@@ -27,7 +19,7 @@ _PACKAGES = ("returnn", "extern.HawkAaronWarpTransducer")
 
 
 class OldName:
-    """One of RETURNN's modules, or something in one that rnnframe lacks, which objects only when it is used.
+    """Stands for one of RETURNN's modules, or for a name that rnnframe lacks, which raises an error only when called.
 
     RETURNN has moved its names from module to module over the years, so here every module holds them all.
     """
@@ -52,7 +44,7 @@ class OldName:
         raise ConfigError(f"rnnframe does not have {self.__name__}" + (f". Did you mean {match!r}?" if match else ""))
 
     def __mro_entries__(self, bases: Any) -> tuple[type]:
-        """A module may derive a class from it that the config never uses."""
+        """Deriving a class from it succeeds, since the config may never use that class. Making an instance fails."""
         return (type(self.__name__, (), {"__new__": staticmethod(self)}),)
 
     def __repr__(self) -> str:
@@ -73,73 +65,3 @@ def import_tensorflow(stand_in: TensorFlow, name: str, fromlist: Sequence[str] |
         return within(stand_in, name, fromlist)
     module = builtins.__import__(name, fromlist=fromlist or ())
     return module if fromlist else stand_in
-
-
-def preload_own_modules(
-    name: str, fromlist: Sequence[str] | None, own_builtins: Mapping[str, Any], folder: str
-) -> None:
-    """Import, as Python would but with `own_builtins`, those of the named modules that are the user's own files.
-
-    One that Python does not find may lie in the config's `folder`.
-    """
-    for prefix in itertools.accumulate(name.split("."), lambda package, word: f"{package}.{word}"):
-        if not _preloaded(prefix, own_builtins, folder):
-            return
-    for word in fromlist or ():
-        if hasattr(sys.modules[name], "__path__") and not hasattr(sys.modules[name], word):
-            _preloaded(f"{name}.{word}", own_builtins, folder)
-
-
-def _preloaded(name: str, own_builtins: Mapping[str, Any], folder: str) -> bool:
-    if name in sys.modules:
-        return _is_own(getattr(sys.modules[name], "__spec__", None))
-    package, _, word = name.rpartition(".")
-    find = importlib.machinery.PathFinder.find_spec
-    if package:
-        spec = find(name, getattr(sys.modules[package], "__path__", []))
-    else:
-        spec = find(name) if importlib.util.find_spec(name) else find(name, [folder])
-    if spec is None or name in sys.builtin_module_names or not _is_own(spec):
-        return False
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        _execute(module, own_builtins)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    if package:
-        setattr(sys.modules[package], word, module)
-    return True
-
-
-def module_from_file(path: str, own_builtins: Mapping[str, Any]) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(Path(path).stem, path)
-    if spec is None or not Path(path).is_file():
-        raise ConfigError(f"there is no Python file {path}")
-    return _execute(importlib.util.module_from_spec(spec), own_builtins)
-
-
-def _execute(module: ModuleType, own_builtins: Mapping[str, Any]) -> ModuleType:
-    vars(module)["__builtins__"] = own_builtins
-    assert module.__spec__ and module.__spec__.loader
-    module.__spec__.loader.exec_module(module)
-    return module
-
-
-def _is_own(spec: importlib.machinery.ModuleSpec | None) -> bool:
-    """Whether it is Python source that is neither Python's, nor installed, nor rnnframe's."""
-    if spec is None or (spec.origin and not spec.origin.endswith(".py")):
-        return False
-    place = spec.origin or next(iter(spec.submodule_search_locations or ()), None)
-    return place is not None and not any(map(Path(place).resolve().is_relative_to, _library_folders()))
-
-
-@functools.cache
-def _library_folders() -> list[Path]:
-    folders = [
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        str(Path(__file__).parents[1]),
-    ]
-    return [Path(folder).resolve() for folder in folders]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from rnnframe.core.out_type import with_stated_type
@@ -15,10 +17,28 @@ from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.masking import sequence_mask
 
+_TIME_QUERIES: ContextVar[list[str] | None] = ContextVar("time_queries", default=None)
+
+
+@contextlib.contextmanager
+def recording_time_queries() -> Iterator[list[str]]:
+    """Collect the names of the attributes through which code asks any `OldData` about its time axis."""
+    queries: list[str] = []
+    token = _TIME_QUERIES.set(queries)
+    try:
+        yield queries
+    finally:
+        _TIME_QUERIES.reset(token)
+
+
+def _record_time_query(name: str) -> None:
+    if (queries := _TIME_QUERIES.get()) is not None:
+        queries.append(name)
+
 
 @dataclasses.dataclass(frozen=True)
 class LengthsOf:
-    """Stands for the lengths along `dim` while a network is planned. A `size_placeholder` takes it to mean that dim."""
+    """Stands for the lengths along `dim` during planning. As a `size_placeholder` it makes that axis `dim`."""
 
     dim: Dim
 
@@ -94,7 +114,16 @@ class OldData(Data):
 
     @property
     def is_time_major(self) -> bool:
-        return self.time_dim_axis == 0
+        return super().time_dim_axis == 0
+
+    @property
+    def time_dim_axis(self) -> int | None:
+        _record_time_query("time_dim_axis")
+        return super().time_dim_axis
+
+    def get_sequence_lengths(self) -> Tensor:
+        _record_time_query("get_sequence_lengths")
+        return super().get_sequence_lengths()
 
     def have_time_axis(self) -> bool:
         return self.time_dim is not None
@@ -130,6 +159,7 @@ class OldData(Data):
         return self.size(self.batch_dim or BATCH)
 
     def time_dimension(self) -> Tensor:
+        _record_time_query("time_dimension")
         return self.size(self.time)
 
     def get_sequence_mask_broadcast(self) -> Tensor:

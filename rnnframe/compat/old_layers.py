@@ -45,7 +45,7 @@ class LayerBase:
         return contextlib.nullcontext()
 
     def add_param(self, param: Tensor, **_: Any) -> Tensor:
-        """`tf.get_variable` has declared it already."""
+        """There is nothing to do, since `tf.get_variable` has declared the parameter."""
         return param
 
     @classmethod
@@ -81,7 +81,7 @@ def register_layer_class(layer_class: Any) -> Any:
     if not issubclass(layer_class, LayerBase):
         return registry.register_layer_class(layer_class)
     attributes = {"layer_class": layer_class.layer_class, "old_class": layer_class, "__doc__": layer_class.__doc__}
-    attributes["__module__"] = layer_class.__module__  # by which a config's own class stays with that config
+    attributes["__module__"] = layer_class.__module__  # The registry tells from this which config owns it.
     registry.register_layer_class(type(layer_class.__name__, (OldLayer,), attributes))
     return layer_class
 
@@ -92,7 +92,7 @@ class _Reference:
 
 
 class OldLayer(Layer):
-    """Makes an `old_class` for each run, and one more on stand-in tensors to learn its parameters."""
+    """Makes an instance of `old_class` for each run. Planning makes one on placeholders, to learn its parameters."""
 
     old_class: ClassVar[type[LayerBase]]
     defines_type = True
@@ -102,7 +102,7 @@ class OldLayer(Layer):
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
         super().__init__(name, {key: value for key, value in given.items() if key in CommonOptions.spellings()}, scope)
         self.arguments = dict(given)
-        self.over_steps = self.old_class.recurrent and self.in_loop
+        self.needs_whole_sequences = self.old_class.recurrent and self.in_loop
         self._steps = Dim.dynamic(f"time:{self.path}", "T")
         self._own_dims: dict[Dim, Dim] = {}
 
@@ -128,9 +128,8 @@ class OldLayer(Layer):
             stated = self.old_class.get_out_data_from_opts(**self._arguments(views, None))
         self._stated = OldData.like(stated).plain().copy_template()
         template = self._stated.with_replaced(self._rehearsed())
-        if not self.over_steps:
+        if not self.needs_whole_sequences:
             return template
-        self.declare_state("steps", Data.of([BATCH]))  # having state gets it all steps in order
         return template.without(template.time)
 
     def _rehearsed(self) -> dict[Dim, Dim]:
@@ -160,22 +159,28 @@ class OldLayer(Layer):
         }
 
     def call(self, run: Call) -> Data:
-        if self.over_steps:
-            raise ConfigError(
-                f"the class {self.old_class.__name__} can run on whole sequences, but not step by step. "
-                "For that, derive it from rnnframe.Layer"
-            )
+        if self.needs_whole_sequences:
+            raise self._not_step_by_step()
         output = self._computed(run.links, run.input if self.source_layers else None, _reader(run), run)
         lengths = {self._own_dims.get(dim, dim): value for dim, value in output.lengths.items()}
         return output.replace(dims=self.output.dims, lengths=lengths, rows=None)
 
     def call_sequence(self, run: Call) -> Data:
+        if self.scope.gate:
+            raise self._not_step_by_step()
+
         def unpacked(value: Data) -> Data:
             return value if value.batch_dim is None else run.frames.unpack(per_row(value, run.frames), self._steps)
 
         values = {key: unpacked(value) for key, value in run.links.items()}
         output = self._computed(values, unpacked(run.input), _reader(run), run)
         return run.frames.pack(output, output.time)
+
+    def _not_step_by_step(self) -> ConfigError:
+        return ConfigError(
+            f"the class {self.old_class.__name__} can run on whole sequences, but not step by step. "
+            "For that, derive it from rnnframe.Layer"
+        )
 
     def _computed(self, values: Mapping[str, Data], joined: Data | None, provider: Provider, run: Call | None) -> Data:
         views = {key: _view(self.links[key], run, value) for key, value in values.items()}
@@ -202,7 +207,7 @@ class OldLayer(Layer):
         return {**given, "name": self.name, "network": NetworkView(self, run)}
 
     def _over_time(self, template: Data, time: Dim) -> Data:
-        if not self.over_steps or template.batch_dim is None:
+        if not self.needs_whole_sequences or template.batch_dim is None:
             return template
         batch, *rest = template.with_first().dims
         return template.with_dims((batch, time, *rest), time)
@@ -214,7 +219,7 @@ class OldLayer(Layer):
 
 
 def _view(layer: Layer, run: Call | None, value: Data) -> Any:
-    """One such class may ask another for its type and its attributes."""
+    """A source as the class sees it. A source of such a class keeps its type and attributes, which code may read."""
     view = LayerView(layer, run, value)
     if not isinstance(layer, OldLayer) or layer.rehearsal is None:
         return view
@@ -228,7 +233,7 @@ def _reader(run: Call) -> Provider:
 
 
 def _initializer(given: Any) -> Any:
-    """One of TensorFlow's initializers is drawn by ours of the same name, so that the seed decides it."""
+    """Replace a TensorFlow initializer by rnnframe's of the same name, whose values follow from `random_seed`."""
     given = given() if isinstance(given, type) else given
     if not hasattr(given, "get_config"):
         return "glorot_uniform" if given is None else given

@@ -11,6 +11,7 @@ import numpy as np
 
 from rnnframe.compat.old_data import OldData
 from rnnframe.core.call import Call
+from rnnframe.core.config_code import sub_output_link
 from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.lazy import Tensor, tf
@@ -19,7 +20,7 @@ from rnnframe.tensor.rows import Hypotheses
 
 
 class View:
-    """Says what there is when the code asks for more of RETURNN's insides."""
+    """When code asks for an attribute that only RETURNN has, the error lists the ones that exist."""
 
     noun = ""
 
@@ -59,7 +60,7 @@ class LayerView(View):
         self._layer, self._run = layer, run
         self.name = layer.name
         self.network = NetworkView(layer, run)
-        if output := output or getattr(layer, "output", None):
+        if output := output or (layer.output if layer.is_planned else None):
             self.output = OldData.like(output.transposed(layer.output.dims) if _same_dims(output, layer) else output)
 
     @property
@@ -70,29 +71,21 @@ class LayerView(View):
 
     @property
     def search_choices(self) -> Any:
-        """Of the beam that the layer has, or that it has decided on."""
+        """The size and the scores of the layer's beam; after `decide`, those of the one hypothesis that it kept."""
         assert self._run is not None
         rows = self._run.rows
         if isinstance(rows, Hypotheses):
             return SimpleNamespace(beam_size=rows.width, beam_scores=rows.to_grid(rows.scores))
-        key = score_link(self._layer)
+        key = sub_output_link(self._layer, "score")
         scores = self._run.links.get(key)
         return scores and SimpleNamespace(beam_size=1, beam_scores=scores.placeholder[:, None])
 
     def get_last_hidden_state(self, key: str = "*") -> Tensor:
         links = self._run.links if self._run else {}
-        found = [links.get(state_link(self._layer, name)) for name in ("c", "h") if key in ("*", None, name)]
+        found = [links.get(sub_output_link(self._layer, name)) for name in ("c", "h") if key in ("*", None, name)]
         if not any(found):
-            raise ConfigError(f"the layer {self._layer.path!r} has no recurrent unit's state {key!r}")
+            raise ConfigError(f"{self._layer.path!r} has no recurrent state {key!r}, or 'reads_sub_outputs' omits it")
         return tf.concat([state.placeholder for state in found if state], -1)
-
-
-def state_link(source: Layer, name: str) -> str:
-    return f"state {name} of {source.path}"
-
-
-def score_link(source: Layer) -> str:
-    return f"score of {source.path}"
 
 
 def _same_dims(value: Data, layer: Layer) -> bool:

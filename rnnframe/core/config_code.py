@@ -1,13 +1,12 @@
-"""What the code in a net dict sees of the network. The config's object may bring a richer `dialect` than this one."""
+"""Running the code that a net dict holds, such as an `eval` expression: the names that it sees, and its errors."""
 
 from __future__ import annotations
 
 import builtins
 import contextlib
-import re
 import traceback
-from collections.abc import Callable, Iterator
-from types import CodeType, SimpleNamespace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,11 +20,20 @@ from rnnframe.tensor.data import Data
 
 
 class Dialect:
+    """The names and objects that such code sees. A config brings a subclass, which adds those of RETURNN."""
+
     def __init__(self) -> None:
         self.tf = TensorFlow()
         self.builtins = {**vars(builtins), "__import__": self.imported}
 
-    def imported(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    def imported(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
+    ) -> object:
         """What an `import` statement in such code gives."""
         if name == "tensorflow" and not level:
             return self.tf
@@ -39,15 +47,26 @@ class Dialect:
         """A function from the net dict, ready to be called."""
         return seeing(function, self.tf, self.builtins)
 
-    def link(self, layer: Layer, code: str | Callable) -> None:
-        """Add to the layer's links what its code reads besides the sources."""
+    def options_before_planning(self, layer: Layer) -> Mapping[str, object]:
+        """Values for options that an `eval` layer leaves out, as far as they are known without templates."""
+        return {}
+
+    def options_in_planning(self, layer: Layer) -> Mapping[str, object]:
+        """Values for its further options, once the templates of its sources are known."""
+        return {}
+
+    def confirms_whole_sequences(self, layer: Layer) -> bool:
+        """Whether the code really uses the `whole_sequences` that was filled in. It is asked when the layer runs."""
+        return True
 
     def data(self, value: Data) -> Data:
+        """A value as such code sees it."""
         return value
 
     def layer(self, layer: Layer, run: Call | None = None, output: Data | None = None) -> Any:
-        """A layer as such code knows it. `run` is that of the layer whose code asks, unless it is being planned."""
-        return SimpleNamespace(**{"network": None, **vars(layer), **({"output": output} if output else {})})
+        """A layer as such code sees it. `run` belongs to the layer that runs the code, and is None during planning."""
+        output = output or (layer.output if layer.is_planned else None)
+        return SimpleNamespace(name=layer.name, network=None, output=output)
 
 
 _PLAIN = Dialect()
@@ -57,19 +76,14 @@ def dialect_of(layer: Layer) -> Dialect:
     return getattr(layer.scope.config, "dialect", _PLAIN)
 
 
-def names_in(code: Any) -> set[str]:
-    """The variables and attributes that an expression or a function mentions."""
-    if isinstance(code, str):
-        return set(re.findall(r"\w+", code))
-    code = getattr(code, "__code__", code)
-    if not isinstance(code, CodeType):
-        return set()
-    return set(code.co_names).union(*(names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+def sub_output_link(source: Layer, name: str) -> str:
+    """The key in `Layer.links` of a source's sub-output that the code reads."""
+    return f"{name} of {source.path}"
 
 
 @contextlib.contextmanager
 def config_code(what: str) -> Iterator[None]:
-    """The config's own code can raise anything. That becomes one message, with the last line of the user's in it."""
+    """Turn any exception from the config's code into one message, which names the innermost line of that code."""
     try:
         yield
     except UserError:

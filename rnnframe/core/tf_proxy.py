@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, ClassVar, cast
 
+from rnnframe.core.user_files import is_users_module
 from rnnframe.lazy import Tensor, tf
 
 Seeds = Callable[[], Tensor]
 """Gives a fresh seed each time that it is called."""
 
 _SEEDS: ContextVar[Seeds | None] = ContextVar("seeds", default=None)
-_ODD = 6364136223846793005  # multiplying by it permutes the 64-bit integers
+_ODD = 6364136223846793005  # Multiplying by an odd number permutes the 64-bit integers.
 
 
 @contextlib.contextmanager
@@ -30,14 +31,14 @@ def drawing_from(seeds: Seeds) -> Iterator[None]:
 
 
 def _branch(key: Tensor, iteration: Tensor = 0) -> contextlib.AbstractContextManager[None]:
-    """For a function that TensorFlow traces once or, when eager, calls again and again: both draw the same."""
+    """Seeds for a branch or a loop body. They depend on `iteration` alone, so traced and eager runs draw the same."""
     draws = iter(range(1, 2**31))
     return drawing_from(
         lambda: key * _ODD + tf.stack([tf.constant(next(draws), tf.int64), tf.cast(iteration, tf.int64)])
     )
 
 
-# Each takes the seeds and then the arguments of TensorFlow's function. A `seed` among those has no say.
+# Each function below takes the seeds and then the arguments of TensorFlow's function, of which it ignores `seed`.
 
 
 def _uniform(seeds: Seeds, shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = "float32", **_: Any) -> Tensor:
@@ -106,7 +107,7 @@ def _numbered(elems: Any) -> tuple[Tensor, Any]:
 
 
 def _by_element(seeds: Seeds, function: Callable) -> Callable:
-    """`function`, for elements that come with their numbers."""
+    """Wrap `function` to take (index, element) pairs, and to draw other numbers for each index."""
     key = seeds()
 
     def apply(*arguments: Any) -> Any:
@@ -127,7 +128,7 @@ def _folding(name: str) -> Callable[..., Any]:
     def fold(seeds: Seeds, fn: Callable, elems: Any, initializer: Any = None, *more: Any, **named: Any) -> Any:
         if initializer is not None:
             return getattr(tf, name)(_by_element(seeds, fn), _numbered(elems), initializer, *more, **named)
-        # The first element starts the fold, so what is carried comes with a number too.
+        # The first element starts the fold, so the accumulator is an (index, value) pair too.
         apply = _by_element(seeds, lambda carried, element: fn(carried[1], element))
         return getattr(tf, name)(lambda so_far, x: (x[0], apply(so_far, x)), _numbered(elems), None, *more, **named)[1]
 
@@ -182,8 +183,21 @@ class TensorFlow:
         return f"<module 'tensorflow.{self._prefix}'>".replace(".'", "'")
 
 
+class _HelperModule:
+    """A module of the user's, whose attributes pass through `adapt` when they are read."""
+
+    def __init__(self, module: types.ModuleType, adapt: Callable[[Any], Any]) -> None:
+        vars(self).update(_module=module, _adapt=adapt)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._adapt(getattr(self._module, name))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._module, name, value)
+
+
 def seeing(function: Callable, stand_in: TensorFlow, own_builtins: Mapping[str, Any]) -> Callable:
-    """A copy of a function from an ordinary module that, with the functions beside it, has `stand_in` as TensorFlow."""
+    """Copy a function from an ordinary module, so that it and the user's helpers that it calls use `stand_in`."""
     if isinstance(function, functools.partial):
         return functools.partial(seeing(function.func, stand_in, own_builtins), *function.args, **function.keywords)
     if isinstance(function, types.MethodType):
@@ -191,23 +205,30 @@ def seeing(function: Callable, stand_in: TensorFlow, own_builtins: Mapping[str, 
     if not isinstance(function, types.FunctionType) or cast(Any, function).__builtins__ is not vars(builtins):
         return function
     names: dict[str, Any] = {"__builtins__": own_builtins}
-    modules = {"tensorflow": stand_in}
+    adapted = functools.partial(seeing, stand_in=stand_in, own_builtins=own_builtins)
     copies: dict[Any, Any] = {}
 
     def swapped(value: Any) -> Any:
         if isinstance(value, types.ModuleType):
-            return modules.get(value.__name__, value)
-        if not isinstance(value, types.FunctionType) or value.__globals__ is not function.__globals__:
+            if value.__name__ == "tensorflow":
+                return stand_in
+            return _HelperModule(value, swapped) if is_users_module(vars(value)) else value
+        if not isinstance(value, types.FunctionType):
             return value
+        if value.__globals__ is not function.__globals__:
+            if not is_users_module(value.__globals__):
+                return value
+            # The helper is copied only when it is called, since modules may import each other.
+            return functools.wraps(value)(lambda *arguments, **named: adapted(value)(*arguments, **named))
         if value not in copies:
-            copies[value] = value  # what a function that calls itself finds in its closure
+            copies[value] = value  # This ends the recursion for a function that has itself in its closure.
             cells = tuple(map(swapped_cell, value.__closure__ or ()))
             copies[value] = types.FunctionType(value.__code__, names, value.__name__, value.__defaults__, cells)
             copies[value].__kwdefaults__ = value.__kwdefaults__
         return copies[value]
 
     def swapped_cell(cell: types.CellType) -> types.CellType:
-        with contextlib.suppress(ValueError):  # it is still empty
+        with contextlib.suppress(ValueError):  # Reading an empty cell raises this.
             if (value := swapped(cell.cell_contents)) is not cell.cell_contents:
                 return types.CellType(value)
         return cell

@@ -1,5 +1,4 @@
 import itertools
-import sys
 import textwrap
 
 import numpy as np
@@ -51,7 +50,7 @@ class Configured:
 
 @pytest.fixture
 def configured(tmp_path):
-    """Makes a `Configured` from the parts of a config. The modules that it imports are forgotten afterwards."""
+    """Makes a `Configured` from the parts of a config."""
     numbers = itertools.count()
 
     def make(*parts, **overrides):
@@ -59,7 +58,4 @@ def configured(tmp_path):
         path.write_text(INPUTS + "\n".join(map(textwrap.dedent, parts)), encoding="utf-8")
         return Configured(path, overrides)
 
-    yield make
-    for name, module in list(sys.modules.items()):
-        if str(getattr(getattr(module, "__spec__", None), "origin", "")).startswith(str(tmp_path)):
-            del sys.modules[name]
+    return make

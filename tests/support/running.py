@@ -5,6 +5,7 @@ import zlib
 import numpy as np
 
 from rnnframe import Dim
+from rnnframe.compat import Config
 from rnnframe.engine.devices.tracing import to_numpy, traced
 from rnnframe.network import Mode, Network, NetworkSettings, Parameters, Program
 from rnnframe.network.program import Outcome
@@ -56,7 +57,7 @@ def each_alone(batch):
 
 
 def plan_of(network, mode=Mode.TRAIN, layers=("output",), extern_data=EXTERN_DATA, **settings):
-    return Network(network, extern_data, NetworkSettings(settings)).plan(mode, layers)
+    return Network(network, extern_data, NetworkSettings(settings), Config("<test>", {})).plan(mode, layers)
 
 
 def seeded_params(plan, spread=0.5):

@@ -2,84 +2,30 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from rnnframe.core.call import Call
-from rnnframe.core.config_code import config_code, dialect_of
+from rnnframe.core.config_code import config_code, dialect_of, sub_output_link
 from rnnframe.core.out_type import with_stated_type
 from rnnframe.core.registry import register_layer_class
 from rnnframe.errors import ConfigError
 from rnnframe.layers.math.elementwise import Elementwise
-from rnnframe.layers.math.whole_sequences import WholeSequences, wants_sequences
+from rnnframe.layers.math.whole_sequences import WholeSequences, sequence_sources
 from rnnframe.layers.nn.linear import Activated
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.masking import masked
-
-_BOUNDED_NAMES = """
-    tanh sigmoid relu relu6 elu gelu swish silu softplus log_sigmoid abs square negative sign sin cos floor ceil round
-    maximum minimum clip_by_value stop_gradient identity cast to_float add subtract multiply squared_difference
-    equal not_equal less less_equal greater greater_equal logical_and logical_or logical_not zeros_like ones_like
-    where_bc safe_log safe_exp float divide_no_nan
-"""
-_UNBOUNDED_NAMES = "exp expm1 log log1p sqrt rsqrt pow divide truediv floordiv floormod reciprocal"
-_BOUNDED, _UNBOUNDED = set(_BOUNDED_NAMES.split()), set(_UNBOUNDED_NAMES.split())
-_NOT_FOR_XLA_NAMES = """
-    py_function py_func numpy_function print Print strings as_string sparse ragged io image while_loop map_fn scan
-    foldl foldr boolean_mask unique unique_with_counts dynamic_partition bincount edit_distance ctc_loss
-    segment_sum segment_mean segment_min segment_max segment_prod
-"""
-_NOT_FOR_XLA = set(_NOT_FOR_XLA_NAMES.split())
-_LIBRARIES = {"source", "tf", "tf_compat", "numpy", "np", "int", "len", "min", "max"}
-
-Reach = Literal["bounded", "unbounded", "anything"]
-
-
-def reach_of(expression: str) -> Reach:
-    """Whether an expression works value by value, and if so whether finite values stay finite."""
-    try:
-        tree = ast.parse(expression.strip(), mode="eval")
-    except SyntaxError as error:
-        raise ConfigError(f"cannot read the expression {expression!r}: {error.msg}") from error
-    reach: Reach = "bounded"
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call):
-            name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-            if name in _UNBOUNDED:
-                reach = "unbounded"
-            elif name not in _BOUNDED and (name != "source" or node.keywords):
-                return "anything"
-        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod | ast.Pow):
-            reach = reach if isinstance(node.right, ast.Constant) and not isinstance(node.op, ast.Pow) else "unbounded"
-        elif isinstance(node, ast.Subscript | ast.MatMult | ast.Lambda | ast.comprehension) or (
-            isinstance(node, ast.Attribute) and isinstance(node.value, ast.Call)
-        ):
-            return "anything"
-    return reach
-
-
-def is_compilable(expression: str) -> bool:
-    """Whether XLA takes it. What a function of the config's would do cannot be known."""
-    for node in ast.walk(ast.parse(expression.strip(), mode="eval")):
-        if getattr(node, "attr", None) in _NOT_FOR_XLA or getattr(node, "id", None) == "self":
-            return False
-        if isinstance(node, ast.Call):
-            root = node.func
-            while isinstance(root, ast.Attribute):
-                root = root.value
-            if isinstance(root, ast.Name) and root.id not in _LIBRARIES | _BOUNDED | _UNBOUNDED:
-                return False
-    return True
 
 
 @register_layer_class
 class Eval(Elementwise, Activated):
     """Computes an expression, in which `source(i)` is the i-th source, ready to broadcast against the others.
+
+    The options from `elementwise` on say what the code needs. Those that a config leaves out are
+    [filled in](from-returnn.md#what-an-eval-layer-needs) where the code shows the answer.
 
     Output: the common shape of the sources, unless `out_type` or `n_out` states another.
     """
@@ -96,19 +42,42 @@ class Eval(Elementwise, Activated):
     )
     kind: Literal["eval"] = option("eval", "Lets `combine` stand for this class.")
     with_bias: bool = option(False, "Add a bias `b`, before the activation.")
+    elementwise: bool = option(
+        False, "Each result depends only on the sources' values at its own position, so their axes may be in any order."
+    )
+    stays_finite: bool = option(
+        False, "With `elementwise`: finite values give finite results and gradients, so padding needs no mask."
+    )
+    jit_compile: bool = option(False, "XLA can compile the code.")
+    is_random: bool = option(True, "The code may draw random numbers, so a loop runs it once for each step.")
+    whole_sequences: bool = option(
+        False,
+        "In a loop, the code gets all steps at once, as [batch, time, ...]. Under search it gets single steps.",
+    )
+    reads_sub_outputs: tuple[str, ...] = option(
+        (), "Those of the sources that it reads: `c` and `h` for `get_last_hidden_state`, `score` for `search_choices`."
+    )
 
     def link(self) -> None:
         super().link()
-        self.reach = reach_of(self.eval) if isinstance(self.eval, str) else "anything"
-        self.compiles = isinstance(self.eval, str) and is_compilable(self.eval)
-        self.varies_by_step = isinstance(self.eval, str) and ("random" in self.eval or "dropout" in self.eval)
+        if isinstance(self.eval, str):
+            try:
+                compile(self.eval.strip(), "<string>", "eval")
+            except SyntaxError as error:
+                raise ConfigError(f"cannot read the expression {self.eval!r}: {error.msg}") from error
         self.dialect = dialect_of(self)
-        self.dialect.link(self, self.eval)
+        self._fill_in(self.dialect.options_before_planning(self))
+        self.compiles = self.jit_compile
+        for name in self.reads_sub_outputs:
+            found = {sub_output_link(x, name): y for x in self.source_layers if (y := x.find_sub_output(name))}
+            if not found and "reads_sub_outputs" in self.given_options:
+                raise ConfigError(f"'reads_sub_outputs' names {name!r}, but no source has such a sub-output")
+            self.links.update(found)
 
     def plan(self) -> Data:
         stated = self.common.out_type
-        # Code that is free to do anything may take sources that do not broadcast against each other.
-        self.allow_broadcast_all_sources |= self.reach == "anything" and stated is not None and not self._alike()
+        # Code that is not elementwise may take sources that do not broadcast against each other.
+        self.allow_broadcast_all_sources |= not self.elementwise and stated is not None and not self._have_one_width()
         template = self.common_template() if self.source_layers else Data.of([])
         if callable(stated):
             sources = [self.dialect.layer(source) for source in self.source_layers]
@@ -121,50 +90,66 @@ class Eval(Elementwise, Activated):
             template = with_stated_type({**width, **(stated or {})}, template, self.path)
         if self.with_bias:
             self.declare_param("b", [template.width], 0.0)
-        self.keeps_shape = self.reach != "anything" and bool(self.source_layers) and self._fits(template)
-        self.broadcasts = self.keeps_shape
-        if wants_sequences(self, self.eval):
-            self.declare_state("steps", Data.of([BATCH]))  # having state gets it all steps in order
+        self._fill_in(self.dialect.options_in_planning(self))
+        self.needs_whole_sequences = self.in_loop and self.whole_sequences
+        self.varies_by_step = self.in_loop and self.is_random
+        # One draw for all steps at once would differ from the plain loop's, and a scalar would be the same in each.
+        # A layer that reads across the batch is the kind that the loop never runs on several steps at once.
+        self.reads_across_batch = bool(self.scope.gate) if self.needs_whole_sequences else self.varies_by_step
+        self.keeps_shape = self.elementwise and bool(self.source_layers) and self._has_common_dims(template)
+        self.broadcasts = self.keeps_shape and not self.needs_whole_sequences
         return self.activated_template(template)
 
+    @property
+    def takes_filler(self) -> bool:
+        return True
+
     def call(self, run: Call) -> Data:
-        for state in run.state_vars.values() if self.states else ():
-            state.set_final_value(state.read())
-        fill = 1 if self.reach == "unbounded" else 0
-        values = run.sources if self.reach == "bounded" else [masked(value, fill) for value in run.sources]
+        if self.needs_whole_sequences and "whole_sequences" in self.given_options and not self.scope.search:
+            raise ConfigError("it asks for 'whole_sequences', but the loop can only compute it step by step")
+        # Elementwise code such as a division or a logarithm is finite at 1.
+        fill = 1 if self.elementwise else 0
+        values = [masked(value, fill) for value in run.sources] if self._masks_padding else run.sources
+        view = self.dialect.layer(self, run)
         if self.keeps_shape:
             tensors = self.broadcast.tensors(values)
-            result = self.broadcast.wrap(self._evaluate(run, lambda index: tensors[index]), values)
+            result = self.broadcast.wrap(self.evaluate(lambda index: tensors[index], view), values)
         else:
-            tensor = self._evaluate(run, self._source_function(values))
+            tensor = self.evaluate(self.step_sources(values), view)
             result = run.result(tensor).replace(dims=self.output.dims)
         return self._finished(run, result)
 
     def call_sequence(self, run: Call) -> Data:
+        if "whole_sequences" not in self.given_options and not self.dialect.confirms_whole_sequences(self):
+            return self.call(run)
         whole = WholeSequences(self, run)
+        tensor = self.evaluate(sequence_sources(whole.source, self.dialect), self.dialect.layer(self, run))
+        return self._finished(run, whole.packed(tensor))
 
-        def source(index: int, as_data: bool = False, **_: Any) -> Any:
-            value = whole.source(index)
-            return self.dialect.data(value) if as_data else value.placeholder
+    def _fill_in(self, options: Mapping[str, object]) -> None:
+        for name in options.keys() - self.given_options:
+            setattr(self, name, options[name])
 
-        return self._finished(run, whole.by_step(self._evaluate(run, source)))
+    @property
+    def _masks_padding(self) -> bool:
+        return not (self.elementwise and self.stays_finite)
 
     def _finished(self, run: Call, result: Data) -> Data:
         if self.with_bias:
             result = result.with_last(result.features)
             result = result.with_placeholder(result.placeholder + run.param("b"))
-        if self.reach != "bounded" and result.placeholder.shape.rank in (None, len(result.dims)):
+        if self._masks_padding and result.placeholder.shape.rank in (None, len(result.dims)):
             result = masked(result.with_placeholder(result.placeholder))
         return self.activated(run, result)
 
-    def _alike(self) -> bool:
+    def _have_one_width(self) -> bool:
         return len({source.dim for source in self.sources if not source.sparse} - {None, 1}) <= 1
 
-    def _fits(self, template: Data) -> bool:
+    def _has_common_dims(self, template: Data) -> bool:
         return set(template.dims) == set(self.broadcast.template.dims)
 
-    def _source_function(self, values: list[Data]) -> Callable[..., Any]:
-        """Code that may count axes gets them in the templates' order, which is the one that RETURNN would have."""
+    def step_sources(self, values: list[Data]) -> Callable[..., Any]:
+        """The function `source`. Code may address axes by number, so they are in the order that RETURNN gives them."""
 
         def source(
             index: int, auto_convert: bool = True, enforce_batch_major: bool = False, as_data: bool = False
@@ -181,14 +166,13 @@ class Eval(Elementwise, Activated):
 
         return source
 
-    def _evaluate(self, run: Call, source: Callable[..., Any]) -> Tensor:
-        names = {"source": source, "self": self.dialect.layer(self, run), **(self.eval_locals or {})}
+    def evaluate(self, source: Callable[..., Any], view: object) -> Tensor:
+        """Run the code, which knows `view` as `self`."""
+        given = {key: self.dialect.function(x) if callable(x) else x for key, x in (self.eval_locals or {}).items()}
+        names = {"source": source, "self": view, **given}
         with config_code("its 'eval'"):
             if callable(self.eval):
                 result = self.dialect.function(self.eval)(**names)
             else:
-                functions = {
-                    key: self.dialect.function(x) for key, x in (self.eval_locals or {}).items() if callable(x)
-                }
-                result = eval(self.eval.strip(), {**self.dialect.names(), **names, **functions})
+                result = eval(self.eval.strip(), {**self.dialect.names(), **names})
             return tf.convert_to_tensor(getattr(result, "placeholder", result))
