@@ -7,6 +7,7 @@ class Pool(Configurable):
 
 from __future__ import annotations
 
+import builtins
 import collections.abc
 import dataclasses
 import functools
@@ -168,8 +169,7 @@ class Registry(Generic[Registered]):
         own = _OWN.get() if self.per_config else None
         if own is not None:
             own[self.what, name.lower()] = entry
-        # An imported module runs only once, even if several configs import it, so its classes are shared.
-        if own is None or entry.__module__ in sys.modules:
+        if own is None or _is_shared_module(entry.__module__):
             self.entries[name] = _SHARED[self.what, name.lower()] = entry
 
     def add_class(self, entry: Any, attribute: str) -> None:
@@ -205,6 +205,11 @@ class Registry(Generic[Registered]):
     @property
     def _visible(self) -> Mapping[tuple[str, str], Registered]:
         return collections.ChainMap(_OWN.get() or {}, _SHARED)
+
+
+def _is_shared_module(name: str) -> bool:
+    """Whether the module runs once for all configs. A config's own copy of a module has that config's builtins."""
+    return name in sys.modules and vars(sys.modules[name]).get("__builtins__", builtins) in (builtins, vars(builtins))
 
 
 def describe_type(kind: Any) -> str:

@@ -46,8 +46,8 @@ filled if a layer reads across the batch (other than `batch_norm` over time), or
 then each number of sequences is compiled anew."""
 
 NOT_COMPILED = {
-    "eval": "With a function, or an expression that calls one of the config's or uses `self`, loops, strings, "
-    "`py_function` or shapes that depend on values.",
+    "eval": "Without its option `jit_compile`, which is filled in for an expression unless it calls a function of the "
+    "config's or uses `self`, loops, strings, `py_function` or shapes that depend on values.",
     "edit_distance": "Always, as a layer.",
     "expected_loss": "Around `edit_distance`.",
     "loss": "Around a loss or an error that is not compiled.",
