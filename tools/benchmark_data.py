@@ -16,7 +16,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from rnnframe.datasets import Batching, HDFWriter, open_dataset, plan_batches
-from rnnframe.datasets.dataset import label_template
+from rnnframe.datasets.templates import label_template
 from tools.benchmarks.memory import peak_megabytes
 
 BATCHING = Batching({"batch_size": 2000, "max_seqs": 128, "batching": "laplace:.1000"})

@@ -14,7 +14,6 @@ from rnnframe.datasets.io.files import FileName
 from rnnframe.datasets.io.ragged import Padded, pad
 from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.datasets.templates import fits, has_time
-from rnnframe.datasets.templates import label_template as label_template
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError, DataError, blame, unknown
 from rnnframe.options import Configurable, option
