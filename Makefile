@@ -8,7 +8,7 @@ demo: .venv/has-demo
 	$(BIN)/python demos/g2p_demo.py
 
 test: .venv/has-dev
-	$(BIN)/python -m pytest -q -n auto --dist loadfile
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
