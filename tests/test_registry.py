@@ -13,9 +13,20 @@ from rnnframe.core.registry import LAYERS
 from rnnframe.engine.checkpoints.files import read_checkpoint
 from rnnframe.inspection.reference import NOT_COMPILED
 from rnnframe.losses import LOSSES
+from rnnframe.losses.base import LossError
 from rnnframe.network import Mode
+from rnnframe.options import own_classes
 from rnnframe.tensor import BATCH
-from tests.support.registry import all_examples, in_feedback, in_loop, outside_loop, per_frame, time_major
+from tests.support.registry import (
+    all_examples,
+    in_feedback,
+    in_loop,
+    outside_loop,
+    per_frame,
+    snapshot,
+    time_major,
+    with_subclasses,
+)
 from tests.support.running import (
     PLAIN,
     Runner,
@@ -70,7 +81,7 @@ def mode_of(example):
 
 
 def compiles(example):
-    return all(layer.compiles or layer.layer_class == "error" for layer in example.plan.running)
+    return all(layer.compiles or isinstance(layer, LossError) for layer in example.plan.running)
 
 
 def test_every_registered_class_has_an_example():
@@ -89,7 +100,9 @@ def test_it_matches_its_plan_and_does_not_depend_on_its_batch(example):
     assert any(isinstance(x, registry[example.name]) for x in built), "the example does not use the class"
 
     run = runner(outside_loop, [example], mode_of(example), eager=True)
+    planned = snapshot(run.plan)
     outcome, grads = whole = run(TWO)
+    assert snapshot(run.plan) == planned, "a layer changed while it ran"
     template, result = run.plan.outputs[example.key], outcome.outputs[example.key]
     sizes = {"B": 2, "T": 8, "T_other": 4, "T_classes": 2}
     expected = template.symbolic_shape.subs(sizes).as_list()
@@ -109,6 +122,38 @@ def test_it_matches_its_plan_and_does_not_depend_on_its_batch(example):
     else:  # it is the same for all sequences, or has several rows for each
         first = run.outputs(each_alone(TWO)[0])[example.key].values
         assert_close(result.values[tuple(map(slice, first.shape))], first)
+
+
+def test_a_sealed_plan_cannot_be_changed():
+    layer = next(layer for example in EXAMPLES for layer in example.plan.layers if layer.params)
+    with pytest.raises(AttributeError):
+        layer.output = layer.output
+    with pytest.raises(TypeError):
+        layer.params["other"] = None
+    with pytest.raises(RuntimeError, match="final"):
+        layer.replan()
+
+
+@in_groups(EXAMPLES)
+def test_empty_subclasses_behave_as_their_parents(group):
+    network, layers = outside_loop(group)
+    with own_classes({}):
+        derived = Runner(with_subclasses(network), Mode.TRAIN, layers, eager=True)
+    assert_same(derived(TWO), Runner(network, Mode.TRAIN, layers, eager=True)(TWO))
+
+
+@each(EXAMPLES)
+def test_the_builder_gets_each_template_from_its_class(example):
+    asked = set()
+
+    def get_out_data_from_opts(cls, name, sources, **options):
+        asked.add(name)
+        return super(cls, cls).get_out_data_from_opts(name, sources, **options)
+
+    with own_classes({}):
+        plan = plan_of(with_subclasses(example.network, get_out_data_from_opts=classmethod(get_out_data_from_opts)))
+    assert asked >= {layer.name for layer in plan.layers} & example.network.keys()
+    assert [str(layer.output) for layer in plan.layers] == [str(layer.output) for layer in example.plan.layers]
 
 
 PER_SEQUENCE = [example for example in EXACT if example.plan.outputs["output"].batch_dim == BATCH]

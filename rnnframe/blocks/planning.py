@@ -21,7 +21,9 @@ from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.layers.nn.recurrent import RnnCell
 from rnnframe.losses import LOSSES
+from rnnframe.losses.as_layers import LossLayer
 from rnnframe.network import Mode, NetworkSettings
+from rnnframe.network.composite import CompositeLayer
 from rnnframe.network.network import link_all
 from rnnframe.network.scopes import NetScope, RootScope
 from rnnframe.network.templates import plan_templates
@@ -81,8 +83,6 @@ def plan_node(node: Applied) -> None:
             scope = _Sketch(net_dict, writer.outside, mode, writer.path)
             scope.resolve(_LOOP if node.loop else writer.names[node])
             link_all(scope)
-            for layer in scope.made:  # it may ask these for more than their templates, as `time_unchunking` does
-                layer.template_links = {key: _real(other) for key, other in layer.template_links.items()}
             if not scope.reads_unknown:
                 _keep_layers(writer, plan_templates(scope.made))
                 return
@@ -121,7 +121,7 @@ def _keep_layers(writer: _SketchWriter, layers: list[Layer]) -> None:
             own = {"value" if key == layer.name else key: param.shape for key, param in layer.params.items()}
             shapes[node].update(own)
     for node, found in shapes.items():
-        if node.identity is None or node.layer is None or hasattr(node.layer, "inner"):
+        if node.identity is None or node.layer is None or isinstance(node.layer, CompositeLayer | LossLayer):
             continue
         if node.identity.shapes not in (None, found):
             error = ConfigError(
@@ -192,16 +192,15 @@ class _Sketch(RootScope):
         return self.layers[_STEPS]
 
 
-def _real(layer: Layer) -> Layer:
-    return layer.layer if isinstance(layer, _Finished) else layer
-
-
 class _Finished(TemplateOnly):
-    """Stands for a layer that an earlier line has planned, and for its parts."""
+    """Stands for a layer that an earlier line has planned, and for its sub-outputs."""
 
     def __init__(self, name: str, layer: Layer, scope: Scope) -> None:
         super().__init__(name, layer.output, scope)
         self.layer = layer
+
+    def original(self) -> Layer:
+        return self.layer
 
     def offered(self, name: str) -> Layer | None:
         part = self.layer.find_sub_output(name)

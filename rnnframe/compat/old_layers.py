@@ -17,7 +17,7 @@ from rnnframe.core.common_options import CommonOptions
 from rnnframe.core.config_code import config_code
 from rnnframe.core.layer import Guess, Layer
 from rnnframe.core.out_type import with_stated_type
-from rnnframe.core.scope import Scope
+from rnnframe.core.scope import Place, Scope
 from rnnframe.errors import ConfigError
 from rnnframe.layers.nn.linear import guess_frames
 from rnnframe.lazy import Tensor, tf
@@ -99,8 +99,9 @@ class OldLayer(Layer):
     compiles = False
     rehearsal: LayerBase | None = None
 
-    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
-        super().__init__(name, {key: value for key, value in given.items() if key in CommonOptions.spellings()}, scope)
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:
+        common = {key: value for key, value in given.items() if key in CommonOptions.spellings()}
+        super().__init__(name, common, scope, place)
         self.arguments = dict(given)
         self.needs_whole_sequences = self.old_class.recurrent and self.in_loop
         self._steps = Dim.dynamic(f"time:{self.path}", "T")

@@ -4,28 +4,62 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Protocol
 
-from rnnframe.core.common_options import noise_dims
+from rnnframe.core.common_options import CommonOptions, noise_dims
 from rnnframe.core.environment import Environment
-from rnnframe.core.layer import Layer
+from rnnframe.core.layer_plan import LayerPlan
+from rnnframe.core.scope import EnclosingLoop
 from rnnframe.core.state import StateStore, StateVar
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.align import Concatenation
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.packed_sequences import PackedSequences
 from rnnframe.tensor.rows import Rows
 
 
+class PlannedLayer(Hashable, Protocol):
+    """What a `Call` needs of its layer."""
+
+    path: str
+    common: CommonOptions
+
+    @property
+    def layer_plan(self) -> LayerPlan: ...
+
+    @property
+    def sources(self) -> list[Data]: ...
+
+    @property
+    def input(self) -> Data: ...
+
+    @property
+    def concatenation(self) -> Concatenation | None: ...
+
+    @property
+    def enclosing_loop(self) -> EnclosingLoop[Any]: ...
+
+    def declared_state(self, name: str) -> Data: ...
+
+    def matrices(self, run: Call) -> dict[str, Matrix]: ...
+
+
 class Call:
     """One run of one layer. Values are batch-major `Data`, and their padding is finite but arbitrary."""
 
     def __init__(
-        self, layer: Layer, environment: Environment, rows: Rows, sources: Sequence[Data], links: Mapping[str, Data]
+        self,
+        layer: PlannedLayer,
+        environment: Environment,
+        rows: Rows,
+        sources: Sequence[Data],
+        links: Mapping[str, Data],
     ) -> None:
         self.layer = layer
+        self._plan = layer.layer_plan
         self.environment = environment
         self.rows = rows
         self.raw_sources = list(sources)
@@ -40,8 +74,8 @@ class Call:
     def sources(self) -> list[Data]:
         """The values of `from`, after dropout."""
         return [
-            self._dropped_input(value, layer.output)
-            for value, layer in zip(self.raw_sources, self.layer.source_layers, strict=True)
+            self._dropped_input(value, template)
+            for value, template in zip(self.raw_sources, self.layer.sources, strict=True)
         ]
 
     @functools.cached_property
@@ -57,7 +91,7 @@ class Call:
     # Parameters
 
     def param(self, name: str) -> Tensor:
-        param = self.layer.params[name]
+        param = self._plan.params[name]
         value = param.derived(self.environment.params) if param.derived else self.environment.params[param.name]
         return self.dropout(value, self.layer.common.param_dropout) if len(param.shape) > 1 else value
 
@@ -70,7 +104,7 @@ class Call:
 
     def update(self, name: str, value: Tensor) -> None:
         """Store a running statistic after this run."""
-        self.environment.updates[self.layer.params[name].name] = tf.stop_gradient(value)
+        self.environment.updates[self._plan.params[name].name] = tf.stop_gradient(value)
 
     # Noise
 
@@ -112,14 +146,16 @@ class Call:
         return self.environment.store
 
     def create_state_var(self, name: str, initial_value: Any = None, data_shape: Data | None = None) -> Tensor:
-        """Bind the initial value of a declared state, in `first_state`."""
+        """Bind the initial value of a declared state, in `first_state`. The loop creates the `StateVar`."""
         declared = self.layer.declared_state(name)
-        return self.store.create_state_var(f"{self.layer.path}/{name}", initial_value, data_shape or declared)
+        return self.layer.enclosing_loop.create_state_var(
+            f"{self.layer.path}/{name}", initial_value, data_shape or declared
+        )
 
     @property
     def state_vars(self) -> dict[str, StateVar]:
         """The layer's own, by their declared names."""
-        return {name: self.store.state_vars[f"{self.layer.path}/{name}"] for name in self.layer.states}
+        return {name: self.store.state_vars[f"{self.layer.path}/{name}"] for name in self._plan.states}
 
     @property
     def frames(self) -> PackedSequences:
@@ -131,11 +167,11 @@ class Call:
 
     def result(self, tensor: Tensor, template: Data | None = None, lengths: Mapping[Dim, Tensor] | None = None) -> Data:
         """`tensor` as the output. Lengths that are not given come from the inputs, or from `Layer.derive`."""
-        template = (template or self.layer.output).with_first()
+        template = (template or self._plan.output).with_first()
         known = {
             dim: value for data in (*self.links.values(), *self.raw_sources) for dim, value in data.lengths.items()
         }
-        for derived, (dim, length) in self.layer.derived.items():
+        for derived, (dim, length) in self._plan.derived.items():
             if dim in known:
                 known[derived] = tf.maximum(length(known[dim]), 0)
         known.update(lengths or {})
@@ -144,7 +180,5 @@ class Call:
         return template.replace(placeholder=tf.convert_to_tensor(tensor), lengths=own, rows=None)
 
     def emit(self, name: str, value: Data | Tensor) -> None:
-        """Give a part that `plan` declared."""
-        self.emitted[name] = (
-            value if isinstance(value, Data) else self.result(value, self.layer.sub_output_templates[name])
-        )
+        """Give a sub-output that `plan` declared."""
+        self.emitted[name] = value if isinstance(value, Data) else self.result(value, self._plan.sub_outputs[name])

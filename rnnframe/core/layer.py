@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import importlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
+from rnnframe.core.call import Call
 from rnnframe.core.common_options import CommonOptions, Ref, noise_dims, refs_in
-from rnnframe.core.initializers import initializer
+from rnnframe.core.declarations import Declarations
+from rnnframe.core.layer_plan import PlanDraft
+from rnnframe.core.loss_registry import LOSSES
 from rnnframe.core.out_type import check_stated_type, with_lengths_of
-from rnnframe.core.params import Param, folder_name
-from rnnframe.core.scope import Scope
+from rnnframe.core.params import folder_name
+from rnnframe.core.scope import BorrowingScope, EnclosingLoop, Place, Scope
 from rnnframe.core.streaming import NeedsTrial, Streaming
+from rnnframe.core.template_request import TemplateRequest
 from rnnframe.core.traits import Traits
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.kernels.matrix import Matrix
@@ -24,12 +27,6 @@ from rnnframe.tensor.align import Concatenation
 from rnnframe.tensor.axes import Axes, find_dim, find_dims
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
-from rnnframe.tensor.matching import Pair
-
-if TYPE_CHECKING:
-    from rnnframe.core.call import Call
-
-Recipe = TypeVar("Recipe")
 
 
 class Confidence(enum.IntEnum):
@@ -43,24 +40,27 @@ class Confidence(enum.IntEnum):
 Guess = tuple[Confidence, Data]
 
 
-class Layer(Configurable, Traits):
+class Layer(Configurable, Traits, Declarations):
     """A subclass declares its options as annotated attributes, and implements `plan` and `call`.
 
     A layer always sees one batch axis. In a loop it is planned for one step, and its rows may then be one step's
     sequences, their hypotheses, or all steps at once; it need not know which.
+
+    The builder takes a layer through three phases. `link` finds its inputs, `replan` gives its frozen `LayerPlan`, and
+    `seal` ends planning. After that the layer does not change, however often `call` runs.
     """
 
     layer_class: ClassVar[str] = ""
-    refusal: ConfigError | None = None
-    """Why it cannot run, if it can only be planned."""
+    scope: Scope[Layer]
 
-    output: Data
-
-    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
+    def __init__(
+        self, name: str, given: Mapping[str, Any], scope: Scope[Layer], place: Place[Layer] | None = None
+    ) -> None:
+        self._place = place = place or Place()
         self.name = name
         self.scope = scope
-        self.path = scope.path + name
-        self.param_path = f"{scope.param_path}{folder_name(name)}/"
+        self.path = place.path or scope.path + name
+        self.param_path = place.param_path or f"{scope.param_path}{folder_name(name)}/"
         self.given = given
         own = self.spellings()
         is_common = {
@@ -69,13 +69,13 @@ class Layer(Configurable, Traits):
         }
         super().__init__({key: value for key, value in given.items() if not is_common[key]}, scope.behavior_version)
         self.common = CommonOptions({key: value for key, value in given.items() if is_common[key]})
-        self.source_layers: list[Layer] = []
+        self.source_layers: list[Layer] = list(place.sources)
         self.links: dict[str, Layer] = {}
         """Further inputs, by reference or by a key of the subclass's choice."""
         self.template_links: dict[str, Layer] = {}
         """Layers of which only the template is needed."""
         self.sub_outputs: dict[str, SubOutput] = {}
-        self._forget_plan()
+        """Those of `sub_output_names` that another layer reads."""
 
     @classmethod
     def suggested_names(cls) -> list[str]:
@@ -88,10 +88,34 @@ class Layer(Configurable, Traits):
 
     @classmethod
     def get_out_data_from_opts(cls, name: str, sources: Sequence[Any] = (), **options: Any) -> Data:
-        """The output's template. Inputs, also those in options, are given as `Data` or as layers."""
-        # Imported late: the planner stands above the layers, and a layer that holds others needs all of it.
-        planner = importlib.import_module("rnnframe.network.alone")
-        return planner.template_alone(cls, name, {**options, "from": list(sources)})
+        """The output's template. Inputs, also those in options, are given as `Data` or as layers.
+
+        The builder gets every template from here. This version runs `plan`: on the builder's own layer if the
+        arguments are still the builder's, and otherwise on a layer that it makes from them.
+        """
+        request = TemplateRequest.carried_by(sources)
+        if request and request.matches(cls, name, sources, options):
+            return request.layer._run_plan()
+        inputs: dict[str, Layer] = {}
+        given = {key: _named(value, inputs) for key, value in {**options, "from": list(sources)}.items()}
+        if isinstance(given.get("target"), str) and given["target"] in inputs:
+            given["target"] = f"layer:{given['target']}"
+        neighbours = [request.layer] if request else [x for x in inputs.values() if not isinstance(x, TemplateOnly)]
+        scope = BorrowingScope(inputs, neighbours[0].scope if neighbours else None)
+        if request:
+            scope.take_settings_of(request.layer.scope)
+        elif neighbours:
+            scope.behavior_version = neighbours[0].scope.behavior_version
+        return cls.variant(given)._template_alone(name, given, scope)
+
+    @classmethod
+    def _template_alone(cls, name: str, given: Mapping[str, Any], scope: BorrowingScope[Layer]) -> Data:
+        layer = cls(name, given, scope)
+        layer.link()
+        for other in layer.template_inputs:
+            if not other.is_planned:  # It is a sub-output that nothing has read so far.
+                other.replan()
+        return layer.replan(by_class=False).replace(beam=layer.hypotheses())
 
     # Linking
 
@@ -137,7 +161,7 @@ class Layer(Configurable, Traits):
         return self.inputs
 
     def sub_output_names(self) -> Iterable[str]:
-        """The further outputs, which others read as "layer/part"."""
+        """The further outputs, which others read as "layer/name"."""
         return ()
 
     def sub_output(self, name: str) -> Layer:
@@ -151,20 +175,28 @@ class Layer(Configurable, Traits):
         """The layer whose value this one gives unchanged, if it does. It may be asked before `link`."""
         return None
 
+    def original(self) -> Layer:
+        """The layer itself, unless it only stands for one that was planned in another network."""
+        return self
+
     def concatenated_layers(self) -> list[Layer]:
         """The layers whose features lie side by side in this one's output. Pretraining grows each on its own."""
         return [self]
+
+    def namesake_param(self) -> str | None:
+        """The parameter that is named after the layer, if there is one. Two layers can share it despite their names."""
+        return None
 
     def state_of_output(self) -> str | None:
         """The declared state that holds the layer's output, if there is one. `prev:` starts from its initial value."""
         return None
 
     def offered(self, name: str) -> Layer | None:
-        """The part of this name, if there is one."""
+        """The sub-output of this name, if there is one."""
         return self.sub_output(name) if name in self.sub_output_names() else None
 
     def find_sub_output(self, name: str) -> Layer | None:
-        """The part of this name, here or in the layer whose value this one passes on."""
+        """The sub-output of this name, here or in the layer whose value this one passes on."""
         layer: Layer | None = self
         seen = set()
         while layer and layer not in seen:
@@ -177,43 +209,51 @@ class Layer(Configurable, Traits):
     # Planning
 
     def plan(self) -> Data:
-        """The output's template. Also declares parameters, states and parts. It may be called more than once."""
-        owner = next(kind for kind in type(self).__mro__ if "get_out_data_from_opts" in vars(kind))
-        if owner is Layer or self.scope.is_alone:
-            return self.input
-        options = {
-            key: self.links.get(v, v) if isinstance(v, str) else v for key, v in self.given.items() if key != "from"
-        }
-        stated = self.get_out_data_from_opts(name=self.name, sources=self.source_layers, **options)
-        return with_lengths_of(self.sources, stated)
+        """The output's template. Also declares parameters, states and sub-outputs. It may be called more than once."""
+        return self._open_draft.stated or self.input
 
-    def replan(self) -> Data:
-        self._forget_plan()
-        template = self.plan().copy_template()
-        if not self.defines_type:
+    def replan(self, feeds_back: bool = False, by_class: bool = True) -> Data:
+        """Make a new `layer_plan` from the inputs' templates, through the class's `get_out_data_from_opts`."""
+        self._draft = draft = PlanDraft(feeds_back)
+        try:
+            template = self._template_request().send() if by_class else self._run_plan()
+            if template is not draft.output:
+                # The class stated a template of its own. `plan` must still declare the parameters that go with it.
+                template = with_lengths_of(self.sources, template)
+                self._draft = draft = PlanDraft(feeds_back, stated=template)
+                self._run_plan()
+        finally:
+            self._draft = None
+        self._keep(draft.frozen(template.copy_template().replace(name=self.path)))
+        return self.output
+
+    def _template_request(self) -> TemplateRequest[Layer]:
+        given = {key: value for key, value in self.given.items() if key not in ("from", "sources", "name")}
+        options = {
+            key: self.links.get(value, value) if isinstance(value, str) else value for key, value in given.items()
+        }
+        return TemplateRequest(self, self._place.named_class or type(self), self.name, self.source_layers, options)
+
+    def _run_plan(self) -> Data:
+        draft = self._open_draft
+        draft.output = template = self.plan().copy_template()
+        takes_stated_width = draft.stated is not None and type(self).plan is not Layer.plan
+        if not (self.defines_type or takes_stated_width):
             check_stated_type(self.common, template)
         if self.common.dropout and self.drops_input:
-            for source in [self.input] if self.concatenation else self.sources:
+            for source in [self.input] if draft.concatenation else self.sources:
                 noise_dims(source, None if source.sparse else self.common.dropout_noise_shape)
-        self.output = template.replace(name=self.path)
-        return self.output
+        return template
 
     def guess(self) -> Guess | None:
         """The template as far as it is known while some inputs, in a `prev:` cycle, have none yet."""
         width = self.common.width
         return None if not width else (Confidence.WIDTH_ONLY, Data.of([BATCH, self.new_dim(width)]))
 
-    def _forget_plan(self) -> None:
-        self.params: dict[str, Param] = {}
-        self.states: dict[str, Data] = {}
-        self.sub_output_templates: dict[str, Data] = {}
-        self.pairs: list[Pair] = []
-        self.derived: dict[Dim, tuple[Dim, Callable[[Any], Any]]] = {}
-        self.concatenation: Concatenation | None = None
-
     @property
-    def is_planned(self) -> bool:
-        return hasattr(self, "output")
+    def enclosing_loop(self) -> EnclosingLoop[Layer]:
+        assert self.scope.loop is not None, f"{self} is in no loop"
+        return self.scope.loop
 
     @property
     def in_loop(self) -> bool:
@@ -234,10 +274,17 @@ class Layer(Configurable, Traits):
         """The template of the sources, concatenated along their features."""
         if not self.source_layers:
             raise ConfigError("expected at least one source in 'from'")
-        if len(self.source_layers) == 1:
-            return self.source_layers[0].output
-        self.concatenation = self.concatenation or self.paired(Concatenation(self.sources, f"{self.path}:input"))
-        return self.concatenation.template
+        return self.concatenation.template if self.concatenation else self.source_layers[0].output
+
+    @property
+    def concatenation(self) -> Concatenation | None:
+        """How several sources become the one `input`."""
+        if len(self.source_layers) < 2 or self._declared.concatenation:
+            return self._declared.concatenation
+        joined = Concatenation(self.sources, f"{self.path}:input")
+        if self._draft:
+            self._draft.concatenation = self.paired(joined)
+        return joined
 
     @property
     def input_parts(self) -> tuple[int, ...]:
@@ -262,56 +309,26 @@ class Layer(Configurable, Traits):
 
     def out_features(self) -> Dim:
         """The feature dim that `n_out`, `out_dim`, `out_type` or, after `link_target`, the target asks for."""
+        if self._draft and self._draft.stated and self._draft.stated.feature_dim:
+            return self._draft.stated.feature_dim
         if self.common.out_dim is not None:
             return self.common.out_dim
         if self.common.width is not None:
             return self.new_dim(self.common.width)
         if "target" not in self.template_links:
             raise ConfigError("option 'n_out' is required, or a 'target' to take it from")
-        extra = self.scope.extra_classes(self.common.loss) if self.common.loss else 0
+        extra = LOSSES[self.common.loss].extra_classes if self.common.loss else 0
         return self.new_dim(self.template("target").width + extra)
 
     def derive(self, dim: Dim, length: Callable[[Any], Any]) -> Dim:
         """The dim whose lengths are `length` of those of `dim`. The function may use +, -, * and // with integers."""
         derived = dim.resized(length(dim.size), self.path)
-        if derived.is_dynamic and derived != dim:
-            self.derived[derived] = dim, length
-        elif derived.is_static and derived != dim:  # both sides of a square shrink alike, and must stay two dims
+        if derived.is_dynamic and derived != dim and self._draft:
+            self._draft.derived[derived] = dim, length
+        elif derived.is_static and derived != dim:  # Two sides of a square shrink alike, yet stay two dims.
             axis = next((source.axis(dim) for source in self.sources if dim in source.dims), None)
             derived = dataclasses.replace(derived, origin=f"{self.path}:{axis}")
         return derived
-
-    def paired(self, recipe: Recipe) -> Recipe:
-        """Note the dims that a `Broadcast` or its like pairs, so that each batch is checked for equal lengths."""
-        self.pairs += recipe.pairs  # type: ignore[attr-defined]
-        return recipe
-
-    def declare_param(
-        self,
-        name: str,
-        shape: Iterable[int],
-        init: Any = "glorot_uniform",
-        trainable: bool = True,
-        dtype: str = "float32",
-        parts: tuple[tuple[int, ...], ...] | None = None,
-    ) -> None:
-        """A running statistic is declared with `trainable=False`."""
-        l2 = self.scope.l2 + (self.common.L2 or 0) if trainable else 0.0
-        trainable = trainable and self.common.trainable and self.scope.trainable
-        self.params[name] = Param(self.param_path + name, tuple(shape), initializer(init), dtype, trainable, l2, parts)
-
-    def declare_state(self, name: str, template: Data) -> None:
-        if not self.in_loop:
-            raise ConfigError("this layer keeps state from step to step, so it belongs in the unit of a 'rec' layer")
-        self.states[name] = template if template.batch_dim else template.with_dims((BATCH, *template.dims))
-
-    def declared_state(self, name: str) -> Data:
-        if name not in self.states:
-            raise ConfigError(f"the state {name!r} must first be declared in plan(), with self.declare_state")
-        return self.states[name]
-
-    def declare_sub_output(self, name: str, template: Data) -> None:
-        self.sub_output_templates[name] = template
 
     def hypotheses(self) -> int | None:
         """The hypotheses per sequence in the output."""
@@ -351,8 +368,9 @@ class Layer(Configurable, Traits):
     def first_state(self, run: Call) -> None:
         """Runs once before the loop, to call `run.create_state_var`. A state that it leaves out starts as zeros."""
 
-    call_sequence: Any = None
-    """Optional, for a layer with state: like `call`, but on all steps at once, which are `run.frames`."""
+    def call_sequence(self, run: Call) -> Data | Tensor:
+        """Optional, for a layer with state: like `call`, but on all steps at once, which are `run.frames`."""
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         return f"<{self.layer_class or type(self).__name__} {self.path!r}>"
@@ -364,16 +382,18 @@ class SubOutput(Layer):
     layer_class = "part"
     takes_sources = False
 
-    def __init__(self, owner: Layer, key: str) -> None:
-        super().__init__(f"{owner.name}/{key}", {}, owner.scope)
-        self.path = f"{owner.path}/{key}"
+    def __init__(self, owner: Layer, key: str, name: str | None = None, place: Place[Layer] | None = None) -> None:
+        place = place or Place(f"{owner.path}/{key}", sources=(owner,))
+        super().__init__(name or f"{owner.name}/{key}", {}, owner.scope, place)
         self.owner = owner
         self.key = key
-        self.source_layers = [owner]
+
+    def state_of_output(self) -> str | None:
+        return self.key if self.key in self.owner.states else None
 
     def plan(self) -> Data:
         # In a `prev:` cycle the owner may only have been guessed so far.
-        return self.owner.sub_output_templates.get(self.key, self.owner.output)
+        return self.owner.layer_plan.sub_outputs.get(self.key, self.owner.output)
 
 
 class TemplateOnly(Layer):
@@ -383,7 +403,18 @@ class TemplateOnly(Layer):
 
     def __init__(self, name: str, template: Data, scope: Scope | None = None) -> None:
         super().__init__(name, {}, scope or Scope())
-        self.output = template
+        self.revise_plan(template)
 
     def plan(self) -> Data:
         return self.output
+
+
+def _named(value: Any, inputs: dict[str, Layer]) -> Any:
+    """An option's value, with a name in the place of each template or layer. Adds those to `inputs`."""
+    if type(value) in (list, tuple):
+        return [_named(item, inputs) for item in value]
+    template, name = getattr(value, "output", value), f"input{len(inputs)}"
+    if not isinstance(template, Data):
+        return value
+    inputs[name] = value if isinstance(value, Layer) else TemplateOnly(name, template.copy_template())
+    return name

@@ -96,7 +96,7 @@ class StateStore:
             raise ConfigError(f"the state {name!r} needs an initial value or a data_shape")
         template = (data_shape or _template_of(name, initial_value)).copy_template().with_first()
         if isinstance(initial_value, Data):
-            initial_value = _laid_out_as(self.rows.lift(initial_value), template, name)
+            initial_value = _laid_out_as(self.rows.lift(initial_value), template)
         elif initial_value is None:
             initial_value = "" if template.dtype == "string" else 0
         tensor = tf.cast(initial_value, template.dtype)
@@ -144,11 +144,16 @@ def _template_of(name: str, value: Any) -> Data:
     return Data.of([BATCH, *own] if len(tensor.shape) else [], tensor.dtype.name)
 
 
-def _laid_out_as(value: Data, template: Data, name: str) -> Tensor:
+def match_initial_value(value: Data, template: Data) -> dict[Dim, Dim]:
+    """The state's dim for each dim of its initial value. A dim that the state lacks must have the size 1."""
     renaming = match_dims(value, template)
-    units = [dim for dim in value.dims if dim not in renaming]
-    if any(dim.size != 1 for dim in units):
-        raise ConfigError(f"expected an initial value like {template} for {name!r}, found {value}")
-    if units:
+    if any(dim.size != 1 for dim in value.dims if dim not in renaming):
+        raise ConfigError(f"expected an initial value like {template}, found {value}")
+    return renaming
+
+
+def _laid_out_as(value: Data, template: Data) -> Tensor:
+    renaming = match_initial_value(value, template)
+    if units := [dim for dim in value.dims if dim not in renaming]:
         value = value.without(*units, placeholder=tf.squeeze(value.placeholder, [value.axis(dim) for dim in units]))
     return aligned(value, template.dims, renaming)

@@ -4,18 +4,40 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from rnnframe.errors import ConfigError
+
 
 class Traits:
-    """The defaults fit a layer that computes each row from its sources. A class or an instance overrides the others."""
+    """The defaults fit a layer that computes each row from its sources.
+
+    A class overrides a trait, or a layer sets its own while it is linked or planned. Nobody else does.
+    """
+
+    # These hold for the class, so the builder can ask before it makes a layer.
 
     takes_sources: ClassVar[bool] = True
     """Whether it needs the option `from`."""
     defines_type: ClassVar[bool] = False
-    """`plan` itself obeys `n_out` and `out_type`, which otherwise are only checked."""
+    """Whether `plan` itself obeys `n_out` and `out_type`, which otherwise are only checked."""
     drops_input: ClassVar[bool] = True
     """False if `dropout` is applied by a layer that this one holds."""
+    closes_cycle: ClassVar[bool] = False
+    """Whether it reads its inputs one step late, as `prev:` does."""
+    chooses_labels: ClassVar[bool] = False
+    """Whether it picks labels under search, and gives those of its `target` otherwise."""
+    differs_under_search: ClassVar[bool] = False
+    """Whether it computes something else under search, so that `extra.search:` must build it again."""
+    net_option: ClassVar[str | None] = None
+    """The option that holds a net dict, whose layers read those beside this one as "base:NAME"."""
+    is_recurrent: ClassVar[bool] = False
+    """Whether it is a `rec` layer. Checkpoints keep all that such a layer holds in a folder "rec/"."""
+
+    # These may depend on the options and the inputs.
+
+    refusal: ConfigError | None = None
+    """Why it cannot run, if it can only be planned."""
     broadcasts = False
-    """Whether `call` handles `INNER_BATCH`, through `Broadcast` or `Contraction`, which spares tiling an encoder."""
+    """Whether `call` takes inputs with an `INNER_BATCH` axis, so that an encoder is not copied for each hypothesis."""
     is_product = False
     """Whether it has two inputs and no parameters, and is linear in each input."""
     compiles = True
@@ -29,16 +51,12 @@ class Traits:
     needs_whole_sequences = False
     """Whether a loop must give it all steps at once, through `call_sequence`, in the plain loop too. Where the steps
     are not known beforehand, as under search or feedback, the loop calls `call` for each."""
+    needs_single_steps = False
+    """Whether a loop must run it step by step, even where it could run on all steps at once."""
     peeks_at_targets = False
     """Whether it reads a target under search on purpose."""
     selects_rows = False
     """Whether `call` may give other `rows` than it got, as a search does."""
-    searches = False
-    """Whether it is a loop that runs a beam search, or runs to its `end`."""
-    closes_cycle = False
-    """Whether it reads its inputs one step late, as `prev:` does."""
-    feeds_back = False
-    """Whether it depends on its own earlier output, other than through a `choice`. The planner sets this."""
 
     @property
     def takes_filler(self) -> bool:

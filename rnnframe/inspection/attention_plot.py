@@ -22,6 +22,7 @@ from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file
 from rnnframe.inspection.summary_text import printable
 from rnnframe.layers.attention.cross_attention import SoftmaxOverSpatial
 from rnnframe.network import Mode, Result
+from rnnframe.rec.layer import loop_around
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.shape import bound
 
@@ -72,7 +73,7 @@ class AttentionReader:
         self.experiment, self.trained = experiment, Trained(experiment, mode)
         network = self.trained.stage.network
         layers = network.plan(mode).layers
-        loops = {path: x.scope.loop for x in layers if x.in_loop and (path := _weights_of(x))}
+        loops = {path: loop_around(x) for x in layers if x.in_loop and (path := _weights_of(x))}
         candidates = list(loops)
         if layer is None and not candidates:
             raise ConfigError("found no attention in a loop; name the layer of the weights with --layer")
@@ -81,7 +82,7 @@ class AttentionReader:
         if len(self.template.dynamic_dims) != 2 or not self.template.batch_dim or self.template.sparse:
             hint = f". Try: {', '.join(candidates)}" if candidates else ""
             raise ConfigError(f"expected weights over two time axes, but {self.layer!r} is {self.template}{hint}")
-        self.loop = next((x.scope.loop for x in layers if x.path == self.layer), loops.get(self.layer))
+        self.loop = next((loop_around(x) for x in layers if x.path == self.layer), loops.get(self.layer))
         self.plan = network.plan(mode, [self.layer, *([self.loop.path] if self.loop else [])])
 
     def of_inputs(self, inputs: Sequence[str]) -> Iterator[Attention]:
@@ -122,8 +123,8 @@ class AttentionReader:
 
         def labels_along(dim: Dim) -> list[str] | None:
             if self.loop and dim == steps and self.plan.outputs[self.loop.path].sparse:
-                key = self.loop.common.target_key or self.trained.stage.settings.target
-                return self._spelt(_best(results[self.loop.path]), key, dataset)
+                target = self.loop.common.target_key or self.trained.stage.settings.target
+                return self._spelt(_best(results[self.loop.path]), target, dataset)
             key = next((key for key, x in inputs.items() if x.sparse and x.time == dim.original), None)
             return None if key is None else self._spelt(batch.inputs[key][0][0], key, dataset)
 
@@ -139,7 +140,7 @@ class AttentionReader:
 def _weights_of(layer: Layer) -> str | None:
     if isinstance(layer, SoftmaxOverSpatial):
         return layer.path
-    return f"{layer.path}/weights" if "weights" in layer.sub_output_templates else None
+    return f"{layer.path}/weights" if "weights" in layer.layer_plan.sub_outputs else None
 
 
 def _best(result: Result) -> np.ndarray:

@@ -13,7 +13,7 @@ from rnnframe.errors import ConfigError, unknown
 from rnnframe.inspection.formula import Formula
 from rnnframe.network import Plan
 from rnnframe.network.scopes import Input
-from rnnframe.rec import RecLayer
+from rnnframe.rec.layer import RecLayer, loop_around
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.shape import Shape, bound
@@ -59,7 +59,7 @@ class Summary:
         self.bindings = self._checked(dict(bindings)) if bindings else {}
         self._running, self._counted = set(plan.running), set[str]()
         loops = [layer for layer in plan.running if isinstance(layer, RecLayer)]
-        self.loops: dict[Layer, LoopSummary] = {
+        self.loops: dict[Layer | None, LoopSummary] = {
             loop: LoopSummary(loop, bound(loop.time.size, self.bindings)) for loop in loops
         }
         self._places = {layer: place for loop in loops for layer, place in _places(loop, optimize_loops).items()}
@@ -74,9 +74,9 @@ class Summary:
         self.rows = list(_flattened(self.top_rows))
         for row in self.rows:
             if row.place:
-                self.loops[row.layer.scope.loop].rows.append(row)
+                self.loops[loop_around(row.layer)].rows.append(row)
         for layer in self._places:
-            self.loops[layer.scope.loop].states.update({f"{layer.path}/{key}": x for key, x in layer.states.items()})
+            self.loops[loop_around(layer)].states.update({f"{layer.path}/{key}": x for key, x in layer.states.items()})
         for loop in (loop for loop in loops if loop.searches):
             own = {f"{loop.path}/:{key}": Data.of([BATCH], dtype) for key, dtype in SEARCH_STATE.items()}
             self.loops[loop].states.update(own)
@@ -145,7 +145,7 @@ class Summary:
     def _repeats(self, layer: Layer) -> Formula:
         """How often the layer runs for one sequence."""
         count = Formula.of(layer.output.beam or 1)
-        while (loop := layer.scope.loop) in self.loops:
+        while (loop := loop_around(layer)) and loop in self.loops:
             count *= 1 if layer in self._run_once else self.loops[loop].steps
             layer = loop
         return count
@@ -153,10 +153,10 @@ class Summary:
     def _extent(self, layer: Layer, dim: Dim) -> Formula:
         """The size of `dim` for the costs. An axis that grows in a loop counts with its final size."""
         grows = self._grows(layer, dim)
-        return Formula.of(self.loops[layer.scope.loop].steps if grows else bound(dim.size, self.bindings))
+        return Formula.of(self.loops[loop_around(layer)].steps if grows else bound(dim.size, self.bindings))
 
     def _grows(self, layer: Layer, dim: Dim) -> bool:
-        loop = self.loops.get(layer.scope.loop)
+        loop = self.loops.get(loop_around(layer))
         return loop is not None and dim.is_dynamic and loop.layer.order.grows(Data.of([dim]))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -102,12 +101,16 @@ class Variable(FromOptions):
         if BATCH in dims:
             raise ConfigError("a parameter's 'shape' cannot hold the batch; set 'add_batch_axis'")
         self.key = self.param_name or self.name.rpartition("/")[2]
-        self.declare_param(self.key, [dim.dimension or 0 for dim in dims], self.init, "float" in dtype, dtype)
-        if self.device is not None:
-            self.params[self.key] = dataclasses.replace(self.params[self.key], device=_device_name(self.device))
+        device = None if self.device is None else _device_name(self.device)
+        self.declare_param(
+            self.key, [dim.dimension or 0 for dim in dims], self.init, "float" in dtype, dtype, device=device
+        )
         time = [self.new_dim(1, "time")] if self.add_time_axis else []
         batch = [BATCH] if self.add_batch_axis else []
         return Data.of((*batch, *time, *dims), dtype, time_dim=time[0] if time else None)
+
+    def namesake_param(self) -> str | None:
+        return self.key
 
     def call(self, run: Call) -> Tensor:
         return self.for_each_row(run, run.param(self.key))

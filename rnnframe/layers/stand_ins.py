@@ -8,7 +8,7 @@ from typing import Any
 from rnnframe.core.common_options import CommonOptions
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import LAYERS
-from rnnframe.core.scope import Scope
+from rnnframe.core.scope import Place, Scope
 from rnnframe.errors import ConfigError
 from rnnframe.tensor.data import Data
 
@@ -16,8 +16,10 @@ from rnnframe.tensor.data import Data
 class StandIn(Layer):
     """Its own options are not looked at."""
 
-    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
-        super().__init__(name, {key: value for key, value in given.items() if key in CommonOptions.spellings()}, scope)
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:
+        super().__init__(
+            name, {key: value for key, value in given.items() if key in CommonOptions.spellings()}, scope, place
+        )
         self.refusal = LAYERS.refusal(self.layer_class)
 
 

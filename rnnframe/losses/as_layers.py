@@ -41,8 +41,7 @@ class LossLayer(Layer):
             raise ConfigError(f"expected one source, found {len(self.source_layers)}")
         if self.common.dropout:
             raise ConfigError("expected no 'dropout' on what a loss scores")
-        self.inner = LOSSES[self.loss_](self, self.source_layers[0], self.loss_opts_ or {})
-        self.inner.scope, self.inner.target_key = self.scope, self.target_ or self.inner.target_key
+        self.inner = LOSSES[self.loss_](self, self.source_layers[0], self.loss_opts_ or {}, self.scope, self.target_)
         self.inner.link()
         if not (self.inner.has_error if self.use_error else self.inner.has_value):
             raise ConfigError(
@@ -53,7 +52,7 @@ class LossLayer(Layer):
 
     def plan(self) -> Data:
         summed = self.inner.replan()
-        self.pairs += self.inner.pairs
+        self.paired(self.inner)
         if self.inner.params:
             raise ConfigError(f"the loss {self.loss_!r} has parameters, so it can only be a layer's 'loss'")
         dims = summed.dims[:-1] if self.inner.over_sequence else self.input.frame_dims

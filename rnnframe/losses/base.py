@@ -8,10 +8,11 @@ from typing import Any, ClassVar, TypeVar
 from rnnframe.core.activations import safe_log
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
-from rnnframe.core.refused import NEEDS_RASR
+from rnnframe.core.loss_registry import LOSSES
+from rnnframe.core.scope import Place, Scope
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.lazy import Tensor, tf
-from rnnframe.options import Registry, option
+from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
@@ -19,13 +20,6 @@ from rnnframe.tensor.masking import fit, masked
 from rnnframe.tensor.matching import match_dims, pairs_in
 
 SUM_AND_COUNT = Dim.static(2, "sum and count")
-REFUSED_LOSSES = {
-    **dict.fromkeys(("sprint", "fast_bw"), NEEDS_RASR),
-    "neural_transducer": "use the full-sum loss 'transducer'",
-    "generic_ce": "use 'ce', which also takes distributions as targets",
-    "deep_clustering": "compute it in an 'eval' layer with the loss 'as_is'",
-    "triplet_loss": "compute it in an 'eval' layer with the loss 'as_is'",
-}
 
 
 class Loss(Layer):
@@ -50,16 +44,23 @@ class Loss(Layer):
     scale: float = option(1.0, "The weight in the objective, multiplied by the layer's `loss_scale`.")
     use_normalized_loss: bool = option(False, "Divide by the batch's number of frames, in the objective.")
 
-    def __init__(self, owner: Layer, scored: Layer, given: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        owner: Layer,
+        scored: Layer,
+        given: Mapping[str, Any] | None = None,
+        scope: Scope[Layer] | None = None,
+        target: str | None = None,
+    ) -> None:
         """`owner` has the option `loss`. `scored` is that layer too, or its values in all steps of its loop."""
         given = (owner.common.loss_opts or {}) if given is None else given
         if stray := [key for key in given if key not in self.spellings() and key not in self.ignored_options]:
             raise ConfigError(unknown(f"option of the loss {self.loss_name!r}", stray[0], self.spellings()))
-        super().__init__(f"{owner.name}:loss", given, scored.scope)
-        self.path = f"{owner.path}:loss"
+        super().__init__(
+            f"{owner.name}:loss", given, scope or scored.scope, Place(f"{owner.path}:loss", sources=(scored,))
+        )
         self.owner = owner
-        self.source_layers = [scored]
-        self.target_key = owner.common.target_key or self.scope.default_target
+        self.target_key = target or owner.common.target_key or self.scope.default_target
 
     @property
     def has_value(self) -> bool:
@@ -81,7 +82,7 @@ class Loss(Layer):
             target = (self.owner.scope if key.startswith("layer:") else self.scope).target(key)
             loop = self.owner.scope.loop
             is_stacked = loop is not self.scope.loop and target.scope.loop is loop
-            self.links["target"] = loop.stacked(target) if is_stacked else target
+            self.links["target"] = loop.stacked(target) if loop and is_stacked else target
 
     def link_logits(self, input_type: str = "prob") -> None:
         """Let `logits` skip the softmax of the scored layer, which is faster and more exact."""
@@ -107,7 +108,7 @@ class Loss(Layer):
         self.renaming = match_dims(target, output, target.frame_dims, output.frame_dims)
         if len(self.renaming) < len(target.frame_dims) or len(self.renaming) < len(output.frame_dims):
             raise ConfigError(f"expected one frame of the target {target} for each frame of the output {output}")
-        self.pairs += pairs_in(self.renaming)
+        self.declare_pairs(pairs_in(self.renaming))
 
     def logits(self, run: Call, input_type: str = "prob") -> Data:
         """Log-probabilities up to a constant for each frame, with the features last."""
@@ -149,8 +150,7 @@ class LossError(Layer):
     takes_sources = False
 
     def __init__(self, loss: Loss) -> None:
-        super().__init__(f"{loss.owner.name}:error", {}, loss.scope)
-        self.path = f"{loss.owner.path}:error"
+        super().__init__(f"{loss.owner.name}:error", {}, loss.scope, Place(f"{loss.owner.path}:error"))
         self.loss = loss
         self.compiles = loss.error_compiles
 
@@ -159,7 +159,7 @@ class LossError(Layer):
         self.template_links["loss"] = self.loss
 
     def plan(self) -> Data:
-        self.pairs += self.loss.pairs
+        self.paired(self.loss)
         return self.loss.output
 
     def call(self, run: Call) -> Tensor:
@@ -178,8 +178,6 @@ def _row_sums(scores: Data) -> Tensor:
 
 
 LossClass = TypeVar("LossClass", bound=type[Loss])
-
-LOSSES: Registry[type[Loss]] = Registry("loss", REFUSED_LOSSES, per_config=True)
 
 
 def register_loss_class(loss_class: LossClass) -> LossClass:

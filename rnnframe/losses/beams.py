@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
@@ -14,6 +14,13 @@ from rnnframe.losses.sequences import SequenceLoss
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.rows import Hypotheses
+
+
+@runtime_checkable
+class PicksHypothesis(Protocol):
+    """A layer such as `decide`, which keeps one hypothesis of each sequence."""
+
+    def best_places(self, source: Data, rows: Hypotheses) -> Tensor: ...
 
 
 class BeamLoss(SequenceLoss):
@@ -60,7 +67,7 @@ class ExpectedLoss(BeamLoss):
 
     def check(self) -> None:
         self.inner.replan()
-        self.pairs += self.inner.pairs
+        self.paired(self.inner)
 
     def value(self, run: Call) -> Data:
         beam = _beam(run)
@@ -89,11 +96,11 @@ class SearchScore(BeamLoss):
 
     def link(self) -> None:
         super().link()
-        self.decider: Any = self.owner if self.owner.layer_class == "decide" else None
-        if self.decider and self.decider.in_loop:
+        self.decider = self.owner if isinstance(self.owner, PicksHypothesis) else None
+        if self.decider and self.owner.in_loop:
             raise ConfigError("the loss 'search_score' expected a 'decide' layer outside all loops")
         if self.decider:
-            self.source_layers = list(self.decider.source_layers)
+            self.source_layers = list(self.owner.source_layers)
 
     def check(self) -> None:
         """It takes any output."""

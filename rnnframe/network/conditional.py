@@ -10,17 +10,18 @@ import numpy as np
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.scope import Place
 from rnnframe.errors import ConfigError
 from rnnframe.layers.constants import Constant
 from rnnframe.lazy import tf
-from rnnframe.network.scopes import NetScope
+from rnnframe.network.composite import CompositeLayer
 from rnnframe.options import option
 from rnnframe.tensor.align import Broadcast
 from rnnframe.tensor.data import Data
 
 
 @register_layer_class
-class Cond(Layer):
+class Cond(CompositeLayer):
     """One of two layers, by a flag without axes. Both are computed, and their parameters go under this layer's name.
 
     Output: that of the branches. Under a `constant` flag, only the chosen one is built.
@@ -42,13 +43,10 @@ class Cond(Layer):
         self.links |= {"true_layer": branches[keys[0]], "false_layer": branches[keys[1]]}
 
     def _given(self, key: str) -> Layer:
-        assert isinstance(self.scope, NetScope)
         entry = getattr(self, key)
         if isinstance(entry, str):
             return self.scope.resolve(entry)
-        layer = self.scope.build(self.name, entry)
-        layer.path = f"{self.path}/{key}"
-        return layer
+        return self.scope.build(self.name, entry, Place(f"{self.path}/{key}"))
 
     def plan(self) -> Data:
         flag, *branches = (layer.output for layer in self.links.values())

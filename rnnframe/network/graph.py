@@ -13,7 +13,7 @@ Edges = Callable[[Layer], Iterable[Layer]]
 def components(roots: Iterable[Layer], inputs_of: Edges) -> list[list[Layer]]:
     """The groups of layers that all depend on each other, each group after its inputs (Tarjan's algorithm)."""
     number: dict[Layer, int] = {}
-    lowest: dict[Layer, int] = {}  # holds only layers whose group is still open
+    lowest: dict[Layer, int] = {}  # It holds only the layers whose group is still open.
     open_layers: list[Layer] = []
     path: list[tuple[Layer, Iterator[Layer], int]] = []
     groups = []

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rnnframe.core.layer import Layer
+from rnnframe.core.scope import ConfigObject
 from rnnframe.errors import ConfigError, blame
 from rnnframe.losses import LOSSES
 from rnnframe.losses.base import LossError
@@ -27,7 +28,7 @@ class Network:
         net_dict: Mapping[str, Any],
         extern_data: Mapping[str, Any],
         settings: NetworkSettings | None = None,
-        config: Any = None,
+        config: ConfigObject | None = None,
     ) -> None:
         self.net_dict = net_dict
         self.settings = settings or NetworkSettings()
@@ -68,9 +69,9 @@ class Network:
         for layer in sorted(running, key=lambda layer: -layer.scope.depth):
             with blame_layer(layer):
                 layer.schedule(needed)
-            if mode.has_losses and layer.searches:
-                layer.compiles = False  # the gradient of a search has sizes that XLA cannot know
-        plan_beams(layers)  # only its schedule tells which choice of a loop is the last
+        plan_beams(layers)  # A loop's beam is that of its last choice, which only its schedule tells.
+        for layer in layers:
+            layer.seal()
         inputs: dict[str, Layer] = {layer.key: layer for layer in running if isinstance(layer, Input)}
         if mode is Mode.SEARCH and not any(layer.peeks_at_targets for layer in running):
             _refuse_targets(inputs.values(), running)
@@ -81,13 +82,13 @@ class Network:
 def outside_loops(layer: Layer) -> Layer:
     """The layer's values in all steps."""
     while layer.in_loop:
-        layer = layer.scope.loop.stacked(layer)
+        layer = layer.enclosing_loop.stacked(layer)
     return layer
 
 
 def link_all(root: RootScope) -> dict[str, PlannedLoss]:
     losses = {}
-    for layer in root.made:  # grows as references are resolved
+    for layer in root.made:  # The list grows as references are resolved.
         with blame_layer(layer):
             layer.link()
             link_lenders(layer)

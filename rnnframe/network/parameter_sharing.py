@@ -58,7 +58,7 @@ def share_params(layers: Iterable[Layer]) -> dict[str, Param]:
             owned = stored[param.name]
             stored[param.name] = dataclasses.replace(owned, l2=owned.l2 + declared[name][1].l2)
     for layer in layers:
-        layer.params = {key: final[param.name] for key, param in layer.params.items()}
+        layer.revise_plan(params={key: final[param.name] for key, param in layer.params.items()})
     return stored
 
 
@@ -99,7 +99,7 @@ def _lent(layer: Layer, param: Param, declared: Mapping[str, tuple[Layer, Param]
         return dataclasses.replace(param, derived=_custom(rule.custom, lender, key, param))
     if lender is None:
         raise ConfigError("'reuse_params' needs 'reuse_layer', 'map' or 'custom'")
-    name = lender.param_path + (lender.name if key == borrower.name else key)  # a `variable` is named after its layer
+    name = lender.param_path + ((lender.namesake_param() if key == borrower.namesake_param() else None) or key)
     if name not in declared:
         if rule.auto_create_missing:
             return None

@@ -39,6 +39,6 @@ def _placed(param: Param) -> contextlib.AbstractContextManager[Any]:
     if param.device is None:
         return contextlib.nullcontext()
     present = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
-    if param.device not in present:  # TensorFlow would silently take another
+    if param.device not in present:  # TensorFlow would silently take another device.
         raise ConfigError(f"parameter {param.name!r}: there is no device {param.device}, only {', '.join(present)}")
     return tf.device(param.device)

@@ -67,4 +67,4 @@ class Plan:
     @property
     def searches(self) -> bool:
         """Whether the network holds a layer that chooses labels under search."""
-        return any(layer.layer_class == "choice" or layer.output.beam for layer in self.layers)
+        return any(layer.chooses_labels or layer.output.beam for layer in self.layers)

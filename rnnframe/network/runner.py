@@ -11,6 +11,7 @@ from rnnframe.core.layer import Layer, SubOutput
 from rnnframe.core.state import select
 from rnnframe.core.tf_proxy import drawing_from
 from rnnframe.errors import ConfigError
+from rnnframe.lazy import Tensor
 from rnnframe.network.templates import blame_layer
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import INNER_BATCH
@@ -21,7 +22,7 @@ Values = dict[Layer, Data]
 
 
 def run_layers(layers: Iterable[Layer], environment: Environment, values: Values) -> Values:
-    """Add the value of each layer, and of its parts, to `values`."""
+    """Add the value of each layer, and of its sub-outputs, to `values`."""
     for layer in layers:
         if layer not in values and not isinstance(layer, SubOutput):
             with blame_layer(layer):
@@ -33,7 +34,7 @@ def run_layers(layers: Iterable[Layer], environment: Environment, values: Values
 
 
 def evaluate(layer: Layer, environment: Environment, values: Mapping[Layer, Data]) -> Values:
-    """The values of `layer` and its parts."""
+    """The values of `layer` and its sub-outputs."""
     inputs = {other: values[other] for other in layer.inputs}
     own_rows = [environment.rows] if layer.runs_in_each_step else []
     rows = finest([*(value.rows for value in inputs.values()), *own_rows], environment.rows)
@@ -45,7 +46,7 @@ def evaluate(layer: Layer, environment: Environment, values: Mapping[Layer, Data
         result = _called(layer, run, inputs)
     found: dict[Layer, Any] = {layer: result}
     found.update((part, run.emitted[key]) for key, part in layer.sub_outputs.items() if key in run.emitted)
-    return {owner: _checked(owner, run, value) for owner, value in found.items()}
+    return {owner: _checked(owner, run, value, layer.selects_rows) for owner, value in found.items()}
 
 
 def _called(layer: Layer, run: Call, inputs: Values) -> Any:
@@ -83,8 +84,8 @@ def _unfolded(inputs: Values, rows: GridRows) -> Values | None:
     return {other: shared.get(other) or unfold(value) for other, value in inputs.items()}
 
 
-def _checked(layer: Layer, run: Call, result: Any) -> Data:
-    """The value in the form that all layers expect. It must be what the plan said."""
+def _checked(layer: Layer, run: Call, result: Data | Tensor, selects_rows: bool) -> Data:
+    """A layer's result as a batch-major `Data` with its lengths and rows. It must fit the planned template."""
     template = layer.output.with_first()
     value = result if isinstance(result, Data) else run.result(result, template)
     if INNER_BATCH in value.dims:
@@ -99,14 +100,11 @@ def _checked(layer: Layer, run: Call, result: Any) -> Data:
         found = f"{tensor.shape} {tensor.dtype.name}"
         raise ConfigError(f"expected its output to be {template}, but it is {found}; 'out_type' can state another")
     tensor.set_shape(template.batch_shape)
-    moved = isinstance(result, Data) and result.rows is not None and run.layer.selects_rows
-    lengths = {**run.result(tensor, template).lengths, **value.lengths} if _lacks_lengths(value, run) else value.lengths
+    moved = isinstance(result, Data) and result.rows is not None and selects_rows
+    lacks_lengths = not selects_rows and any(dim not in value.lengths for dim in value.dynamic_dims)
+    lengths = {**run.result(tensor, template).lengths, **value.lengths} if lacks_lengths else value.lengths
     return template.replace(
         placeholder=tensor,
         lengths={dim: length for dim, length in lengths.items() if dim in template.dims},
         rows=(value.rows if moved else run.rows) if template.batch_dim else None,
     )
-
-
-def _lacks_lengths(value: Data, run: Call) -> bool:
-    return any(dim not in value.lengths for dim in value.dynamic_dims) and not run.layer.selects_rows

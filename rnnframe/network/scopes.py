@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import LAYERS
-from rnnframe.core.scope import Scope
+from rnnframe.core.scope import ConfigObject, Place, Scope
 from rnnframe.errors import ConfigError, blame, unknown
 from rnnframe.limits import MAX_LAYERS, MAX_NESTING
-from rnnframe.losses import LOSSES
+from rnnframe.network.entries import classes_in, names_in, with_subnetworks
 from rnnframe.network.plan import Mode
 from rnnframe.network.settings import NetworkSettings
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
-
-_INHERITED = ("behavior_version", "default_target", "training", "search", "trainable", "l2", "loop", "gate", "config")
 
 
 class Input(Layer):
@@ -34,7 +33,7 @@ class Input(Layer):
         return self.declared
 
 
-class NetScope(Scope):
+class NetScope(Scope[Layer]):
     """The layers of one net dict."""
 
     mode: Mode
@@ -49,8 +48,8 @@ class NetScope(Scope):
         self.net_dict = {name: entry for name, entry in net_dict.items() if not str(name).startswith("#")}
 
     def inherit(self, parent: NetScope) -> None:
-        for name in (*_INHERITED, "mode", "has_losses", "made"):
-            setattr(self, name, getattr(parent, name))
+        self.take_settings_of(parent)
+        self.mode, self.made = parent.mode, parent.made
         self.depth = parent.depth + 1
         if self.depth > MAX_NESTING:
             raise ConfigError(f"networks are nested more than {MAX_NESTING} deep")
@@ -67,26 +66,37 @@ class NetScope(Scope):
             self.layers[key] = self.add(make())
         return self.layers[key]
 
-    def build(self, name: str, entry: Any) -> Layer:
+    def build(self, name: str, entry: Any, place: Place[Layer] | None = None) -> Layer:
         """A new layer from its entry in a net dict."""
+        place = place or Place()
         with blame(f"layer {self.path + name!r}"):
             if not isinstance(entry, Mapping) or "class" not in entry:
                 raise ConfigError(f"expected a dict with the key 'class', found {entry!r:.80}")
             given = {key: value for key, value in entry.items() if key != "class"}
-            normalization = given.pop("batch_norm", False)
-            outer = {key: given.pop(key) for key in _OF_THE_RESULT if normalization and key in given}
-            if normalization and "loss" in outer and "n_out" not in given:
-                given["target"] = given.get("target") or self.default_target
-            layer = self.add(LAYERS[entry["class"]].variant(given)(name, given, self))
-            if not normalization:
-                return layer
-            options = normalization if isinstance(normalization, Mapping) else {}
-            shared = {key: given[key] for key in ("target", "trainable", "L2") if key in given}
-            wrapper = LAYERS["batch_norm"](name, {**options, **outer, **shared}, self)
-            layer.path += ":before_batch_norm"
-            wrapper.source_layers = [layer]
-            wrapper.param_path += "rec/" if layer.layer_class == "rec" else ""
-            return self.add(wrapper)
+            if normalization := given.pop("batch_norm", False):
+                return self._with_batch_norm(LAYERS[entry["class"]], name, given, normalization, place)
+            return self._made(LAYERS[entry["class"]], name, given, place)
+
+    def _made(self, kind: type[Layer], name: str, given: Mapping[str, Any], place: Place[Layer]) -> Layer:
+        variant = kind.variant(given)
+        if variant is not kind:
+            place = dataclasses.replace(place, named_class=kind)
+        # A user's class may have an `__init__` without the last argument, which few layers need.
+        return self.add(variant(name, given, self) if place == Place() else variant(name, given, self, place))
+
+    def _with_batch_norm(
+        self, kind: type[Layer], name: str, given: dict[str, Any], normalization: Any, place: Place[Layer]
+    ) -> Layer:
+        """The option `batch_norm` makes two layers. The second, which normalises, takes the name and the loss."""
+        outer = {key: given.pop(key) for key in _OF_THE_RESULT if key in given}
+        if "loss" in outer and "n_out" not in given:
+            given["target"] = given.get("target") or self.default_target
+        layer = self._made(kind, name, given, dataclasses.replace(place, path=f"{self.path}{name}:before_batch_norm"))
+        options = normalization if isinstance(normalization, Mapping) else {}
+        shared: dict[str, Any] = {key: given[key] for key in ("target", "trainable", "L2") if key in given}
+        param_path = layer.param_path + ("rec/" if layer.is_recurrent else "")
+        place = Place(place.path, param_path, (layer,))
+        return self._made(LAYERS["batch_norm"], name, {**options, **outer, **shared}, place)
 
     def resolve(self, reference: str) -> Layer:
         if reference in self.layers:
@@ -107,7 +117,7 @@ class NetScope(Scope):
             return self.data(rest)
         if colon and prefix.partition(".")[0] == "extra":
             return self.extra(prefix).resolve(rest)
-        return self._part(reference)
+        return self._sub_output(reference)
 
     def data(self, key: str) -> Layer:
         """What "data:KEY" reads. For a bare "data" the key is empty."""
@@ -121,9 +131,6 @@ class NetScope(Scope):
     def input_with(self, dim: Dim) -> Layer:
         return self.parent.input_with(dim) if self.parent else super().input_with(dim)
 
-    def extra_classes(self, loss: str) -> int:
-        return LOSSES[loss].extra_classes
-
     def roots(self) -> Iterator[Layer]:
         """The layers that are built though nothing may read them."""
         for name, entry in self.net_dict.items():
@@ -135,7 +142,7 @@ class NetScope(Scope):
             return False
         return self.mode.has_losses or not entry.get("only_on_eval")
 
-    def _part(self, reference: str) -> Layer:
+    def _sub_output(self, reference: str) -> Layer:
         owner = reference
         while "/" in owner:
             owner = owner.rpartition("/")[0]
@@ -151,10 +158,7 @@ _OF_THE_RESULT = ("loss", "loss_opts", "loss_scale", "initial_output", "is_outpu
 
 
 def _is_root(name: str, entry: Mapping[str, Any]) -> bool:
-    if name == "output" or entry.get("loss") or entry.get("is_output_layer"):
-        return True
-    inner = entry.get("subnetwork")
-    return isinstance(inner, Mapping) and any(isinstance(x, Mapping) and _is_root("", x) for x in inner.values())
+    return name == "output" or any(x.get("loss") or x.get("is_output_layer") for x in with_subnetworks([entry]))
 
 
 class InnerScope(NetScope):
@@ -165,7 +169,7 @@ class InnerScope(NetScope):
         assert isinstance(owner.scope, NetScope)
         self.owner, self.parent = owner, owner.scope
         self.inherit(owner.scope)
-        self.path, self.param_path = f"{owner.path}/", owner.param_path
+        self.path, self.param_path = f"{owner.scope.path}{owner.name}/", owner.param_path
         self.trainable = self.trainable and owner.common.trainable
         self.l2 += owner.common.L2 or 0.0
 
@@ -188,7 +192,7 @@ class RootScope(NetScope):
         extern_data: Mapping[str, Data],
         settings: NetworkSettings,
         mode: Mode,
-        config: Any,
+        config: ConfigObject | None,
     ) -> None:
         super().__init__(net_dict)
         self.extern_data, self.mode, self.config = extern_data, mode, config
@@ -260,19 +264,9 @@ class ExtraScope(NetScope):
         pending, seen = [name], {name}
         while pending:
             current = pending.pop()
-            words = set(_words(self.net_dict[current]))
-            if current in self.own or {"choice", "decide"} & words:
+            if current in self.own or any(kind.differs_under_search for kind in classes_in(self.net_dict[current])):
                 return True
-            found = (words & self.net_dict.keys()) - seen
+            found = (names_in(self.net_dict[current]) & self.net_dict.keys()) - seen
             pending += found
             seen |= found
         return False
-
-
-def _words(value: Any) -> Iterator[str]:
-    """Every string in a layer's entry, cut to what would be a name in the outermost network."""
-    if isinstance(value, str):
-        yield value.rpartition(":")[2].partition("/")[0]
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _words(item)

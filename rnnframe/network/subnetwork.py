@@ -8,8 +8,9 @@ from typing import Any
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
-from rnnframe.core.scope import Scope
+from rnnframe.core.scope import Place, Scope
 from rnnframe.errors import ConfigError
+from rnnframe.network.composite import CompositeLayer
 from rnnframe.network.scopes import InnerScope
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
@@ -32,7 +33,7 @@ class SubnetworkScope(InnerScope):
 
 
 @register_layer_class
-class Subnetwork(Layer):
+class Subnetwork(CompositeLayer):
     """A net dict as one layer. It reads the sources as "data", and outer layers as "base:NAME".
 
     Output: that of its layer "output".
@@ -40,6 +41,7 @@ class Subnetwork(Layer):
 
     layer_class = "subnetwork"
     drops_input = False
+    net_option = "subnetwork"
     refused_options = {"network": "its name is 'subnetwork'", "load_from": "its name is 'load_on_init'"}
 
     subnetwork: Mapping[str, Any] = option(help="The net dict.")
@@ -48,8 +50,8 @@ class Subnetwork(Layer):
         None, "A checkpoint that holds the inner parameters, or an entry as in `preload_from_files`."
     )
 
-    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
-        super().__init__(name, given, scope)
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:
+        super().__init__(name, given, scope, place)
         self.inner = SubnetworkScope(self.subnetwork, self)
 
     def link(self) -> None:

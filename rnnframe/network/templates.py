@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 from rnnframe.core.layer import Layer
@@ -31,7 +31,7 @@ def blame_layer(layer: Layer) -> Iterator[None]:
 
 
 def plan_templates(layers: Iterable[Layer]) -> list[Layer]:
-    """Give each layer its `output`. Returns the layers, each after its inputs.
+    """Give each layer its `layer_plan`. Returns the layers, each after its inputs.
 
     An input from another network keeps the template that it has.
     """
@@ -39,9 +39,9 @@ def plan_templates(layers: Iterable[Layer]) -> list[Layer]:
     for group in components(layers, lambda layer: (other for other in _inputs(layer) if not other.is_planned)):
         if is_cycle(group, _inputs):
             group = ordered(group, _inputs)
-            _mark_feedback(group)
-            _guess_all(group)
-            _refine(group)
+            with_feedback = _with_feedback(group)
+            _guess_all(group, with_feedback)
+            _refine(group, with_feedback)
         else:
             _plan(group[0])
         result += group
@@ -51,27 +51,29 @@ def plan_templates(layers: Iterable[Layer]) -> list[Layer]:
 
 def plan_beams(layers: Iterable[Layer]) -> None:
     for layer in layers:
-        layer.output = layer.output.replace(beam=layer.hypotheses())
+        layer.revise_plan(layer.output.replace(beam=layer.hypotheses()))
 
 
 def _inputs(layer: Layer) -> list[Layer]:
     return layer.template_inputs
 
 
-def _plan(layer: Layer) -> Data:
+def _plan(layer: Layer, with_feedback: Container[Layer] = ()) -> Data:
     with blame_layer(layer):
-        return layer.replan()
+        return layer.replan(layer in with_feedback)
 
 
-def _mark_feedback(cycle: list[Layer]) -> None:
-    """A `choice` closes cycles only under search, and what is marked must be the same in training."""
-    members = {layer for layer in cycle if layer.layer_class != "choice"}
-    for group in components(cycle, lambda layer: (other for other in _inputs(layer) if other in members)):
-        for layer in group:
-            layer.feeds_back = len(group) > 1
+def _with_feedback(cycle: list[Layer]) -> set[Layer]:
+    """The layers that depend on their own earlier output, in training as under search.
+
+    A path through a `choice` does not count, because in training a `choice` reads the target and not its input.
+    """
+    members = {layer for layer in cycle if not layer.chooses_labels}
+    groups = components(cycle, lambda layer: (other for other in _inputs(layer) if other in members))
+    return {layer for group in groups if len(group) > 1 for layer in group}
 
 
-def _guess_all(cycle: list[Layer]) -> None:
+def _guess_all(cycle: list[Layer], with_feedback: set[Layer]) -> None:
     """Plan each layer whose inputs are known. When there is none, take the most trusted guess, and go on."""
     missing = {layer: {other for other in _inputs(layer) if not other.is_planned} for layer in cycle}
     readers: dict[Layer, list[Layer]] = {layer: [] for layer in cycle}
@@ -81,7 +83,7 @@ def _guess_all(cycle: list[Layer]) -> None:
     def offer(layer: Layer) -> None:
         with blame_layer(layer):
             guess = layer.guess()
-        if guess:  # the path breaks ties, so that the order of a net dict never matters
+        if guess:  # The path breaks ties, so that the order of a net dict never matters.
             confidence, template = guess
             heapq.heappush(guesses, (-confidence, -len(template.dims), layer.path, -next(counter), layer, template))
 
@@ -93,12 +95,12 @@ def _guess_all(cycle: list[Layer]) -> None:
     while ready or guesses:
         if ready:
             layer = ready.popleft()
-            _plan(layer)
+            _plan(layer, with_feedback)
         else:
             *_, layer, template = heapq.heappop(guesses)
             if layer.is_planned:
                 continue
-            layer.output = template
+            layer.revise_plan(template)
         for reader in readers[layer]:
             missing[reader].discard(layer)
             if not reader.is_planned:
@@ -107,10 +109,12 @@ def _guess_all(cycle: list[Layer]) -> None:
         raise ConfigError(f"nothing decides the shapes in the cycle {names(unknown)}; {_CURE}")
 
 
-def _refine(cycle: list[Layer]) -> None:
+def _refine(cycle: list[Layer], with_feedback: set[Layer]) -> None:
     for _ in range(MOST_PASSES):
-        changed = [layer for layer in cycle if not layer.output.same_template(_plan(layer))]
-        if not changed and all(layer.output.same_template(_plan(layer)) for layer in cycle if layer.closes_cycle):
+        changed = [layer for layer in cycle if not layer.output.same_template(_plan(layer, with_feedback))]
+        if not changed and all(
+            layer.output.same_template(_plan(layer, with_feedback)) for layer in cycle if layer.closes_cycle
+        ):
             return
     raise ConfigError(f"the shapes in the cycle {names(changed or cycle)} change from step to step; {_CURE}")
 

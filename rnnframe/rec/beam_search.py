@@ -46,7 +46,7 @@ class HypothesisState(NamedTuple):
     finished: Tensor
     length: Tensor
     record: Tensor
-    """The record that it continues."""
+    """The number of the recorded row that it continues, which serves as its back-pointer."""
 
 
 class SearchState(NamedTuple):
@@ -54,7 +54,7 @@ class SearchState(NamedTuple):
     running: Tensor
     """The sequences that go on."""
     width: Tensor
-    tally: HypothesisState
+    hypotheses: HypothesisState
     state: list
     records: list
     recorded: Tensor
@@ -108,15 +108,23 @@ class BeamSearch:
         running = everyone if self.fixed else tf.boolean_mask(everyone, self.limits > 0)
         width = self.width if self.fixed else 1
         rows = Beam.first(Rows(axis_size(running, 0), self.sequences, running), width).rows
-        tally = _first_tally(rows)
+        hypotheses = _first_hypotheses(rows)
         state = flatten([rows.lift(value) for value in self.step.first_state])
         kinds = [dtypes_and_shapes(like) for like in self.like]
-        kinds.append([(tensor.dtype, ()) for tensor in tally])
+        kinds.append([(tensor.dtype, ()) for tensor in hypotheses])
         records = [[self._array(dtype, shape) for dtype, shape in kind] for kind in kinds]
         zeros = tf.zeros_like(everyone)
-        # The first records stand for a sequence that takes no step.
+        # The first `width` records are reserved for the empty result of a sequence that takes no step.
         return SearchState(
-            tf.constant(0), running, tf.constant(width), tally, state, records, tf.constant(self.width), zeros, zeros
+            tf.constant(0),
+            running,
+            tf.constant(width),
+            hypotheses,
+            state,
+            records,
+            tf.constant(self.width),
+            zeros,
+            zeros,
         )
 
     def _array(self, dtype: Any, shape: Sequence[int | None]) -> Tensor:
@@ -124,17 +132,17 @@ class BeamSearch:
             return tf.TensorArray(dtype, self.capacity, element_shape=[None, *shape], infer_shape=False)
         array = tf.TensorArray(dtype, 0, dynamic_size=True, element_shape=[None, *shape], infer_shape=False)
         no_rows = tf.zeros([0, *(1 if size is None else size for size in shape)], dtype)
-        return array.write(0, no_rows)  # to have something to join if no sequence takes a step
+        return array.write(0, no_rows)  # Joining needs one entry, even if no sequence takes a step.
 
     def _goes_on(self, now: SearchState) -> Tensor:
         """For each running sequence, whether it takes step `now.index`."""
-        finished = tf.reshape(now.tally.finished, [-1, self.width])
+        finished = tf.reshape(now.hypotheses.finished, [-1, self.width])
         return ~tf.reduce_all(finished, 1) & (now.index < tf.gather(self.limits, now.running))
 
     def _advance(self, now: SearchState) -> SearchState:
         running = self.sequences if self.fixed else Rows(tf.size(now.running), self.sequences, now.running)
         before = Hypotheses(running, self.width if self.fixed else now.width)
-        before.scores, before.log_probs, before.finished = now.tally[:3]
+        before.scores, before.log_probs, before.finished = now.hypotheses[:3]
         beam = Beam(before, now.index)
         values = self.values | {feed: feed.one_step(now.index, running, self.values) for feed in self.schedule.feeds}
         environment = self.environment.in_step(now.index, before).replace(search=beam)
@@ -143,11 +151,11 @@ class BeamSearch:
         rows = beam.rows
         ends = per_row(values[self.end], rows).placeholder if self.end else tf.zeros_like(rows.finished)
         ends = tf.reshape(tf.cast(ends, tf.bool), [rows.count])
-        length, record = (x if rows is before else tf.gather(x, rows.index_in(before)) for x in now.tally[3:])
+        length, record = (x if rows is before else tf.gather(x, rows.index_in(before)) for x in now.hypotheses[3:])
         length += tf.cast(~(rows.finished if self.include_eos else rows.finished | ends), tf.int32)
-        tally = HypothesisState(rows.scores, rows.log_probs, rows.finished | ends, length, record)
+        hypotheses = HypothesisState(rows.scores, rows.log_probs, rows.finished | ends, length, record)
         results = [masked(per_row(values[layer], rows)) for layer in self.schedule.results]
-        written = [*map(with_all_lengths, results), list(tally)]
+        written = [*map(with_all_lengths, results), list(hypotheses)]
         records = tf.nest.map_structure(lambda array, tensor: array.write(now.index, tensor), now.records, written)
 
         firsts = now.recorded + tf.range(running.count) * self.width
@@ -157,12 +165,12 @@ class BeamSearch:
         else:
             last_record = tf.tensor_scatter_nd_update(now.last_record, now.running[:, None], firsts)
             steps = tf.tensor_scatter_nd_add(now.steps, now.running[:, None], tf.ones_like(firsts))
-        tally = tally._replace(record=now.recorded + tf.range(rows.count))
+        hypotheses = hypotheses._replace(record=now.recorded + tf.range(rows.count))
         after = SearchState(
             now.index + 1,
             now.running,
             tf.constant(self.width),
-            tally,
+            hypotheses,
             [],
             records,
             now.recorded + rows.count,
@@ -175,7 +183,7 @@ class BeamSearch:
             index = tf.reshape(kept[:, None] * self.width + tf.range(self.width), [-1])
             going_on = Rows(tf.size(index), rows, index)
             after = after._replace(
-                running=tf.gather(now.running, kept), tally=HypothesisState(*(take(x, index) for x in tally))
+                running=tf.gather(now.running, kept), hypotheses=HypothesisState(*(take(x, index) for x in hypotheses))
             )
         return after._replace(state=flatten([going_on.lift(value) for value in state]))
 
@@ -187,14 +195,14 @@ class BeamSearch:
                 for arrays, x in zip(recorded, self.like, strict=True)
             ]
         recorded, fields = tf.nest.map_structure(self._joined, (recorded, fields))
-        blank = _first_tally(Beam.first(Rows(1), self.width).rows)
-        tallies = HypothesisState(*(tf.concat(pair, 0) for pair in zip(blank, fields, strict=True)))
+        blank = _first_hypotheses(Beam.first(Rows(1), self.width).rows)
+        recorded_hypotheses = HypothesisState(*(tf.concat(pair, 0) for pair in zip(blank, fields, strict=True)))
         last = tf.reshape(done.last_record[:, None] + tf.range(self.width), [-1])
-        final = HypothesisState(*(take(field, last) for field in tallies))
+        final = HypothesisState(*(take(field, last) for field in recorded_hypotheses))
         alive = is_alive(final.scores)
         length = tf.where(alive, final.length, 0)
         size = self.capacity if self.fixed else tf.maximum(tf.reduce_max(length), 1)
-        path = self._paths(tallies.record, last, tf.repeat(done.steps, self.width), done.index, size)
+        path = self._paths(recorded_hypotheses.record, last, tf.repeat(done.steps, self.width), done.index, size)
         rows = self.sequences
         if self.last_choice:
             rows = Hypotheses(self.sequences, self.width)
@@ -235,6 +243,6 @@ class BeamSearch:
         return tf.gather(backwards, tf.maximum(steps[:, None] - 1 - tf.range(size), 0), batch_dims=1)
 
 
-def _first_tally(rows: Hypotheses) -> HypothesisState:
+def _first_hypotheses(rows: Hypotheses) -> HypothesisState:
     zeros = tf.zeros([rows.count], tf.int32)
     return HypothesisState(rows.scores, rows.log_probs, rows.finished, zeros, zeros)

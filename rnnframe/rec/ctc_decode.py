@@ -5,9 +5,10 @@ from __future__ import annotations
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.scope import Place
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import tf
-from rnnframe.network.scopes import NetScope
+from rnnframe.network.composite import CompositeLayer
 from rnnframe.options import option
 from rnnframe.rec.layer import RecLayer
 from rnnframe.search.ctc_prefix_beam import ClosedFrames, IsLabel, LastLabel, PrefixChoice, PrefixSearchOptions
@@ -50,7 +51,7 @@ class DropBlanks(Layer):
 
 
 @register_layer_class
-class CtcDecode(PrefixSearchOptions, DropBlanks):
+class CtcDecode(PrefixSearchOptions, DropBlanks, CompositeLayer):
     """The labels that a CTC model's frames spell: of the best path, or by a beam search that sums over alignments.
 
     Output: labels. A search gives a beam of different sequences, for `decide`; its `log_probs` leave out `lm`.
@@ -73,12 +74,12 @@ class CtcDecode(PrefixSearchOptions, DropBlanks):
 
     def _search(self) -> Layer:
         """A loop over the frames, whose output is the label that a frame adds, or else the blank."""
-        assert isinstance(self.scope, NetScope)
         unit = {
             "lm": {"class": "masked_computation", "from": "last_label", "mask": "prev:is_label", "unit": self.lm},
         }
-        loop = RecLayer(self.name, {"from": self.source_names(), "unit": unit}, self.scope)
-        loop.path += ":search"
+        loop = RecLayer(
+            self.name, {"from": self.source_names(), "unit": unit}, self.scope, Place(f"{self.path}:search")
+        )
         inner, choice = loop.inner, {"beam_size": self.beam_size, "initial_output": self.lm_start_label}
         inner.layers["source"] = inner.add(ClosedFrames(self, self.input_type))
         inner.layers["output"] = inner.add(PrefixChoice("output", choice, inner, self))

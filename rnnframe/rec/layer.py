@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from rnnframe.core.call import Call
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
-from rnnframe.core.scope import Scope
+from rnnframe.core.scope import Place, Scope
 from rnnframe.core.state import StateStore, StateVar
 from rnnframe.errors import ConfigError
 from rnnframe.layers.nn.recurrent import RecWithCell
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_SEARCH_STEPS
+from rnnframe.network.composite import CompositeLayer
+from rnnframe.network.entries import class_of, with_subnetworks
 from rnnframe.network.runner import Values, run_layers
 from rnnframe.network.scopes import InnerScope, NetScope
 from rnnframe.network.templates import blame_layer
@@ -25,6 +27,7 @@ from rnnframe.rec.beam_search import BeamSearch
 from rnnframe.rec.known_lengths import run_known_lengths
 from rnnframe.rec.nodes import Previous, Stacked, StepIndex, StepOf, with_batch
 from rnnframe.rec.schedule import Schedule
+from rnnframe.rec.states import LoopStates
 from rnnframe.search.choice import Choice
 from rnnframe.search.step_limit import StepLimit
 from rnnframe.tensor.axes import Axis, find_dim
@@ -34,7 +37,9 @@ from rnnframe.tensor.packed_sequences import PackedSequences
 
 
 class LoopScope(InnerScope):
-    """Here a data key is this step's frame, and "data:source" that of the loop's sources."""
+    """In a loop's unit, "data:KEY" is this step's frame of that key, and "data:source" of the loop's sources."""
+
+    loop: RecLayer
 
     def __init__(self, net_dict: Mapping[str, Any], loop: RecLayer) -> None:
         super().__init__(net_dict, loop)
@@ -60,13 +65,15 @@ class LoopScope(InnerScope):
 
 
 @register_layer_class
-class RecLayer(Layer):
+class RecLayer(CompositeLayer):
     """A loop whose step is the net dict `unit`. If `unit` is a name, such as "lstm", this is the class `rnn_cell`.
 
     Output: the unit's layer "output" in all steps. Its other layers are read as "NAME/LAYER".
     """
 
     layer_class = "rec"
+    net_option = "unit"
+    is_recurrent = True
     selects_rows = True
     ignored_options = {"cheating": "each `choice` has this option itself", "unroll": "it would not change the result"}
 
@@ -83,21 +90,25 @@ class RecLayer(Layer):
     back_prop: bool | None = option(None, "If False, no gradient passes through the loop.")
     direction: Literal[1, -1] | None = option(None, "As in RETURNN, a loop runs forward whatever this says.")
 
-    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
-        super().__init__(name, given, scope)
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:
+        super().__init__(name, given, scope, place)
         self.inner = LoopScope(self.unit, self)
         self.limit = StepLimit(self.max_seq_len)
         self._own_time = Dim.dynamic(f"time:{self.path}", f"T_{self.name}")
         self._previous: dict[Layer, Layer] = {}
-        self._store: StateStore | None = None
-        self._starting: Layer | None = None
-        self._given_names: dict[str, str] = {}
+        self._order: Schedule | None = None
+        self._states = LoopStates()
         if self.direction == -1:
             warnings.warn(f"layer {self.path!r}: 'direction' is ignored for a unit that is a net dict", stacklevel=1)
 
     @classmethod
     def variant(cls, given: Mapping[str, Any]) -> type[Layer]:
-        return RecWithCell if isinstance(given.get("unit"), str) else cls
+        if not isinstance(given.get("unit"), str):
+            return cls
+        for method in ("link", "plan", "call"):
+            if getattr(cls, method) is not getattr(RecLayer, method):
+                raise ConfigError(f"its {method}() is for a 'unit' that is a net dict; derive it from 'rnn_cell'")
+        return RecWithCell
 
     # What the unit's references resolve to
 
@@ -126,14 +137,19 @@ class RecLayer(Layer):
     # The number of steps
 
     @functools.cached_property
+    def _choices(self) -> list[Mapping[str, Any]]:
+        """The entries of the unit's `choice` layers. They decide what the loop links, so they are not built yet."""
+        return [entry for entry in with_subnetworks(self.unit.values()) if class_of(entry).chooses_labels]
+
+    @functools.cached_property
     def _target_key(self) -> str | None:
-        targets = (choice.get("target") for choice in _choices(self.unit))
+        targets = (choice.get("target") for choice in self._choices)
         return self.common.size_target or self.common.target_key or next(filter(None, targets), None)
 
     @functools.cached_property
     def _knows_target(self) -> bool:
-        """Whether it may take the target's lengths. A search may only if it keeps the target in its beam."""
-        may_read = not self.scope.search or any(choice.get("cheating") for choice in _choices(self.unit))
+        """Whether the loop may read the target's lengths. A search may only under `cheating`."""
+        may_read = not self.scope.search or any(choice.get("cheating") for choice in self._choices)
         return may_read and self._target_key is not None
 
     @functools.cached_property
@@ -143,7 +159,7 @@ class RecLayer(Layer):
 
     @functools.cached_property
     def lengths_from(self) -> Layer | None:
-        """The layer with a frame for each step; if the loop runs to its end, for each step that it may take."""
+        """The layer whose lengths give the number of steps. In a loop that runs to its end, they are only a limit."""
         follows_target = self._knows_target and (self.common.size_target or "end" in self.unit)
         has_source = self.common.sources if "end" in self.unit or self._target_key else self.source_names()
         if has_source and not follows_target:
@@ -189,8 +205,13 @@ class RecLayer(Layer):
     def plan(self) -> Data:
         return self.over_time(self.template("output"))
 
+    @functools.cached_property
+    def _members(self) -> list[Layer]:
+        """All layers of the unit and of its subnetworks. They are known once the network is linked."""
+        return [layer for layer in self.scope.made if layer.scope.loop is self]
+
     def hypotheses(self) -> int | None:
-        layers = self.order.body if hasattr(self, "order") else self.inner.layers.values()
+        layers = self._order.body if self._order else self._members
         choices = [x for x in layers if isinstance(x, Choice) and x.prunes]
         outer = [*self.links.values(), *self.time_links().values()]
         return choices[-1].hypotheses() if choices else max((x.output.beam or 0 for x in outer), default=0) or None
@@ -198,8 +219,9 @@ class RecLayer(Layer):
     def schedule(self, running: Collection[Layer]) -> None:
         self.emitted = [part for part in self.sub_outputs.values() if part in running and isinstance(part, Stacked)]
         results = [self.template_links["output"], *(part.inner for part in self.emitted)]
-        self.order = Schedule(self, list(dict.fromkeys(results)), self.end)
-        self.searches = self.runs_to_end or any(isinstance(x, Choice) and x.prunes for x in self.order.body)
+        self._order = Schedule(self, list(dict.fromkeys(results)), self.end)
+        if self.searches and self.scope.mode.has_losses:
+            self.compiles = False  # The gradient of a search has sizes that XLA cannot know.
         outer = [*self.order.outer, *self.time_links().values(), *self.limit_layers.values()]
         self.links = {f"outer {index}": layer for index, layer in enumerate(dict.fromkeys(outer))}
         if self.end and (self.end.output.dynamic_dims or set(self.end.output.shape) - {1}):
@@ -214,25 +236,30 @@ class RecLayer(Layer):
             if self.order.grows(layer.output):
                 raise ConfigError(f"{layer.path!r} grows with each step, so it can only be read inside the loop")
 
+    @property
+    def order(self) -> Schedule:
+        assert self._order is not None, "only a loop that runs has a schedule"
+        return self._order
+
+    @property
+    def searches(self) -> bool:
+        """Whether it runs a beam search, or runs until its layer "end" is true."""
+        body = self._order.body if self._order else []
+        return self.runs_to_end or any(isinstance(layer, Choice) and layer.prunes for layer in body)
+
     # Running
 
     @property
     def state_vars(self) -> dict[str, StateVar]:
         """Those of the latest trace, as "LAYER/NAME", and also under any name that `create_state_var` got."""
-        own = self._store.state_vars if self._store else {}
-        return own | {name: own[key] for name, key in self._given_names.items()}
+        return self._states.by_name
 
     def create_state_var(self, name: str, initial_value: Any = None, data_shape: Data | None = None) -> Tensor:
-        """Register a `StateVar` in `state_vars` and return its `read()`. It runs once per trace, before the loop."""
-        layer = self._starting
-        if layer is None or self._store is None:
-            raise ConfigError(f"the state {name!r} can only be created while the network runs, in `first_state`")
-        if name in self._given_names:
-            raise ConfigError(f"the state {name!r} is created twice")
-        declared = layer.declared_state(name)
-        self._given_names[name] = f"{layer.path}/{name}"
-        data_shape = data_shape or (declared if layer.scope.gate else None)  # each row skips steps of its own
-        return self._store.create_state_var(self._given_names[name], initial_value, data_shape)
+        """Register a `StateVar` in `state_vars` and return its `read()`. It runs once per trace, before the loop.
+
+        Every value that the loop's layers carry from step to step is created here.
+        """
+        return self._states.create(name, initial_value, data_shape)
 
     def call(self, run: Call) -> Data:
         values = {layer: run[key] for key, layer in self.links.items()}
@@ -253,7 +280,8 @@ class RecLayer(Layer):
             results = run_known_lengths(self.order, environment, values, frames, self.time)
         if self.back_prop is False:
             results = [result.with_placeholder(tf.stop_gradient(result.placeholder)) for result in results]
-        # An inner axis that is the loop's own time becomes its twin.
+        # A step's value may itself have the loop's time axis, as attention weights over the loop's own source do.
+        # The stacked result would then hold that dim twice, so the inner one is replaced by a distinct copy.
         by_layer = {
             x: result.replace(dims=distinct(result.dims)) for x, result in zip(self.order.results, results, strict=True)
         }
@@ -264,24 +292,22 @@ class RecLayer(Layer):
     def prepare(self, environment: Environment, values: Values, capacity: Tensor | None) -> Environment:
         """Compute what all steps share, into `values`, and the first state. Gives the environment of the steps."""
         run_layers(self.order.before, environment, values)
-        self._store, self._given_names = StateStore(environment.rows, values.values(), capacity), {}
+        store = self._states.begin(StateStore(environment.rows, values.values(), capacity))
         matrices = {layer: Call(layer, environment, environment.rows, [], {}).matrices for layer in self.order.body}
-        environment = environment.replace(store=self._store, matrices={**environment.matrices, **matrices})
+        environment = environment.replace(store=store, matrices={**environment.matrices, **matrices})
+        # `prev:` comes last, because it may start from the initial state of the layer that it reads.
         for layer in sorted((x for x in self.order.body if x.states), key=lambda layer: layer.closes_cycle):
             known = {key: values[other] for key, other in layer.links.items() if other in values}
             run = Call(layer, environment, environment.rows, [], known)
-            self._starting = layer
-            with blame_layer(layer):
+            with blame_layer(layer), self._states.creating_for(layer):
                 layer.first_state(run)
-            self._starting = None
-            for name in layer.states:
-                if f"{layer.path}/{name}" not in self.state_vars:
-                    run.create_state_var(name)
-                self.state_vars[f"{layer.path}/{name}"].gated = layer.scope.gate is not None
+                for name in layer.states:
+                    if f"{layer.path}/{name}" not in store.state_vars:
+                        run.create_state_var(name)
         return environment
 
     def step_limits(self, values: Values, environment: Environment) -> tuple[Tensor, Tensor | None]:
-        """The most steps for each sequence and, if shapes must be fixed, for any that is padded as these are."""
+        """The most steps for each sequence. If shapes must be fixed, also the most for this padded size."""
         each, most = [], []
         if self.runs_to_end:
             given = {name: values[layer] for name, layer in self.limit_layers.items()}
@@ -296,10 +322,6 @@ class RecLayer(Layer):
         return functools.reduce(tf.minimum, each), capacity
 
 
-def _choices(net_dict: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """The entries of the `choice` layers, also in subnetworks."""
-    for entry in net_dict.values():
-        if isinstance(entry, Mapping) and entry.get("class") == "choice":
-            yield entry
-        elif isinstance(entry, Mapping) and isinstance(entry.get("subnetwork"), Mapping):
-            yield from _choices(entry["subnetwork"])
+def loop_around(layer: Layer) -> RecLayer | None:
+    """The loop in whose steps a layer runs."""
+    return layer.scope.loop if isinstance(layer.scope.loop, RecLayer) else None

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Guess, Layer
 from rnnframe.core.registry import register_layer_class
-from rnnframe.core.scope import Scope
+from rnnframe.core.scope import Place, Scope
 from rnnframe.core.state import select
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
-from rnnframe.network.scopes import InnerScope, NetScope
+from rnnframe.network.composite import CompositeLayer
+from rnnframe.network.entries import may_read
+from rnnframe.network.scopes import InnerScope
 from rnnframe.options import option
 from rnnframe.rec.nodes import InitialOutput, with_batch
 from rnnframe.tensor.data import Data, sizes
@@ -48,7 +50,7 @@ class Holding(Layer):
 
 
 class MaskedScope(InnerScope):
-    """Holds the unit, which stands in its wrapper's place: it has that name, and reads other layers as that does.
+    """Holds the `unit` of a `masked_computation`. The unit has that layer's name, and resolves references as it does.
 
     Outside a loop, all that it reads is cut down to the masked frames.
     """
@@ -58,16 +60,25 @@ class MaskedScope(InnerScope):
     def __init__(self, owner: MaskedComputation) -> None:
         super().__init__({}, owner)
         assert self.parent is not None
-        self.path, self.param_path = f"{owner.path}/unit:", self.parent.param_path
-        if owner.reads_sequence and self.loop:
-            self.loop, self.gate = self.loop.scope.loop, self.loop.scope.gate
+        self.path, self.param_path = f"{owner.scope.path}{owner.name}/unit:", self.parent.param_path
+        if owner.reads_sequence and owner.in_loop:
+            outside = owner.enclosing_loop.scope
+            self.loop, self.gate = outside.loop, outside.gate
+
+    def run_where(self, mask: Layer) -> None:
+        """Let the unit's state advance only at the steps where `mask` is true, and any mask around this one too."""
+        assert self.parent is not None
+        if self.gate:
+            both = {"class": "combine", "kind": "logical_and"}
+            mask = self.parent.build(f"{self.owner.name}/gate", both, Place(sources=(self.gate, mask)))
+        self.gate = mask
 
     def resolve(self, reference: str) -> Layer:
         assert self.parent is not None
         owner = self.owner
         if reference == "data" and owner.reads_sequence:
             return self.parent.resolve(owner.masked_from or "")
-        if reference.count("base:") > self.parent.depth:  # one "base:" too many can only mean the outermost network
+        if reference.count("base:") > self.parent.depth:  # One "base:" too many can only mean the outermost network.
             reference = reference.removeprefix("base:")
         found = self.owners_input() if reference == "data" else self.parent.resolve(reference)
         if owner.in_loop and reference == "data":
@@ -78,7 +89,7 @@ class MaskedScope(InnerScope):
 
 
 @register_layer_class
-class MaskedComputation(Holding):
+class MaskedComputation(Holding, CompositeLayer):
     """Runs the layer `unit` only where `mask` is true. In a loop, output and state stay as they are at other steps.
 
     Output: that of `unit`, and before the first true step the unit's `initial_output`.
@@ -96,9 +107,9 @@ class MaskedComputation(Holding):
         None, "A layer that holds just the masked frames. Outside search, `unit` runs on that whole sequence."
     )
 
-    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope) -> None:
-        super().__init__(name, given, scope)
-        needs_steps = scope.search or (self.in_loop and _reads_any(self.unit, scope.net_dict))
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:
+        super().__init__(name, given, scope, place)
+        needs_steps = scope.search or (self.in_loop and may_read(self.unit, scope.net_dict))
         self.reads_sequence = self.masked_from is not None and (self.mask is None or not needs_steps)
         if self.mask is None and not self.reads_sequence:
             raise ConfigError("expected a 'mask', or 'masked_from'")
@@ -106,16 +117,13 @@ class MaskedComputation(Holding):
         self.kept_time = Dim.dynamic(f"masked:{self.path}", f"T_{self.name}")
 
     def link(self) -> None:
-        assert isinstance(self.scope, NetScope)
         if self.in_loop and not self.reads_sequence:
             self.link_holding(self.mask or "")
-            self.inner.gate = self.links["mask"]
-            if self.scope.gate:
-                self.inner.gate = self.scope.build(f"{self.name}/gate", {"class": "combine", "kind": "logical_and"})
-                self.inner.gate.source_layers = [self.scope.gate, self.links["mask"]]
+            self.inner.run_where(self.links["mask"])
         self.source_layers = [self.inner.build(self.name, {"from": "data", **self.unit})]
         if "mask" in self.links:
             self.initial = InitialOutput(self, self.source_layers[0])
+            self.links |= self.initial.links
 
     def guess(self) -> Guess | None:
         return None
@@ -127,20 +135,11 @@ class MaskedComputation(Holding):
         return self.held(run) if self.states else run.raw_sources[0]
 
 
-def _reads_any(entry: Any, names: Container[str], prefix: str = "") -> bool:
-    """Whether a unit's entry may refer to one of these layers beside its wrapper. `prefix` leads from it to them."""
-    if isinstance(entry, str):
-        return entry.startswith(prefix) and entry.removeprefix(prefix).removeprefix("prev:").partition("/")[0] in names
-    if isinstance(entry, Mapping):
-        nested = ("subnetwork", "unit") if entry.get("class") == "rec" else ("subnetwork",)
-        return any(
-            _reads_any(item, names, prefix + "base:" * (key in nested)) for key, item in entry.items() if key != "class"
-        )
-    return isinstance(entry, list | tuple) and any(_reads_any(item, names, prefix) for item in entry)
-
-
 class SelectedLabels(Layer):
-    """The unit's input. It is computed at skipped steps too, where a label, such as a blank, may have no embedding."""
+    """The unit's input, with labels clipped to the valid range.
+
+    The unit is computed at skipped steps too. There the label may be one that has no embedding, such as a blank.
+    """
 
     layer_class = "masked_labels"
 
@@ -178,7 +177,7 @@ class KeptFrames(Layer):
             raise ConfigError(f"expected a 'mask' with one flag for each frame, found {mask}")
         if self.input.time_dim is None:
             return self.input
-        self.pairs += [] if self.input.time == mask.time else [(self.input.time, mask.time)]
+        self.declare_pairs([] if self.input.time == mask.time else [(self.input.time, mask.time)])
         return self.input.with_replaced({self.input.time: self.kept_time})
 
     def call(self, run: Call) -> Data:
@@ -211,6 +210,7 @@ class Unmask(Holding):
         self.source_layers = [self.scope.resolve(name) for name in self.source_names()]
         self.link_holding(self.mask)
         self.initial = InitialOutput(self, self)
+        self.links |= self.initial.links
 
     def plan(self) -> Data:
         source, self.is_held = self.source_layers[0], False

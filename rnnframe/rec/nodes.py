@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer, SubOutput
-from rnnframe.core.scope import Scope
-from rnnframe.core.state import StateStore, select
+from rnnframe.core.scope import Place, Scope
+from rnnframe.core.state import StateStore, match_initial_value, select
 from rnnframe.errors import ConfigError
-from rnnframe.layers.nn.recurrent import RnnCell
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.masking import along
-from rnnframe.tensor.matching import match_dims
 from rnnframe.tensor.packed_sequences import PackedSequences
 from rnnframe.tensor.rows import Rows, finest, per_row
-
-if TYPE_CHECKING:
-    from rnnframe.rec.layer import RecLayer
 
 
 def with_batch(template: Data) -> Data:
@@ -66,7 +61,7 @@ class StepOf(Feed):
     def __init__(self, name: str, sequence: Layer, scope: Scope) -> None:
         super().__init__(name, {}, scope)
         self.source_layers = [sequence]
-        self.loop: RecLayer = scope.loop
+        self.loop = self.enclosing_loop
 
     def link(self) -> None:
         self.template_links = self.loop.time_links()
@@ -75,7 +70,7 @@ class StepOf(Feed):
         source, steps = self.input, self.loop.time
         self.time = steps if steps in source.dims else source.time_dim
         if self.time and self.time != steps and not self.loop.runs_to_end:
-            self.pairs.append((self.time, steps))
+            self.declare_pairs([(self.time, steps)])
         return with_batch(source.without(self.time)).with_first()
 
     def all_steps(self, frames: PackedSequences, values: Mapping[Layer, Data]) -> Data:
@@ -83,7 +78,7 @@ class StepOf(Feed):
         return frames.pack(sequence, self.time, refit=bool(self.pairs)) if self.time else frames.lift(sequence)
 
     def one_step(self, index: Tensor, rows: Rows, values: Mapping[Layer, Data]) -> Data:
-        """Beyond the sequence's end that is zeros."""
+        """Beyond the end of a sequence, the frame is zeros."""
         sequence = values[self.source_layers[0]]
         if self.time is None:
             return per_row(sequence, rows)
@@ -110,8 +105,9 @@ class InitialOutput:
     def __init__(self, holder: Layer, target: Layer) -> None:
         self.holder, self.target = holder, target
         self.given: Any = target.common.initial_output
-        if isinstance(self.given, str) and self.given not in ("zeros", "ones", "var", "apply(0)"):
-            holder.links["initial"] = target.scope.resolve(self.given)
+        names_layer = isinstance(self.given, str) and self.given not in ("zeros", "ones", "var", "apply(0)")
+        self.links = {"initial": target.scope.resolve(self.given)} if names_layer else {}
+        """What the holder must add to its own links."""
         self.param = f"init_{target.name.rpartition('/')[2]}_var"
 
     def declare(self, template: Data) -> None:
@@ -120,12 +116,10 @@ class InitialOutput:
             self.holder.declare_param(self.param, [size or 1 for size in template.shape], 0.0)
 
     def check(self) -> None:
-        """Once the templates are final."""
+        """Refuse an initial value that does not fit. The templates must be final."""
         template, found = self.holder.states["output"], self.holder.links.get("initial")
         if found:
-            matched = match_dims(found.output, template)
-            if any(dim.size != 1 for dim in found.output.dims if dim not in matched):
-                raise ConfigError(f"expected an initial value like {template}, found {found.output}")
+            match_initial_value(found.output, template)
         elif shape := np.shape(self.given):
             sizes = zip(reversed(shape), reversed(template.shape), strict=False)
             if len(shape) > len(template.dims) or any(size not in (1, wanted) for size, wanted in sizes):
@@ -154,17 +148,18 @@ class Previous(Layer):
     closes_cycle = True
 
     def __init__(self, target: Layer, scope: Scope) -> None:
-        super().__init__(f"prev:{target.name}", {"trainable": target.common.trainable}, scope)
-        self.param_path = target.param_path
+        super().__init__(
+            f"prev:{target.name}", {"trainable": target.common.trainable}, scope, Place(param_path=target.param_path)
+        )
         self.target = target
 
     def link(self) -> None:
-        self.links["current"] = self.target
         self.initial = InitialOutput(self, self.target)
+        self.links = {"current": self.target, **self.initial.links}
 
     def offered(self, name: str) -> Layer | None:
         part = self.target.find_sub_output(name) if name in ("c", "h") else None
-        return part and self.scope.loop.previous(part, self.scope)
+        return part and self.enclosing_loop.previous(part, self.scope)
 
     def plan(self) -> Data:
         template = with_batch(self.target.output)
@@ -175,12 +170,12 @@ class Previous(Layer):
         self.initial.check()
 
     def hypotheses(self) -> int | None:
-        return self.scope.loop.hypotheses()
+        return self.enclosing_loop.hypotheses()
 
     def first_state(self, run: Call) -> None:
-        own = run.store.state_vars.get(self.target.path) if isinstance(self.target, SubOutput) else None
-        if isinstance(self.target, RnnCell) and self.initial.given is None:  # a unit's output is its state h
-            own = run.store.state_vars.get(f"{self.target.path}/h")
+        holder = self.target.owner if isinstance(self.target, SubOutput) else self.target
+        name = self.target.state_of_output()
+        own = run.store.state_vars.get(f"{holder.path}/{name}") if name and self.initial.given is None else None
         run.create_state_var("output", own.initial if own else self.initial.value(run))
 
     def begin_step(self, store: StateStore) -> Data:
@@ -205,10 +200,11 @@ class Stacked(SubOutput):
 
     layer_class = "stacked"
 
-    def __init__(self, loop: RecLayer, inner: Layer) -> None:
-        super().__init__(loop, inner.path)
-        self.name, self.path = inner.path.removeprefix(loop.scope.path), f"{inner.path}:stacked"
-        self.loop, self.inner, self.param_path = loop, inner, inner.param_path
+    def __init__(self, owner: Layer, inner: Layer) -> None:
+        """`owner` is the loop in which `inner` runs."""
+        place = Place(f"{inner.path}:stacked", inner.param_path, (owner,))
+        super().__init__(owner, inner.path, inner.path.removeprefix(owner.scope.path), place)
+        self.loop, self.inner = inner.enclosing_loop, inner
 
     @property
     def template_inputs(self) -> list[Layer]:
@@ -216,7 +212,7 @@ class Stacked(SubOutput):
 
     @property
     def requires(self) -> list[Layer]:
-        return [self.loop, self.inner]
+        return [self.owner, self.inner]
 
     def offered(self, name: str) -> Layer | None:
         part = self.inner.find_sub_output(name) if name.startswith("before_") else None

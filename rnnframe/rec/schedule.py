@@ -57,16 +57,16 @@ class Schedule:
                     needs[layer].append(other)
                     needs[other] += [layer] if self._stays_in_step(other) else []
         stages: list[Stage] = []
-        for group in _with_parts(components(self.body, needs.__getitem__)):
+        for group in _with_sub_outputs(components(self.body, needs.__getitem__)):
             stepwise = is_cycle([x for x in group if not isinstance(x, SubOutput)], needs.__getitem__)
             stepwise = stepwise or any(self._needs_steps(layer) for layer in group)
             stages.append(Stage(ordered(group, lambda layer: layer.inputs), stepwise))
         return stages
 
     def _needs_steps(self, layer: Layer) -> bool:
-        if layer.states and (layer.call_sequence is None or layer.scope.gate):
+        if layer.states and (type(layer).call_sequence is Layer.call_sequence or layer.scope.gate):
             return True
-        return layer.reads_across_batch or self._stays_in_step(layer)
+        return layer.needs_single_steps or layer.reads_across_batch or self._stays_in_step(layer)
 
     def _stays_in_step(self, layer: Layer) -> bool:
         """Whether the values of all steps do not fit in one tensor with a row for each frame."""
@@ -88,8 +88,8 @@ def _joined(stages: Sequence[Stage], stepwise: bool) -> list[Stage]:
     return joined
 
 
-def _with_parts(groups: list[list[Layer]]) -> list[list[Layer]]:
-    """A part is computed by its owner, so it belongs to the owner's group."""
+def _with_sub_outputs(groups: list[list[Layer]]) -> list[list[Layer]]:
+    """A sub-output is computed by its owner, so it belongs to the owner's group."""
     group_of = {layer: group for group in groups for layer in group}
     for group in groups:
         if len(group) == 1 and isinstance(part := group[0], SubOutput):

@@ -37,6 +37,8 @@ class Choice(Layer):
     """
 
     layer_class = "choice"
+    chooses_labels = True
+    differs_under_search = True
     defines_type = True
     ignored_options = {
         "keep_beams": "each choice continues from the one before it",
@@ -81,7 +83,7 @@ class Choice(Layer):
             reads_target = self.peeks_at_targets or not searches
             (self.links if reads_target else self.template_links)["target"] = self.scope.target(key)
         if not (searches or self.samples):
-            return  # what only the search reads, such as a language model, is not built and owns no parameters
+            return  # What only the search reads, such as a language model, is not built and owns no parameters.
         sources = [self.scope.resolve(name) for name in self.source_names()]
         self.compiles = self.custom_score_combine is None
         if len(sources) != 1:
@@ -123,7 +125,7 @@ class Choice(Layer):
         rows = beam.rows
         candidates = self._candidates(run, beam)
         gold = None
-        if self.cheating:  # the target's hypothesis is the last one, or at first the only one
+        if self.cheating:  # The target's hypothesis is the last of the beam, or in the first step the only one.
             place = tf.where(beam.step > 0, rows.width - 1, 0)
             label = tf.where(rows.finished, 0, tf.cast(rows.lift(run["target"]).placeholder, tf.int32))
             gold = place * axis_size(candidates.scores, 1) + tf.gather(rows.to_grid(label), place, axis=1)
@@ -137,7 +139,7 @@ class Choice(Layer):
         if classes and may_shortlist and (size := block_size(classes, self.beam_size)):
             return self._shortlisted(run, beam, source.placeholder, size)
         log_probs = self.log_probs(source.placeholder)
-        if classes is None:  # the labels are positions in a sequence, as in hard attention
+        if classes is None:  # The labels are positions in a sequence, as in hard attention.
             log_probs = masked(source.replace(placeholder=log_probs), DEAD).placeholder
         if (missing := self.beam_size - (classes or 1)) > 0:
             log_probs = tf.pad(log_probs, [[0, 0], [0, missing]], constant_values=DEAD)
@@ -227,10 +229,11 @@ def _gumbel(run: Call, like: Tensor) -> Tensor:
 class Decide(Layer):
     """Each sequence's best hypothesis. Outside search it passes its input on.
 
-    Output: like the input, without the beam. The part "score" holds the hypothesis's score.
+    Output: like the input, without the beam. The sub-output "score" holds the hypothesis's score.
     """
 
     layer_class = "decide"
+    differs_under_search = True
     selects_rows = True
 
     length_normalization: bool = option(False, "Rank by score divided by length.")

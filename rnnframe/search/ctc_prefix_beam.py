@@ -46,7 +46,10 @@ class PrefixSearchOptions(Configurable):
 
 
 class ClosedFrames(Layer):
-    """Log-probabilities, then a frame of certain blank in which the end is scored. A last feature marks that."""
+    """The frames' log-probabilities, with one more frame in which the language model scores the sentence's end.
+
+    In that frame the blank has the probability 1. An added last feature is 1 there, and 0 in all other frames.
+    """
 
     layer_class = "ctc_frames"
 
@@ -79,7 +82,7 @@ class IsLabel(Layer):
 
 
 class LastLabel(Layer):
-    """The input among the labels alone. What stands in for the blank is never used."""
+    """The input as one of the labels without the blank. A blank becomes the last label, and is masked out anyway."""
 
     layer_class = "last_label"
 
@@ -121,9 +124,11 @@ class PrefixChoice(Choice):
         return Data.of([BATCH], **labels(self.blank + 1))
 
     def first_state(self, run: Call) -> None:
-        run.create_state_var("scores", [0.0, DEAD, 0.0])  # ending in a blank, ending in the last label, the bonus
+        # The scores are those of paths that end in a blank, of paths that end in the last label, and the bonus.
+        run.create_state_var("scores", [0.0, DEAD, 0.0])
         run.create_state_var("last", self.blank)
-        run.create_state_var("hashes", [[0, 0], [-1, -1]])  # of the prefix, and of it without its last label
+        # The hashes are those of the prefix, and of the prefix without its last label.
+        run.create_state_var("hashes", [[0, 0], [-1, -1]])
 
     def call(self, run: Call) -> Data:
         beam = Beam.of(run)
@@ -156,7 +161,10 @@ class PrefixChoice(Choice):
     def _continuations(
         self, rows: Hypotheses, frame: Tensor, scores: Tensor, last: Tensor, hashes: Tensor
     ) -> list[Tensor]:
-        """The paths that end in a blank and in a label, for each added label and, in the blank's place, for none."""
+        """The log-probabilities of the paths that end in a blank, and of those that end in a label.
+
+        Each has a column for each label that the frame could add. The blank's column is for the unchanged prefix.
+        """
         by_blank, by_label = scores[:, :1], scores[:, 1:2]
         total, classes = log_sum(tf.stack([by_blank, by_label])), tf.range(self.blank + 1)
         is_last, is_blank = tf.equal(classes, last[:, None]), tf.equal(classes, self.blank)

@@ -40,6 +40,6 @@ class StepLimit:
         return tf.clip_by_value(tf.cast(limit, tf.int32), 0, MAX_SEARCH_STEPS)
 
     def of_each(self, lengths: Mapping[str, Tensor], count: Tensor) -> Tensor:
-        if self.uses_tensorflow and lengths:  # such code is written for scalars
+        if self.uses_tensorflow and lengths:  # Code that uses `tf` here is written for scalars.
             return tf.map_fn(self.of_one, dict(lengths), fn_output_signature=tf.int32)
         return tf.broadcast_to(self.of_one(lengths), [count])

@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rnnframe import ConfigError, Data, Layer, Model, get_concat_sources_data_template, register_layer_class
+from rnnframe import ConfigError, Data, Layer, Model, RecLayer, get_concat_sources_data_template, register_layer_class
 from rnnframe.compat import load_config
+from rnnframe.core.registry import LAYERS
 from rnnframe.network import Mode
 from rnnframe.options import own_classes
 from tests.support.families import loop
+from tests.support.registry import with_subclasses
 from tests.support.running import PLAIN, Runner, assert_close, assert_independent_of_batch, assert_same, make_batch
 
 BATCH = make_batch()
@@ -208,3 +210,69 @@ def test_a_misused_state_is_an_error(first_state, message):
     layer = own_layer(plan=counting_plan, first_state=first_state, call=lambda self, run: run.input)
     with pytest.raises(ConfigError, match=f"layer 'output/output': .*{message}"):
         Runner({"output": loop({"output": layer})}, Mode.FORWARD, eager=True)(BATCH)
+
+
+def doubled_by_options(cls, name, sources, n_out, **options):
+    return super(cls, cls).get_out_data_from_opts(name, sources, n_out=2 * n_out, **options)
+
+
+def doubled_outright(cls, name, sources, n_out):
+    return Data(name=name, shape=(None, 2 * n_out))
+
+
+@pytest.mark.parametrize("override", [doubled_by_options, doubled_outright])
+def test_a_template_that_a_subclass_states_decides_its_parameters(override):
+    network = {"output": {"class": "linear", "from": "data", "n_out": 2}}
+    derived = Runner(with_subclasses(network, get_out_data_from_opts=classmethod(override)), Mode.FORWARD, eager=True)
+    assert derived.params["output/W"].shape == (6, 4)
+    expected = (DATA @ derived.params["output/W"] + derived.params["output/b"]) * VALID
+    assert_close(derived.outputs(BATCH)["output"].values, expected)
+
+
+def decoder():
+    step = {
+        "embedded": {"class": "linear", "from": "prev:output", "n_out": 3},
+        "state": {
+            "class": "rec",
+            "unit": "lstm",
+            "from": ["embedded", "prev:probs"],
+            "n_out": 4,
+            "initial_state": "var",
+        },
+        "probs": {"class": "softmax", "from": "state", "target": "classes", "loss": "ce"},
+        "inner": {
+            "class": "subnetwork",
+            "from": "probs",
+            "subnetwork": {"output": {"class": "choice", "from": "data", "target": "classes", "beam_size": 2}},
+        },
+        "output": {"class": "copy", "from": "inner"},
+        "end": {"class": "compare", "from": "output", "value": 0},
+    }
+    return {
+        "encoder": {"class": "rec", "unit": "lstm", "from": "data", "n_out": 2, "batch_norm": True, "loss": "as_is"},
+        "output": {"class": "rec", "from": [], "unit": step, "max_seq_len": 4},
+        "best": {"class": "decide", "from": "extra.search:output", "loss": "search_score"},
+    }
+
+
+@pytest.mark.parametrize(("mode", "layer"), [(Mode.EVAL, "extra.search:output"), (Mode.SEARCH, "output")])
+def test_a_decoder_of_empty_subclasses_trains_and_searches_as_its_parents(mode, layer):
+    derived, plain = (Runner(x, mode, [layer], eager=True) for x in (with_subclasses(decoder()), decoder()))
+    assert derived.plan.outputs[layer].beam == 2
+    assert derived.params.keys() == plain.params.keys()
+    assert_same(derived(BATCH), plain(BATCH))
+
+
+@pytest.mark.parametrize("mode", [Mode.FORWARD, Mode.SEARCH])
+def test_every_state_of_a_loop_is_created_by_the_loop(mode):
+    created = []
+
+    def create_state_var(self, name, *rest):
+        created.append(name)
+        return RecLayer.create_state_var(self, name, *rest)
+
+    register_layer_class(type("Own", (LAYERS["rec"],), {"layer_class": "own", "create_state_var": create_state_var}))
+    run = Runner({"output": decoder()["output"] | {"class": "own"}}, mode, ["output", "output/probs"], eager=True)
+    run(BATCH)
+    assert sorted(created) == sorted(run.plan.output_layers["output"].state_vars)
+    assert {"output/state/c", "output/state/h", "output/prev:output/output"} <= set(created)

@@ -49,7 +49,7 @@ def test_the_work_grows_linearly_with_diamonds_and_subnetworks(monkeypatch):
     calls = []
     for method in ("replan", "guess"):
         original = getattr(Layer, method)
-        monkeypatch.setattr(Layer, method, lambda self, original=original: calls.append(1) or original(self))
+        monkeypatch.setattr(Layer, method, lambda *given, original=original: calls.append(1) or original(*given))
 
     def work(size):
         unit, last = {}, "prev:output"

@@ -5,6 +5,8 @@ import functools
 import importlib
 import pkgutil
 
+from rnnframe import register_layer_class
+from rnnframe.core.registry import LAYERS
 from tests.support import examples
 from tests.support.families import linear, loop, subnetwork
 from tests.support.running import EXTERN_DATA, plan_of
@@ -107,6 +109,28 @@ def _looped(chosen, inputs, unit, source):
 
 def _mix(sources, expression, **options):
     return {"class": "eval", "from": sources, "eval": expression, **options}
+
+
+def with_subclasses(entry, **members):
+    """A net dict in which each layer's class is a subclass under another name. Call it inside `own_classes`."""
+    if not isinstance(entry, dict):
+        return entry
+    entry = {key: value if key == "loss_opts" else with_subclasses(value, **members) for key, value in entry.items()}
+    if isinstance(entry.get("class"), str) and entry["class"] in LAYERS:
+        parent, entry["class"] = LAYERS[entry["class"]], f"derived_{entry['class']}"
+        register_layer_class(
+            type("Derived", (parent,), {"layer_class": entry["class"], "__module__": "own", **members})
+        )
+    return entry
+
+
+def snapshot(plan):
+    """What each attribute of each layer is, by identity, and what its lists and dicts hold."""
+
+    def content(value):
+        return id(value), [id(x) for x in value] if isinstance(value, list | dict) else None
+
+    return [{name: content(value) for name, value in vars(layer).items()} for layer in plan.layers]
 
 
 def all_examples():

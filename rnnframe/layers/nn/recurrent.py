@@ -259,6 +259,7 @@ class RecWithCell(RnnCell):
     """What the class `rec` is when its unit is a name."""
 
     layer_class = "rec"
+    is_recurrent = True
     ignored_options = {**RnnCell.ignored_options, "back_prop": _ONLY_FOR_LOOPS, "include_eos": _ONLY_FOR_LOOPS}
 
     @functools.cached_property

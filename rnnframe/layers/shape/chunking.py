@@ -105,7 +105,7 @@ class TimeUnchunking(Layer):
         self.template_links["chunking"] = self.scope.resolve(self.chunking_layer)
 
     def plan(self) -> Data:
-        data, chunking = self.input, self.template_links["chunking"]
+        data, chunking = self.input, self.template_links["chunking"].original()
         if not isinstance(chunking, TimeChunking):
             raise ConfigError(f"expected a 'chunking_layer' of the class time_chunking, found {chunking.layer_class}")
         if data.batch_dim != chunking.batch or data.time != chunking.varying_dim or "float" not in data.dtype:

@@ -1,0 +1,142 @@
+"""`Declarations`: how a layer's `plan` fills a draft, and how others read the frozen result."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Protocol, TypeVar
+
+from rnnframe.core.common_options import CommonOptions
+from rnnframe.core.initializers import initializer
+from rnnframe.core.layer_plan import LayerPlan, PlanDraft
+from rnnframe.core.params import Param
+from rnnframe.core.scope import Scope
+from rnnframe.errors import ConfigError
+from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import BATCH
+from rnnframe.tensor.matching import Pair
+
+
+class PairsDims(Protocol):
+    """Something that treats dims of different inputs as one axis, such as a `Broadcast`."""
+
+    @property
+    def pairs(self) -> Sequence[Pair]: ...
+
+
+Pairing = TypeVar("Pairing", bound=PairsDims)
+
+
+class Declarations:
+    """The part of `Layer` that holds its `LayerPlan`. The `declare_*` methods work only while `plan` runs."""
+
+    path: str
+    param_path: str
+    scope: Scope[Any]
+    common: CommonOptions
+    _layer_plan: LayerPlan | None = None
+    _draft: PlanDraft | None = None
+    _is_sealed = False
+
+    # Reading the plan
+
+    @property
+    def is_planned(self) -> bool:
+        return self._layer_plan is not None
+
+    @property
+    def layer_plan(self) -> LayerPlan:
+        if self._layer_plan is None:
+            raise ConfigError(f"the shape of {self.path!r} is not known at this point")
+        return self._layer_plan
+
+    @property
+    def _declared(self) -> LayerPlan | PlanDraft:
+        """What has been declared: so far while `plan` runs, and nothing before it has run."""
+        return self._draft or self._layer_plan or PlanDraft()
+
+    @property
+    def _open_draft(self) -> PlanDraft:
+        if self._draft is None:
+            raise ConfigError("parameters, states and sub-outputs can only be declared in plan()")
+        return self._draft
+
+    @property
+    def output(self) -> Data:
+        """The output's template."""
+        return self.layer_plan.output
+
+    @property
+    def params(self) -> Mapping[str, Param]:
+        return self._declared.params
+
+    @property
+    def states(self) -> Mapping[str, Data]:
+        """The templates of the values that it carries from step to step."""
+        return self._declared.states
+
+    @property
+    def pairs(self) -> Sequence[Pair]:
+        return self._declared.pairs
+
+    @property
+    def feeds_back(self) -> bool:
+        return self._declared.feeds_back
+
+    # Declaring, in `plan`
+
+    def paired(self, recipe: Pairing) -> Pairing:
+        """Note the dims that a `Broadcast` or its like pairs, so that each batch is checked for equal lengths."""
+        self.declare_pairs(recipe.pairs)
+        return recipe
+
+    def declare_pairs(self, pairs: Iterable[Pair]) -> None:
+        self._open_draft.pairs.extend(pairs)
+
+    def declare_param(
+        self,
+        name: str,
+        shape: Iterable[int],
+        init: Any = "glorot_uniform",
+        trainable: bool = True,
+        dtype: str = "float32",
+        parts: tuple[tuple[int, ...], ...] | None = None,
+        device: str | None = None,
+    ) -> None:
+        """A running statistic is declared with `trainable=False`."""
+        l2 = self.scope.l2 + (self.common.L2 or 0) if trainable else 0.0
+        trainable = trainable and self.common.trainable and self.scope.trainable
+        self._open_draft.params[name] = Param(
+            self.param_path + name, tuple(shape), initializer(init), dtype, trainable, l2, parts, device=device
+        )
+
+    def declare_state(self, name: str, template: Data) -> None:
+        if self.scope.loop is None:
+            raise ConfigError("this layer keeps state from step to step, so it belongs in the unit of a 'rec' layer")
+        self._open_draft.states[name] = template if template.batch_dim else template.with_dims((BATCH, *template.dims))
+
+    def declared_state(self, name: str) -> Data:
+        if name not in self.states:
+            raise ConfigError(f"the state {name!r} must first be declared in plan(), with self.declare_state")
+        return self.states[name]
+
+    def declare_sub_output(self, name: str, template: Data) -> None:
+        self._open_draft.sub_outputs[name] = template
+
+    # For the planner
+
+    def revise_plan(self, output: Data | None = None, params: Mapping[str, Param] | None = None) -> None:
+        """Take what only the whole network tells: a guess in a cycle, the output's beam, or shared parameters."""
+        record = self._layer_plan or PlanDraft().frozen(output or self.output)
+        shared = record.params if params is None else MappingProxyType(dict(params))
+        self._keep(dataclasses.replace(record, output=output or record.output, params=shared))
+
+    def seal(self) -> None:
+        """End planning. From now on `layer_plan` is final."""
+        self._is_sealed = True
+
+    def _keep(self, record: LayerPlan) -> None:
+        if self._is_sealed:
+            raise RuntimeError(f"the plan of {self} is final")
+        self._layer_plan = record
