@@ -94,15 +94,10 @@ class Eval(Elementwise, Activated):
         self.needs_whole_sequences = self.in_loop and self.whole_sequences
         self.varies_by_step = self.in_loop and self.is_random
         # One draw for all steps at once would differ from the plain loop's, and a scalar would be the same in each.
-        # A layer that reads across the batch is the kind that the loop never runs on several steps at once.
-        self.reads_across_batch = bool(self.scope.gate) if self.needs_whole_sequences else self.varies_by_step
+        self.needs_single_steps = bool(self.scope.gate) if self.needs_whole_sequences else self.varies_by_step
         self.keeps_shape = self.elementwise and bool(self.source_layers) and self._has_common_dims(template)
         self.broadcasts = self.keeps_shape and not self.needs_whole_sequences
         return self.activated_template(template)
-
-    @property
-    def takes_filler(self) -> bool:
-        return True
 
     def call(self, run: Call) -> Data:
         if self.needs_whole_sequences and "whole_sequences" in self.given_options and not self.scope.search:
