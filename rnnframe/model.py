@@ -23,7 +23,7 @@ from rnnframe.engine.devices.tracing import scalar, to_numpy, traced
 from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, encoded
 from rnnframe.engine.tasks.hypotheses import Transcriber
-from rnnframe.engine.tasks.inference import Trained
+from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program, Result
@@ -68,7 +68,7 @@ class Model:
         config = load_config(path, overrides if epoch is None else {**overrides, "load_epoch": epoch})
         with config.blamed():
             experiment = Experiment(config, trains=False)
-            trained = Trained(experiment)
+            trained = TrainedNetwork(experiment)
         model = cls.__new__(cls)
         model._start(experiment, trained.stage, trained.stored(), trained.origin)
         return model

@@ -17,7 +17,7 @@ from rnnframe.deploy.saved_model import Keys, Signatures
 from rnnframe.deploy.stablehlo import EXAMPLE_FILE, SCRIPT_FILE, WEIGHTS_FILE, StableHlo
 from rnnframe.engine.checkpoints.files import existing_checkpoints
 from rnnframe.engine.experiment import Experiment, output_layers
-from rnnframe.engine.tasks.inference import Trained
+from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.engine.training.learner import training_plans
 from rnnframe.errors import ConfigError
 from rnnframe.inspection.command_line import (
@@ -65,7 +65,7 @@ def export_model(words: Sequence[str]) -> None:
 
 
 def _write_saved_model(experiment: Experiment, folder: Path) -> dict[str, Any]:
-    trained = Trained(experiment, Mode.FORWARD)
+    trained = TrainedNetwork(experiment, Mode.FORWARD)
     network, settings = trained.stage.network, trained.stage.settings
     parameters = Parameters(settings.random_seed)
 
@@ -84,7 +84,7 @@ def _write_saved_model(experiment: Experiment, folder: Path) -> dict[str, Any]:
 def _write_stablehlo(experiment: Experiment, mode: Mode, sizes: Mapping[str, int], folder: Path) -> dict[str, Any]:
     settings = experiment.settings
     has_weights = settings.load or settings.load_epoch or existing_checkpoints(settings.model)
-    trained = Trained(experiment, mode) if has_weights or mode is Mode.SEARCH else None
+    trained = TrainedNetwork(experiment, mode) if has_weights or mode is Mode.SEARCH else None
     stage = trained.stage if trained else experiment.final_stage()
     if mode is Mode.TRAIN:
         plan, _ = training_plans(stage)

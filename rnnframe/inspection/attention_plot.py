@@ -15,7 +15,7 @@ from rnnframe.datasets import Batch, Dataset, plan_batches
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import encoded
-from rnnframe.engine.tasks.inference import Outputs, Trained
+from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file
@@ -70,7 +70,7 @@ def plot_attention(words: Sequence[str]) -> None:
 class AttentionReader:
     def __init__(self, experiment: Experiment, layer: str | None, searches: bool) -> None:
         mode = Mode.SEARCH if searches else Mode.FORWARD
-        self.experiment, self.trained = experiment, Trained(experiment, mode)
+        self.experiment, self.trained = experiment, TrainedNetwork(experiment, mode)
         network = self.trained.stage.network
         layers = network.plan(mode).layers
         loops = {path: loop_around(x) for x in layers if x.in_loop and (path := _weights_of(x))}

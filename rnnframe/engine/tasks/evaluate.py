@@ -11,7 +11,7 @@ from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.logging import listed
 from rnnframe.engine.output_guard import check_outputs
-from rnnframe.engine.tasks.inference import Trained
+from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.engine.training.scoring import score
 from rnnframe.engine.training.step import BatchStep
 from rnnframe.errors import ConfigError
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def run(experiment: Experiment, cluster: Cluster) -> None:
-    trained = Trained(experiment, Mode.EVAL)
+    trained = TrainedNetwork(experiment, Mode.EVAL)
     stage, settings = trained.stage, trained.stage.settings
     plan = stage.network.plan(Mode.EVAL)
     if not plan.losses:

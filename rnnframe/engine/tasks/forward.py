@@ -13,7 +13,7 @@ from rnnframe.engine.input_pipeline import counted, report_dropped
 from rnnframe.engine.logging import ProgressMeter
 from rnnframe.engine.output_guard import check_outputs
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
-from rnnframe.engine.tasks.inference import Outputs, Trained
+from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.errors import ConfigError
 from rnnframe.network import Mode
 
@@ -29,7 +29,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     check_outputs(experiment, "output_file")
     if os.path.exists(path) and not experiment.settings.forward_override_hdf_output:
         raise ConfigError(f"{path} exists already. To replace it, pass ++forward_override_hdf_output true")
-    trained = Trained(experiment, Mode.FORWARD)
+    trained = TrainedNetwork(experiment, Mode.FORWARD)
     settings, layer = trained.stage.settings, trained.stage.settings.forward_output_layer
     plan = trained.stage.network.plan(Mode.FORWARD, (layer,))
     template = plan.outputs[layer]

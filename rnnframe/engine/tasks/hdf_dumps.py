@@ -9,7 +9,7 @@ import os
 from rnnframe.datasets import Dataset, HDFWriter, plan_batches
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.input_pipeline import counted
-from rnnframe.engine.tasks.inference import Outputs, Trained
+from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.errors import ConfigError, blame
 from rnnframe.layers.hdf_dump import HdfDump
 from rnnframe.network import Mode
@@ -17,7 +17,7 @@ from rnnframe.network import Mode
 log = logging.getLogger(__name__)
 
 
-def write_dumps(trained: Trained, mode: Mode, dataset: Dataset, dataset_name: str) -> None:
+def write_dumps(trained: TrainedNetwork, mode: Mode, dataset: Dataset, dataset_name: str) -> None:
     for layer in trained.stage.network.plan(mode).layers:
         if isinstance(layer, HdfDump):
             name = layer.filename
@@ -26,7 +26,7 @@ def write_dumps(trained: Trained, mode: Mode, dataset: Dataset, dataset_name: st
                 _write(layer, path, trained, mode, dataset)
 
 
-def _write(layer: HdfDump, path: str, trained: Trained, mode: Mode, dataset: Dataset) -> None:
+def _write(layer: HdfDump, path: str, trained: TrainedNetwork, mode: Mode, dataset: Dataset) -> None:
     if os.path.exists(path):
         raise ConfigError(f"{path} exists already")
     settings, names = trained.stage.settings, {"data": layer.path}

@@ -23,7 +23,7 @@ from rnnframe.network import Mode, Parameters, Plan, Program, Result
 log = logging.getLogger(__name__)
 
 
-class Trained:
+class TrainedNetwork:
     """The weights that the settings choose, with the stage that they belong to."""
 
     def __init__(self, experiment: Experiment, mode: Mode | None = None) -> None:
@@ -67,7 +67,7 @@ def _knows_its_inputs(experiment: Experiment) -> bool:
 class Outputs:
     """A plan's outputs, for batch after batch. Each device has its own copy of the weights and takes whole batches."""
 
-    def __init__(self, trained: Trained, plan: Plan, devices: Devices, size_setting: str = "batch_size") -> None:
+    def __init__(self, trained: TrainedNetwork, plan: Plan, devices: Devices, size_setting: str = "batch_size") -> None:
         self._size_setting = size_setting
         functions = [self._on_device(trained, plan, name) for name in devices.names]
         self._threads = 1 if trained.stage.settings.eager else len(functions) * devices.batches_at_once
@@ -89,7 +89,7 @@ class Outputs:
         return contextlib.closing(in_threads(self, batches, self._threads))
 
     @staticmethod
-    def _on_device(trained: Trained, plan: Plan, device: str) -> Callable[[Batch], dict[str, Result]]:
+    def _on_device(trained: TrainedNetwork, plan: Plan, device: str) -> Callable[[Batch], dict[str, Result]]:
         settings = trained.stage.settings
         with tf.device(device):
             program = Program(plan, trained.parameters(plan), settings)

@@ -19,7 +19,7 @@ from rnnframe.engine.output_guard import check_outputs
 from rnnframe.engine.tasks.evaluate import write_scores
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
 from rnnframe.engine.tasks.hypotheses import Beam, HypothesisWriter, Transcriber
-from rnnframe.engine.tasks.inference import Outputs, Trained
+from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.engine.tasks.references import compared
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.metrics.error_rates import Comparison, error_rates
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 def run(experiment: Experiment, cluster: Cluster) -> None:
     check_outputs(experiment, "search_output_file", "eval_output_file")
-    trained = Trained(experiment, Mode.SEARCH)
+    trained = TrainedNetwork(experiment, Mode.SEARCH)
     settings = trained.stage.settings
     name = "eval" if settings.search_data is None else "search_data"
     spec = getattr(settings, name)
@@ -47,7 +47,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
 class SearchTask:
     """Turns the inputs of a dataset, or of standard input, into the text of the output file."""
 
-    def __init__(self, experiment: Experiment, trained: Trained, dataset: Dataset | None) -> None:
+    def __init__(self, experiment: Experiment, trained: TrainedNetwork, dataset: Dataset | None) -> None:
         self.trained, stage = trained, trained.stage
         self.settings = settings = stage.settings
         layers = output_layers(settings, Mode.SEARCH)
