@@ -120,7 +120,7 @@ class LoopState(StreamingState):
         assert environment.store is not None
         step = Step(self.loop.order.body, environment.store)
         for state_var in step.state_vars:
-            state_var.gated = True  # a sequence with a shorter piece skips the last steps
+            state_var.gated = True  # A sequence with a shorter piece skips the last steps.
         return environment, step
 
     def __call__(self, environment: Environment, values: Values, state: NamedValues) -> tuple[Values, NamedValues]:

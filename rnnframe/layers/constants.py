@@ -28,7 +28,7 @@ class FromOptions(Layer):
 
     def link(self) -> None:
         super().link()
-        self.source_layers = []  # configs often give a `from` here, which cannot matter
+        self.source_layers = []  # Configs often give a `from` here, which cannot affect the value.
 
     def dims_of(self, shape: Sequence[int | Dim]) -> tuple[Dim, ...]:
         if any(isinstance(size, Dim) and size.is_dynamic for size in shape):

@@ -11,6 +11,10 @@ from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.core.scope import Place
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.layers.constants import Constant
 from rnnframe.lazy import tf
@@ -18,6 +22,7 @@ from rnnframe.network.composite import CompositeLayer
 from rnnframe.options import option
 from rnnframe.tensor.align import Broadcast
 from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
 
 
 @register_layer_class
@@ -56,6 +61,9 @@ class Cond(CompositeLayer):
             raise ConfigError(f"expected branches of one dtype, found {branches[0]} and {branches[1]}")
         self.broadcast = self.paired(Broadcast(branches))
         return self.broadcast.template
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         branches = [run["true_layer"], run["false_layer"]]

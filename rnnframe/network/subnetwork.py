@@ -9,11 +9,16 @@ from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.core.scope import Place, Scope
+from rnnframe.core.streaming import (
+    FrameWise,
+    Streaming,
+)
 from rnnframe.errors import ConfigError
 from rnnframe.network.composite import CompositeLayer
 from rnnframe.network.scopes import InnerScope
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import Dim
 
 
 class SubnetworkScope(InnerScope):
@@ -63,6 +68,9 @@ class Subnetwork(CompositeLayer):
 
     def sub_output(self, name: str) -> Layer:
         return self.inner.resolve(name)
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
 
     def call(self, run: Call) -> Data:
         return run.raw_sources[0]

@@ -10,6 +10,7 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.scope import Place
 from rnnframe.core.streaming import (
     FrameWise,
     Recurrent,
@@ -126,9 +127,7 @@ class RelativePositionalEncoding(DistanceTable):
     @functools.cached_property
     def table(self) -> Layer:
         """The vector for each distance. Self-attention reads only this table, and so avoids T * T vectors."""
-        table = DistanceTable(self.name, self.given, self.scope)
-        table.path = f"{self.path}/table"
-        return table
+        return DistanceTable(self.name, self.given, self.scope, Place(path=f"{self.path}/table"))
 
     def offered(self, name: str) -> Layer | None:
         return self.table if name == "table" else None

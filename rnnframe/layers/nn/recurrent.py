@@ -39,7 +39,7 @@ _ONLY_FOR_LOOPS = "it concerns only a unit that is a net dict"
 class RnnCell(Layer):
     """Runs a recurrent unit, such as an LSTM, along time. In a loop, on an input without time, it takes one step.
 
-    Output: [B, T, n_out], or [B, n_out] for one step. The last state is in the parts "c" and "h".
+    Output: [B, T, n_out], or [B, n_out] for one step. The last state is in the sub-outputs "c" and "h".
     """
 
     layer_class = "rnn_cell"
@@ -132,7 +132,7 @@ class RnnCell(Layer):
                 self.declare_param(self._start_param(name), [self.cell.width], 0.0)
 
     def _start_param(self, state: str) -> str:
-        """As RETURNN names it, which depends on whether the unit could leave its loop."""
+        """RETURNN's name for a trained initial state. It differs if the unit cannot be moved out of its loop."""
         folder = "" if self.feeds_back and self.input.time_dim is None else "rec/"
         return f"{folder}initial_{state if len(self.cell.state_names) > 1 else 'var'}"
 
@@ -145,7 +145,7 @@ class RnnCell(Layer):
 
     def matrices(self, run: Call) -> dict[str, Matrix]:
         matrices = self.cell.matrices(_CellRun(run))
-        if self.time:  # its steps are not the enclosing loop's
+        if self.time:  # The unit runs along its own axis, so one step of an enclosing loop uses a matrix many times.
             return {key: dataclasses.replace(matrix, once_per_step=False) for key, matrix in matrices.items()}
         return matrices | {"input": dataclasses.replace(matrices["input"], once_per_step=not self.input.sparse)}
 
@@ -241,7 +241,7 @@ class RnnCell(Layer):
 
 
 class _CellRun:
-    """A `Call` whose parameter names are the cell's own."""
+    """A view of a `Call` for the cell, whose parameter names lack the prefix "rec/"."""
 
     def __init__(self, run: Call) -> None:
         self._run = run
@@ -256,7 +256,7 @@ class _CellRun:
 
 
 class RecWithCell(RnnCell):
-    """What the class `rec` is when its unit is a name."""
+    """Handles the class `rec` when its unit is a name, such as "lstm", and not a net dict."""
 
     layer_class = "rec"
     is_recurrent = True
@@ -283,7 +283,7 @@ class GetLastHiddenState(Layer):
         self.states_of = []
         for name in self.source_names():
             source = self.scope.resolve(name)
-            found = [part for key in ("c", "h") if self.key in ("*", key) and (part := source.find_sub_output(key))]
+            found = [state for key in ("c", "h") if self.key in ("*", key) and (state := source.find_sub_output(key))]
             if not found:
                 raise ConfigError(f"expected sources with a recurrent unit's state {self.key!r}, but {name!r} has none")
             self.states_of.append(len(found))

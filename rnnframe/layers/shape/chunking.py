@@ -67,11 +67,11 @@ class TimeChunking(AlongAxis):
         return data.with_dims((self.varying_dim, self.batch, *rest), self.varying_dim)
 
     def count(self, length: Tensor) -> Tensor:
-        """The chunks of a sequence."""
+        """The number of chunks in a sequence of this length."""
         return at_least(ceil_div(length - self.chunk_size + self.chunk_step, self.chunk_step), 1)
 
     def frames(self, chunks: Tensor, size: Tensor) -> Tensor:
-        """[chunks, size]: where in its sequence each frame of each chunk lies."""
+        """The position in the sequence of each frame of each chunk, as [chunks, size]."""
         return tf.range(chunks)[:, None] * self.chunk_step + tf.range(size)
 
     def call(self, run: Call) -> Data:
