@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from rnnframe.kernels.softmax import entries_at
+from rnnframe.kernels.transducer_lattice import log_likelihood
 from rnnframe.lazy import Tensor, tf
-from rnnframe.losses.softmax import entries_at
-from rnnframe.losses.transducer import log_likelihood
 from rnnframe.tensor.data import axis_size
 from rnnframe.tensor.masking import fit
 

@@ -42,6 +42,9 @@ class PlannedLayer(Hashable, Protocol):
     @property
     def enclosing_loop(self) -> EnclosingLoop[Any]: ...
 
+    @property
+    def embeddings(self) -> Mapping[str, str]: ...
+
     def declared_state(self, name: str) -> Data: ...
 
     def matrices(self, run: Call) -> dict[str, Matrix]: ...
@@ -97,10 +100,11 @@ class Call:
 
     @functools.cached_property
     def matrices(self) -> Mapping[str, Matrix]:
-        """Those of `Layer.matrices`, in the precision that the settings ask of products."""
+        """Those of `Layer.matrices`, bound to this run's device policy and sparse lookups."""
         if self.layer in self.environment.matrices:
             return self.environment.matrices[self.layer]
-        return self.environment.for_products(self.layer.matrices(self))
+        stored = {key: self._plan.params[name].name for key, name in self.layer.embeddings.items()}
+        return {key: self.environment.bound(x, stored.get(key)) for key, x in self.layer.matrices(self).items()}
 
     def update(self, name: str, value: Tensor) -> None:
         """Store a running statistic after this run."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Protocol
 
 from rnnframe.core.state import StateStore
+from rnnframe.kernels.embedding import SparseLookup
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.kernels.policy import PLAIN_POLICY, DevicePolicy
 from rnnframe.lazy import Tensor, tf
@@ -37,6 +38,8 @@ class Environment:
     """If sequences were appended to pad the batch to a size that XLA has compiled, the number of real ones."""
     optimize_loops: bool = True
     policy: DevicePolicy = PLAIN_POLICY
+    sparse_lookups: Mapping[str, SparseLookup] = dataclasses.field(default_factory=dict)
+    """By checkpoint name, how to look up the parameters whose gradients are treated lookup by lookup."""
     updates: dict[str, Tensor] = dataclasses.field(default_factory=dict)
     matrices: Mapping[Hashable, Mapping[str, Matrix]] = dataclasses.field(default_factory=dict)
     """By layer, the matrices that a loop has prepared for its steps."""
@@ -57,18 +60,10 @@ class Environment:
         """Whether this loop may use hand-written gradients."""
         return self.optimize_loops and self.policy.fast_loops
 
-    @property
-    def matrix_dtype(self) -> str:
-        return self.policy.product_dtype
-
-    @property
-    def keeps_lookups(self) -> bool:
-        """Outside loops, an embedding's gradient stays a row for each label read, which the updater clips."""
-        return isinstance(self.step, int)
-
-    def for_products(self, matrices: Mapping[str, Matrix]) -> Mapping[str, Matrix]:
-        """A layer's matrices, bound to the device policy."""
-        return {key: matrix.with_policy(self.policy) for key, matrix in matrices.items()}
+    def bound(self, matrix: Matrix, embedding: str | None = None) -> Matrix:
+        """`matrix` as this run uses it. `embedding` names the stored parameter whose rows it has, if it is one."""
+        look_up = self.sparse_lookups.get(embedding) if embedding else None
+        return dataclasses.replace(matrix.with_policy(self.policy), look_up=look_up)
 
     def is_real(self, rows: Rows) -> Tensor:
         """For each row, whether its sequence is a real one and not batch padding."""

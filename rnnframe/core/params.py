@@ -24,7 +24,7 @@ def folder_name(layer_name: str) -> str:
 @dataclass(frozen=True)
 class Param:
     name: str
-    """In checkpoints."""
+    """Its name in checkpoints."""
     shape: tuple[int, ...]
     initializer: Initializer
     dtype: str = "float32"
@@ -33,7 +33,9 @@ class Param:
     parts: tuple[tuple[int, ...], ...] | None = None
     """For each axis the sizes of its blocks, such as sources or gates, which grow separately in pretraining."""
     derived: Callable[[Mapping[str, Tensor]], Tensor] | None = None
-    """For one that is not stored, but computed from the stored ones."""
+    """If the parameter is not stored, the function that computes it from the stored ones."""
+    derived_from: tuple[str, ...] = ()
+    """The names of the stored parameters that `derived` may read."""
     device: str | None = None
 
     @property

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 from rnnframe.errors import ConfigError
 
@@ -59,6 +60,19 @@ class Traits:
     """Whether `call` may give other `rows` than it got, as a search does."""
 
     @property
-    def takes_filler(self) -> bool:
+    def embeddings(self) -> Mapping[str, str]:
+        """The parameters that it uses only to look up rows by label, by their keys in `matrices`.
+
+        Each such matrix must have the parameter's rows, and is only used through `Matrix.apply`.
+        """
+        return {}
+
+    @property
+    def param_lenders(self) -> Sequence[Any]:
+        """The other layers whose parameters it reads, whether or not those layers run."""
+        return ()
+
+    @property
+    def allows_batch_padding(self) -> bool:
         """Whether XLA may add sequences to the batch. A layer that reads across it asks `Environment.is_real`."""
         return not self.reads_across_batch

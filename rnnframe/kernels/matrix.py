@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 from rnnframe.kernels.policy import PLAIN_POLICY, DevicePolicy
 from rnnframe.lazy import Tensor, tf
@@ -24,6 +25,8 @@ class Matrix:
     """How products are computed. `with_policy` sets it."""
     rounded: Tensor | None = None
     """The weights in the policy's precision. They are rounded once, and not in each step of a loop."""
+    look_up: Callable[[Tensor, Data], Tensor] | None = None
+    """If the weights have a sparse gradient, the function that gives their rows for labels."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -46,13 +49,13 @@ class Matrix:
         *leading, width = sizes(tensor)
         return tf.reshape(self(tf.reshape(tensor, [-1, width])), [*leading, self.shape[1]])
 
-    def apply(self, data: Data, keeps_lookups: bool = False) -> Tensor:
+    def apply(self, data: Data) -> Tensor:
         """Multiply features, or labels as if they were one-hot. The result has the dims of `data.with_features`."""
         if not data.sparse:
             return self(data.with_last(data.features).placeholder)
         table = tf.transpose(self.weights) if self.transposed else self.weights
-        look_up = tf.gather if keeps_lookups and not self.transposed else take
-        return self._biased(look_up(table, tf.cast(data.placeholder, tf.int32)))
+        rows = self.look_up(table, data) if self.look_up else take(table, tf.cast(data.placeholder, tf.int32))
+        return self._biased(rows)
 
     def _forward(self, rows: Tensor) -> Tensor:
         return self._biased(self.policy.product(rows, self.factor, transpose_b=self.transposed))

@@ -25,6 +25,20 @@ from rnnframe.tensor.rows import (
 )
 
 
+class StepRows(Rows):
+    """The rows of one step. Under fixed shapes they include the sequences that have ended."""
+
+    def __init__(self, frames: PackedSequences, step: Tensor) -> None:
+        count = axis_size(frames.lengths, 0) if frames.fixed_shapes else frames.counts[step]
+        super().__init__(count, frames.sequences, frames.order[:count])
+        self._frames, self._step = frames, step
+
+    @property
+    def valid(self) -> Tensor:
+        """For each row, whether its sequence has this step."""
+        return self._step < tf.gather(self._frames.lengths, self.index)
+
+
 class StepInputs(NamedTuple):
     step: Tensor
     rows: Rows
@@ -67,11 +81,10 @@ def scan(
 
     def body(index: Tensor, before: list, variables: list) -> tuple[Tensor, list, list]:
         _assign(carried, variables)
-        count = axis_size(frames.lengths, 0) if fixed else frames.counts[index]
-        rows = Rows(count, frames.sequences, frames.order[:count])
+        rows = StepRows(frames, index)
 
         def running(values: Sequence[Data]) -> list[Data]:
-            return [map_rows(data, lambda x: x if fixed else first_rows(x, count), rows) for data in values]
+            return [map_rows(data, lambda x: x if fixed else first_rows(x, rows.count), rows) for data in values]
 
         current = unflatten(inputs, tf.nest.map_structure(lambda source: source.read(index), sources), rows)
         in_step = {**(matrices or {}), **{key: matrix.in_step(index) for key, matrix in hoisted.items()}}

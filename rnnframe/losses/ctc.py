@@ -68,7 +68,7 @@ class Ctc(SequenceLoss):
         return self.target_collapse_repeated or self.details.preprocess_collapse_repeated
 
     def misfit(self, lengths: Mapping[Dim, Any], values: Mapping[Layer, Any]) -> tuple[int, str] | None:
-        """Where the host cannot know, as for a target that a layer makes, the loss is infinite instead."""
+        """Find a sequence with too few frames. If a layer computes the target, its loss is infinite instead."""
         frames, labels = lengths.get(self.input.time), values.get(self.links["target"])
         if self.details.ignore_longer_outputs_than_inputs or frames is None or labels is None:
             return None

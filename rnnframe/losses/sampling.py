@@ -50,6 +50,10 @@ class SamplingLoss(CrossEntropy):
     def scored(self) -> Data:
         return self.owner.output
 
+    @property
+    def param_lenders(self) -> list[Layer]:
+        return [self.owner] if self.samples else []
+
     def link(self) -> None:
         if not isinstance(self.owner, Linear):
             raise ConfigError(f"expected 'sampling_loss' on a 'softmax' or 'linear' layer, found {self.owner}")

@@ -48,7 +48,7 @@ class EditDistance(SequenceLoss):
             raise ConfigError(f"'ctc_decode' needs to know the number of classes, found {self.input}")
 
     def labels(self, run: Call) -> tuple[Labels, Labels]:
-        """The output's and the target's."""
+        """The label sequences of the output and of the target."""
         output = run.input.with_first(run.input.time)
         tensor = output.placeholder if output.sparse else run.environment.policy.argmax(output.placeholder)
         found = Labels(tf.cast(tensor, tf.int32), output.get_sequence_lengths())
@@ -72,7 +72,10 @@ class Bleu(EditDistance):
 
 
 def _sentence_bleu(found: Labels, wanted: Labels) -> Tensor:
-    """The k-th order without a match counts as 1 / 2**k matches. One that the output is too short for is left out."""
+    """Smoothed BLEU: the k-th n-gram order that has no match counts as having 1 / 2**k matches.
+
+    An order for which the output is too short is left out.
+    """
     own, shared = _equal_ngrams(found, found), _equal_ngrams(found, wanted)
     length = tf.cast(found.lengths, tf.float32)
     log_sum, misses = tf.zeros_like(length), tf.zeros_like(length)
@@ -87,7 +90,7 @@ def _sentence_bleu(found: Labels, wanted: Labels) -> Tensor:
 
 
 def _equal_ngrams(left: Labels, right: Labels) -> list[Tensor]:
-    """For each order [batch, left, right]: whether the n-grams that start at two places are equal."""
+    """For each n-gram order, flags [batch, left, right] that say whether the n-grams at two positions are equal."""
     orders = [tf.equal(left.values[:, :, None], right.values[:, None]) & left.mask[:, :, None] & right.mask[:, None]]
     while len(orders) < BLEU_ORDER:
         orders.append(orders[0] & tf.pad(orders[-1], [[0, 0], [0, 1], [0, 1]])[:, 1:, 1:])

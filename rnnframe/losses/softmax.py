@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from rnnframe.core.activations import safe_log
-from rnnframe.kernels.softmax import entries_at  # noqa: F401
 from rnnframe.lazy import Tensor, tf
 
 InputType: TypeAlias = Literal["prob", "log_prob", "logits"]

@@ -23,7 +23,7 @@ def can_pad_batch(plan: Plan) -> bool:
     """Whether further sequences would change no result, and could be cut off again."""
     has_batch = any(template.batch_dim for template in plan.inputs.values())
     can_cut = all(template.batch_dim in (None, BATCH) for template in plan.outputs.values())
-    return has_batch and can_cut and all(layer.takes_filler for layer in plan.running)
+    return has_batch and can_cut and all(layer.allows_batch_padding for layer in plan.running)
 
 
 def pad_batch(tensors: Arrays, templates: Mapping[str, Data], count: Tensor) -> Arrays:

@@ -96,7 +96,8 @@ def _lent(layer: Layer, param: Param, declared: Mapping[str, tuple[Layer, Param]
             rule = Reuse.of(entries[key])
     lender = borrower.scope.resolve(rule.reuse_layer) if rule.reuse_layer else None
     if rule.custom:
-        return dataclasses.replace(param, derived=_custom(rule.custom, lender, key, param))
+        readable = tuple(each.name for each in lender.params.values()) if lender else ()
+        return dataclasses.replace(param, derived=_custom(rule.custom, lender, key, param), derived_from=readable)
     if lender is None:
         raise ConfigError("'reuse_params' needs 'reuse_layer', 'map' or 'custom'")
     name = lender.param_path + ((lender.namesake_param() if key == borrower.namesake_param() else None) or key)

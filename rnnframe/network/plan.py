@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import dataclass
 
 from rnnframe.core.layer import Layer
 from rnnframe.core.params import Param
 from rnnframe.errors import blame
+from rnnframe.network.sparse_gradients import find_sparse_params
 from rnnframe.tensor.data import Data
 
 
@@ -57,6 +59,11 @@ class Plan:
     @property
     def outputs(self) -> dict[str, Data]:
         return {name: layer.output for name, layer in self.output_layers.items()}
+
+    @functools.cached_property
+    def sparse_params(self) -> list[str]:
+        """The names of the parameters with sparse gradients."""
+        return find_sparse_params(self.running, self.params)
 
     def check_runnable(self) -> None:
         for layer in self.running:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
+from rnnframe.kernels.embedding import LookupStatistics, SparseLookup
 from rnnframe.kernels.policy import DevicePolicy
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.batch_padding import can_pad_batch, pad_batch, without_padding, zero_batch_padding
@@ -35,8 +36,15 @@ class Outcome(NamedTuple):
     updates: dict[str, Any]
     """New values of running statistics, by checkpoint name."""
     outputs: dict[str, Result]
-    lookups: Mapping[str, tuple[Any, Any]] = {}
-    """With gradients: for each parameter that is only an embedding, the labels read and the gradient of each."""
+    lookups: Mapping[str, LookupStatistics] = {}
+    """By checkpoint name, for the parameters whose gradients were treated as `SparseGradients` asked."""
+
+
+class SparseGradients(NamedTuple):
+    """Asks for the gradients of the plan's `sparse_params` to be treated lookup by lookup."""
+
+    clip: float = 0.0
+    """Unless it is 0, each lookup's gradient is clipped to this value before they are summed."""
 
 
 Grads = dict[str, Tensor]
@@ -81,6 +89,7 @@ class Program:
         replica: Tensor = 0,
         totals: Totals | None = None,
         loss_scale: Tensor | None = None,
+        sparse: SparseGradients | None = None,
     ) -> tuple[Outcome, Grads]:
         """The outcome, and the gradients of `loss_scale` times the objective.
 
@@ -91,7 +100,7 @@ class Program:
         summed: Any = totals
         if totals and self.compiled:  # Replicas cannot exchange values from within XLA.
             summed = totals(self.run(tensors, global_step, replica).counts)
-        return self._execute(tensors, global_step, replica, 1.0 if loss_scale is None else loss_scale, summed)
+        return self._execute(tensors, global_step, replica, 1.0 if loss_scale is None else loss_scale, summed, sparse)
 
     def first_non_finite(self, tensors: Arrays, global_step: Tensor) -> tuple[str, list[int]] | None:
         """Run eagerly, and give the first layer with a NaN or infinite output, and the sequences that have it."""
@@ -139,12 +148,18 @@ class Program:
         return {layer: masked(value) for layer, value in zip(layers.values(), values, strict=True)}
 
     def _execute(
-        self, tensors: Arrays, step: Tensor, replica: Tensor, scale: Tensor | None = None, totals: Any = None
+        self,
+        tensors: Arrays,
+        step: Tensor,
+        replica: Tensor,
+        scale: Tensor | None = None,
+        totals: Any = None,
+        sparse: SparseGradients | None = None,
     ) -> tuple[Outcome, Grads]:
         """Gradients are computed if there is a `scale`."""
         params, step = self.read_params(), tf.cast(step, tf.int64)
         if not self.compiled:
-            return self._compute(tensors, params, step, replica, scale, totals)[:2]
+            return self._compute(tensors, params, step, replica, scale, totals, sparse)[:2]
         environment = self.environment(tensors, params, step, replica).replace(fixed_shapes=False)
         count = tf.convert_to_tensor(environment.rows.count) if self._pads_batch else None
         early = run_layers(self._before_xla.layers, environment, self.input_values(tensors, environment.rows))
@@ -153,7 +168,7 @@ class Program:
         templates = self.plan.inputs | {key: layer.output for key, layer in passed.items()}
         tensors = tensors if count is None else pad_batch(tensors, templates, count)
         function = tf.function(self._compute, jit_compile=True, autograph=False)
-        outcome, grads, late = function(tensors, params, step, replica, scale, totals, count)
+        outcome, grads, late = function(tensors, params, step, replica, scale, totals, sparse, count)
         for name, template in self.plan.outputs.items():
             outcome.outputs[name] = without_padding(outcome.outputs[name], template, count)
         inputs = unflatten(_like(self._late_inputs), late, environment.rows)
@@ -172,23 +187,31 @@ class Program:
         replica: Tensor,
         scale: Tensor | None,
         totals: Any,
+        sparse: SparseGradients | None,
         real_count: Tensor | None = None,
     ) -> tuple[Outcome, Grads, list[list[Tensor]]]:
         """The part that XLA compiles. It also gives the inputs of the errors that are counted after it."""
-        environment = self.environment(tensors, params, step, replica).replace(real_count=real_count)
+        lookups = {
+            name: SparseLookup(LookupStatistics.zeros(params[name].shape[0]), sparse.clip, scale, real_count)
+            for name in self.plan.sparse_params
+            if sparse
+        }
+        placeholders = {name: lookup.placeholders for name, lookup in lookups.items()}
+        environment = self.environment(tensors, params, step, replica)
+        environment = environment.replace(real_count=real_count, sparse_lookups=lookups)
         trainable = [name for name, param in self.plan.params.items() if param.trainable]
         trained = {} if scale is None else {name: params[name] for name in trainable}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(trained)
+            tape.watch((trained, placeholders))
             order = [layer for layer in self.plan.order if layer not in self._late_errors.values()]
             values = run_layers(order, environment, self.input_values(tensors, environment.rows))
             outcome = self._outcome(values, environment, totals)
             scaled = outcome.objective * scale if trained else None
-        grads = tape.gradient(scaled, trained, unconnected_gradients="zero") if trained else {}
-        late = [with_all_lengths(values[layer]) for layer in self._late_inputs]
-        sparse = {name: grad for name, grad in grads.items() if isinstance(grad, tf.IndexedSlices)}
-        outcome = outcome._replace(lookups={name: (grad.indices, grad.values) for name, grad in sparse.items()})
-        return outcome, {name: tf.convert_to_tensor(grad) for name, grad in grads.items()}, late
+        found, statistics = tape.gradient(scaled, (trained, placeholders)) if trained else ({}, {})
+        grads = {key: tf.zeros_like(params[key]) if x is None else tf.convert_to_tensor(x) for key, x in found.items()}
+        # A subclass that computes its output in another way than its parent may never look anything up.
+        outcome = outcome._replace(lookups={name: x for name, x in statistics.items() if x.counts is not None})
+        return outcome, grads, [with_all_lengths(values[layer]) for layer in self._late_inputs]
 
     def _outcome(self, values: Values, environment: Environment, totals: Any) -> Outcome:
         losses, errors, counts = {}, {}, {}

@@ -64,11 +64,6 @@ class Labels(NamedTuple):
         return tf.SparseTensor(places, tf.gather_nd(self.values, places), tf.shape(self.values, tf.int64))
 
 
-def best_class(scores: Tensor, fixed_shapes: bool) -> Tensor:
-    """The argmax over the last axis. Outside XLA the kernel of `top_k` finds it several times faster."""
-    return tf.argmax(scores, -1, tf.int32) if fixed_shapes else tf.squeeze(tf.math.top_k(scores).indices, -1)
-
-
 def expect_sequences(template: Data, what: str, sparse: bool | None = None) -> None:
     """Raise unless `template` is labels [batch, time] or scores [batch, time, classes].
 

@@ -8,7 +8,6 @@ from rnnframe import Dim
 from rnnframe.compat import Config
 from rnnframe.engine.devices.tracing import to_numpy, traced
 from rnnframe.network import Mode, Network, NetworkSettings, Parameters, Program
-from rnnframe.network.program import Outcome
 from rnnframe.rec import RecLayer  # noqa: F401  (registers the loop's layers)
 
 _TIME = {"t": Dim.dynamic("time:var:extern_data:data", "T")}
@@ -127,8 +126,6 @@ def assert_close(found, expected, what="", tolerance=2e-4):
 
 def assert_same(found, expected, what="", tolerance=2e-4):
     """Dicts and tuples of arrays, such as outcomes, results and gradients."""
-    if isinstance(expected, Outcome):  # `lookups` are gradients once more, in a form that depends on the schedule
-        found, expected = found._replace(lookups={}), expected._replace(lookups={})
     if isinstance(expected, tuple):
         names = getattr(expected, "_fields", range(len(expected)))
         found, expected = dict(zip(names, found, strict=True)), dict(zip(names, expected, strict=True))

@@ -22,8 +22,8 @@ class Rule(Protocol):
     def build(self, variables: Variables) -> dict[str, Any]:
         """Create the state for updating `variables`, and return it by a name that is the same in every run."""
 
-    def apply(self, grads: Mapping[str, Tensor], rate: Tensor, uses: Mapping[str, Tensor]) -> None:
-        """`uses` counts, for embeddings, the lookups of each row."""
+    def apply(self, grads: Mapping[str, Tensor], rate: Tensor, lookup_counts: Mapping[str, Tensor]) -> None:
+        """`lookup_counts` says, for each parameter with a sparse gradient, how often each row was looked up."""
 
 
 def zeros_like(variable: Any) -> Any:
@@ -55,7 +55,7 @@ class SGD(_Fused):
     def slot_names(self) -> tuple[str, ...]:
         return ("momentum",) if self.momentum else ()
 
-    def apply(self, grads: Mapping[str, Tensor], rate: Tensor, uses: Mapping[str, Tensor]) -> None:
+    def apply(self, grads: Mapping[str, Tensor], rate: Tensor, lookup_counts: Mapping[str, Tensor]) -> None:
         self.decay(rate)
         for name, variable in self.variables.items():
             if not self.momentum:
@@ -85,19 +85,19 @@ class Adam(_Fused):
         self.count = tf.Variable(0, dtype="int64", trainable=False)
         return super().build(variables) | {"count": self.count}
 
-    def apply(self, grads: Mapping[str, Tensor], rate: Tensor, uses: Mapping[str, Tensor]) -> None:
+    def apply(self, grads: Mapping[str, Tensor], rate: Tensor, lookup_counts: Mapping[str, Tensor]) -> None:
         self.decay(rate)
         count = tf.cast(self.count.assign_add(1), "float32")
         shared = {name: tf.constant(getattr(self, name)) for name in ("beta1", "beta2", "epsilon")}
         shared |= {"beta1_power": shared["beta1"] ** count, "beta2_power": shared["beta2"] ** count, "lr": rate}
         for name, variable in self.variables.items():
             mean, square = self.slots["mean"][name].handle, self.slots["square"][name].handle
-            before = tf.identity(variable) if self.nesterov and name in uses else None
+            before = tf.identity(variable) if self.nesterov and name in lookup_counts else None
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.handle, m=mean, v=square, grad=grads[name], use_nesterov=self.nesterov, **shared
             )
             if before is not None:
-                is_used = tf.reshape(uses[name] > 0, [-1, *[1] * (len(variable.shape) - 1)])
+                is_used = tf.reshape(lookup_counts[name] > 0, [-1, *[1] * (len(variable.shape) - 1)])
                 variable.assign(tf.where(is_used, variable, before), read_value=False)
 
 
@@ -133,11 +133,11 @@ class KerasRule:
         if not isinstance(self.optimizer, tf.keras.optimizers.Optimizer):
             raise ConfigError(f"setting 'optimizer': expected a Keras optimizer, found {type(self.optimizer).__name__}")
         for name, variable in variables.items():
-            variable.path = name  # by which Keras tells embeddings and excluded layers
+            variable.path = name  # Keras recognises embeddings and excluded layers by this attribute.
         self.optimizer.build(list(variables.values()))
         return {f"{type(self.optimizer).__name__}/{index}": each for index, each in enumerate(self.optimizer.variables)}
 
-    def apply(self, grads: Mapping[str, Tensor], rate: Tensor, uses: Mapping[str, Tensor]) -> None:
+    def apply(self, grads: Mapping[str, Tensor], rate: Tensor, lookup_counts: Mapping[str, Tensor]) -> None:
         self.optimizer.learning_rate.assign(rate)
         self.optimizer.apply([grads[name] for name in self.variables], list(self.variables.values()))
 

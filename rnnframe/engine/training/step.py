@@ -11,8 +11,7 @@ from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.devices.tracing import scalar, traced
 from rnnframe.engine.input_pipeline import Share, fed, named, within_memory
 from rnnframe.engine.scores import ScoreTotals
-from rnnframe.engine.training.sparse_gradients import lookups_of
-from rnnframe.engine.training.updater import Changes, global_norm
+from rnnframe.engine.training.updater import Changes, sparse_gradients, squared_norms
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network import Parameters, Plan, Program
 
@@ -54,7 +53,7 @@ class BatchStep:
         return Measures(objective, tally, norm, stops > 0), changes
 
     def culprit(self, shares: Sequence[Share], global_step: int) -> str | None:
-        """Where a step's values first cease to be finite, in words."""
+        """A sentence that names the first layer whose output is not finite, and the sequences concerned."""
         for share in shares:
             tensors = fed(self.program, share.batch)
             if found := self.program.first_non_finite(tensors, tf.constant(global_step, "int64")):
@@ -86,15 +85,16 @@ class BatchStep:
         if self.training:
             totals = summed if self.devices.replicas > 1 else None
             outcome, grads = self.program.gradients(
-                tensors, step, replica, totals, scale if self._scales_loss else None
+                tensors, step, replica, totals, scale if self._scales_loss else None, sparse_gradients(self.settings)
             )
-            lookups = lookups_of(outcome.lookups, grads, self.settings, scale if self._scales_loss else 1.0)
-            grads, lookups, statistics, voters = summed((grads, lookups, dict(outcome.updates), tf.ones(())))
+            grads, lookups, statistics, total_weight = summed(
+                (grads, dict(outcome.lookups), dict(outcome.updates), tf.ones(()))
+            )
             if self._scales_loss:
                 grads = {name: grad / scale for name, grad in grads.items()}
             if self.devices.replicas > 1:
-                statistics = {name: value / voters for name, value in statistics.items()}
-            changes = Changes(grads, global_norm(grads), statistics, lookups)
+                statistics = {name: value / total_weight for name, value in statistics.items()}
+            changes = Changes(grads, squared_norms(grads), statistics, lookups)
         else:
             outcome = self.program.run(tensors, step, replica)
         self._layout = [(kind, layer) for kind in ("losses", "errors", "counts") for layer in getattr(outcome, kind)]
@@ -102,4 +102,5 @@ class BatchStep:
         objective, *sums = (tf.cast(value, "float32") for value in sums)
         factor = weight if self.devices.replicas > 1 else 1.0
         figures = self.devices.summed(tf.stack([objective * factor, stop, *(value * factor for value in sums)]))
-        return tf.concat([[changes.norm if changes else 0.0], figures], 0), changes
+        norm = tf.sqrt(tf.add_n(list(changes.squared_norms.values()))) if changes else 0.0
+        return tf.concat([[norm], figures], 0), changes

@@ -9,24 +9,43 @@ from typing import Any, NamedTuple
 
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.tracing import scalar, traced
-from rnnframe.engine.training.optimizers import Variables, update_rule, zeros_like
-from rnnframe.engine.training.sparse_gradients import SparseGradients
+from rnnframe.engine.training.optimizers import Nadam, Variables, update_rule, zeros_like
+from rnnframe.kernels.embedding import LookupStatistics
 from rnnframe.lazy import Tensor, tf
+from rnnframe.network.program import SparseGradients
 
 
 class Changes(NamedTuple):
     """What a step wants done to the weights. The tensors stay on their device."""
 
     grads: dict[str, Tensor]
-    norm: Tensor
+    squared_norms: dict[str, Tensor]
+    """The squared norm of each of `grads`."""
     statistics: dict[str, Tensor]
     """New values of running statistics."""
-    lookups: Mapping[str, SparseGradients] = {}
-    """For the parameters that are only embeddings."""
+    lookups: Mapping[str, LookupStatistics] = {}
+    """For the parameters with sparse gradients. Their `grads` have been clipped by value already."""
 
 
-def global_norm(grads: Mapping[str, Tensor]) -> Tensor:
-    return tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(grad) for grad in grads.values()]))
+def squared_norms(grads: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: 2 * tf.nn.l2_loss(grad) for name, grad in grads.items()}
+
+
+def sparse_gradients(settings: Settings) -> SparseGradients | None:
+    """How these settings want an embedding's gradient treated. None means like any other gradient.
+
+    RETURNN keeps that gradient as one row for each lookup. It clips these rows before they are summed, and its Nadam
+    moves only the rows that were looked up. Published recipes were tuned that way.
+    """
+    clips = settings.gradient_clip or settings.gradient_clip_norm or settings.gradient_clip_global_norm
+    if _changes_before_clipping(settings) or not (clips or isinstance(update_rule(settings), Nadam)):
+        return None
+    return SparseGradients(settings.gradient_clip or 0.0)
+
+
+def _changes_before_clipping(settings: Settings) -> bool:
+    """Whether gradients are filtered, accumulated or given noise. Each of these works on the sum of all lookups."""
+    return bool(settings.gradient_nan_inf_filter or settings.accum_grad_multiple_step > 1 or settings.gradient_noise)
 
 
 class Updater:
@@ -58,8 +77,8 @@ class Updater:
             if not is_due:
                 return
             grads = {name: self._with_noise(name, grad, step) for name, grad in grads.items()}
-            uses = {name: each.uses for name, each in changes.lookups.items()}
-            self._rule.apply(self._clipped(grads, changes), rate, uses)
+            lookup_counts = {name: each.counts for name, each in changes.lookups.items()}
+            self._rule.apply(self._clipped(grads, changes), rate, lookup_counts)
 
     def _accumulated(self, name: str, grad: Tensor, is_due: bool) -> Tensor:
         if self.settings.gradient_nan_inf_filter:
@@ -80,11 +99,12 @@ class Updater:
     def _clipped(self, grads: dict[str, Tensor], changes: Changes) -> dict[str, Tensor]:
         settings, lookups = self.settings, changes.lookups
         if limit := settings.gradient_clip:
-            grads = {name: tf.clip_by_value(grad, -limit, limit) for name, grad in grads.items()}
-            grads |= {name: each.clipped[0] for name, each in lookups.items()}
+            grads = {name: x if name in lookups else tf.clip_by_value(x, -limit, limit) for name, x in grads.items()}
         if not (settings.gradient_clip_norm or settings.gradient_clip_global_norm):
             return grads
-        squares = {name: lookups[name].squares if name in lookups else 2 * tf.nn.l2_loss(grads[name]) for name in grads}
+        have_changed = settings.gradient_clip or _changes_before_clipping(settings)
+        squares = squared_norms(grads) if have_changed else changes.squared_norms
+        squares = squares | {name: each.squared_norm for name, each in lookups.items()}
         if limit := settings.gradient_clip_norm:
             grads = {name: grad * _factor(squares[name], limit) for name, grad in grads.items()}
             squares = {name: tf.minimum(each, limit**2) for name, each in squares.items()}
@@ -95,5 +115,5 @@ class Updater:
 
 
 def _factor(squares: Tensor, limit: float) -> Tensor:
-    """What brings a norm down to `limit`."""
+    """The factor that scales a norm down to `limit`, or 1 if it is within that limit."""
     return limit / tf.maximum(tf.sqrt(squares), limit)

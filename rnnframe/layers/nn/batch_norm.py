@@ -79,7 +79,7 @@ class BatchNorm(Layer):
         return 0
 
     @property
-    def takes_filler(self) -> bool:
+    def allows_batch_padding(self) -> bool:
         return bool(self.input.dynamic_dims) or not self.reads_across_batch
 
     def streaming(self, time: Dim) -> Streaming:

@@ -167,7 +167,7 @@ class Conv(Sliding, Activated):
             value = value.with_last(value.features)
             shape = [value.size(dim) if dim in value.dims else dim.size for dim in self.reshaped.dims]
             value = self.reshaped.replace(placeholder=tf.reshape(value.placeholder, shape), lengths=value.lengths)
-        weights = tf.cast(run.param("W"), run.environment.matrix_dtype)
+        weights = run.environment.policy.rounded(run.param("W"))
 
         def convolve(tensor: Tensor) -> Tensor:
             result = tf.cast(self._convolved(tf.cast(tensor, weights.dtype), weights), tf.float32)

@@ -176,6 +176,10 @@ class Linear(Activated):
     def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
         return 0 if self.input.sparse else math.prod(map(size, self.output.frame_dims), start=self.params["W"].size)
 
+    @property
+    def embeddings(self) -> Mapping[str, str]:
+        return {"W": "W"} if self.input.sparse and not self.use_transposed_weights else {}
+
     def matrices(self, run: Call) -> dict[str, Matrix]:
         bias = run.param("b") if self.with_bias else None
         once = not self.input.sparse and len(self.input.dims) == 2 and self.input.batch_dim is not None
@@ -185,7 +189,7 @@ class Linear(Activated):
         return FrameWise()
 
     def call(self, run: Call) -> Data:
-        tensor = run.matrices["W"].apply(run.input, run.environment.keeps_lookups)
+        tensor = run.matrices["W"].apply(run.input)
         if self.grad_filter:
             tensor = _filter_gradient(tensor, self.grad_filter)
         return self.activated(run, run.result(tensor))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
@@ -13,11 +13,12 @@ from rnnframe.core.streaming import (
     looks_ahead,
 )
 from rnnframe.errors import ConfigError
+from rnnframe.kernels.layer_norm import layer_norm
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.axes import Axes
-from rnnframe.tensor.data import Data, sizes
+from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.masking import count_valid, masked
 
@@ -47,28 +48,6 @@ class LayerNorm(Layer):
         return value.with_placeholder(
             layer_norm(value.placeholder, run.param("scale"), run.param("bias"), self.epsilon)
         )
-
-
-def layer_norm(tensor: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
-    """Normalise the last axis. The gradient is written out, as the automatic one reads the data twice as often."""
-    width = tensor.shape[-1]
-
-    @tf.custom_gradient
-    def normalize(rows: Tensor, scale: Tensor, bias: Tensor) -> tuple[Tensor, Callable]:
-        centred = rows - tf.reduce_mean(rows, 1, keepdims=True)
-        factor = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), 1, keepdims=True) + epsilon)
-        normal = centred * factor
-
-        def backward(gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            weighted, share = gradient * normal, scale[:, None] / width
-            inner = gradient * scale - tf.matmul(gradient, share) - normal * tf.matmul(weighted, share)
-            return inner * factor, tf.reduce_sum(weighted, 0), tf.reduce_sum(gradient, 0)
-
-        return tf.nn.bias_add(normal * scale, bias), backward
-
-    if len(tensor.shape) == 2:
-        return normalize(tensor, scale, bias)
-    return tf.reshape(normalize(tf.reshape(tensor, [-1, width]), scale, bias), sizes(tensor))
 
 
 @register_layer_class

@@ -81,7 +81,7 @@ class TransposedConv(Spatial, Activated):
     def call(self, run: Call) -> Data:
         value = masked(run.input.transposed(self.source.dims), dims=self.spatial)
         weights = tf.reshape(run.param(_WEIGHTS), [*self.filter_size, -1, value.width])
-        weights = tf.cast(weights, run.environment.matrix_dtype)
+        weights = run.environment.policy.rounded(weights)
 
         def spread(tensor: Tensor) -> Tensor:
             # On an input with no frame, TensorFlow leaves the weights' gradient uninitialised.

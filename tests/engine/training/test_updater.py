@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from rnnframe.engine.config.settings import Settings
-from rnnframe.engine.training.updater import Changes, Updater, global_norm
+from rnnframe.engine.training.updater import Changes, Updater, squared_norms
 from rnnframe.errors import ConfigError
 
 RATE = 0.1
@@ -18,7 +18,7 @@ def updated(grads=GRADS, **settings):
     updater = Updater(Settings(settings), variables, ["a", "b"], "CPU:0")
     for step, pair in enumerate(grads):
         tensors = dict(zip("ab", map(tf.constant, pair), strict=True))
-        updater(Changes(tensors, global_norm(tensors), {}), RATE, step)
+        updater(Changes(tensors, squared_norms(tensors), {}), RATE, step)
     return np.stack([variables["a"], variables["b"]])
 
 
@@ -82,7 +82,7 @@ def test_keras_sees_the_names_of_the_parameters():
     optimizer = {"class": "muon", "exclude_layers": ["output"], "weight_decay": 0, "adam_weight_decay": 0}
     grads = dict.fromkeys(variables, tf.constant(GRADS[1]))
     updater = Updater(Settings({"optimizer": optimizer}), variables, list(variables), "CPU:0")
-    updater(Changes(grads, global_norm(grads), {}), RATE, 0)
+    updater(Changes(grads, squared_norms(grads), {}), RATE, 0)
     first_adam_step = GRADS[0] - RATE * np.sign(GRADS[1])
     assert [np.allclose(each, first_adam_step, atol=1e-3) for each in variables.values()] == [False, True]
 
