@@ -46,6 +46,8 @@ class Cell(Configurable):
     """Each state has `width` features."""
     projects_input = True
     """False if the layer says that its input has been multiplied already."""
+    input_table: ClassVar[str | None] = None
+    """The parameter, if there is one, that holds just the rows of the matrix "input". For labels it is an embedding."""
 
     def __init__(self, width: int, given: Mapping[str, Any] | None = None, behavior_version: int = 0) -> None:
         super().__init__(given, behavior_version)

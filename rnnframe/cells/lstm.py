@@ -47,6 +47,7 @@ class NativeLstm(Lstm):
     """An LSTM with the parameters `W`, `W_re` and `b`, whose gates are stored as candidate, input, forget, output."""
 
     unit_names = ("nativelstm2", "nativelstm", "lstm", "lstmp", "vanillalstm", "lstmblockfused")
+    input_table = "W"
 
     forget_bias: float = option(0.0, "Added to the forget gate.")
     rec_weight_dropout: float = option(0.0, "The share of `W_re` that training drops.", minimum=0, maximum=1)

@@ -143,6 +143,11 @@ class RnnCell(Layer):
 
     # Running
 
+    @property
+    def embeddings(self) -> Mapping[str, str]:
+        table = self.cell.input_table
+        return {"input": f"rec/{table}"} if table and self.input.sparse and self.input_projection else {}
+
     def matrices(self, run: Call) -> dict[str, Matrix]:
         matrices = self.cell.matrices(_CellRun(run))
         if self.time:  # The unit runs along its own axis, so one step of an enclosing loop uses a matrix many times.

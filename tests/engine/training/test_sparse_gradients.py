@@ -36,6 +36,19 @@ def test_an_embedding_is_clipped_by_lookup_as_in_returnn(tmp_path, settings, ste
     np.testing.assert_allclose(-project.weights(1)["output/W"], np.transpose([step, step]), 1e-6)
 
 
+def test_a_native_lstm_on_labels_is_clipped_by_lookup(tmp_path):
+    """The expected weights are those that RETURNN trains."""
+    lstm = """
+network["output"] = {
+    "class": "rec", "from": "data", "unit": "nativelstm2", "n_out": 1, "loss": "as_is", "target": None,
+    "forward_weights_init": 0.1, "recurrent_weights_init": 0.1, "loss_scale": 100,
+}
+"""
+    project = Project(tmp_path, EMBEDDING, lstm)
+    project.run(gradient_clip=0.5)
+    np.testing.assert_allclose(project.weights(1)["output/rec/W"][:2], [[-2.9, -2.9, -1.9, -2.9], [-0.4] * 4], 1e-5)
+
+
 @pytest.mark.parametrize(("optimizer", "rests"), [("nadam", True), ("adam", False)])
 def test_only_nadam_leaves_a_row_alone_that_a_batch_does_not_use(tmp_path, optimizer, rests):
     project = Project(tmp_path, EMBEDDING, "train |= {'partition_epoch': 2}")
@@ -122,6 +135,7 @@ def test_lookups_are_counted_without_padding_in_a_loop_and_up_to_the_longest_seq
     read = np.bincount(np.concatenate([row[:length] for row, length in zip(labels, lengths, strict=True)]), minlength=5)
     padding = np.eye(5)[0] * (lengths.max() - lengths).sum()
     np.testing.assert_array_equal(plain[1]["fed/rec/own/W"].counts, read)
+    np.testing.assert_array_equal(plain[1]["lstm/rec/W"].counts, read)
     np.testing.assert_array_equal(plain[1]["before/W"].counts, 2 * (read + padding))
 
 
