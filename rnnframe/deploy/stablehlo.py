@@ -14,7 +14,7 @@ from rnnframe.deploy import run_with_jax
 from rnnframe.deploy.flat import Tensors, flat_results, inputs_of
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP
 from rnnframe.engine.config.settings import Settings
-from rnnframe.engine.input_pipeline import fed
+from rnnframe.engine.input_pipeline import program_inputs
 from rnnframe.engine.tasks.check import made_up_batch
 from rnnframe.errors import ConfigError, blame, unknown
 from rnnframe.lazy import tf
@@ -42,7 +42,9 @@ class StableHlo:
         self._inputs = inputs_of(plan)
         self._check(sizes)
         with blame(f"--bind {' '.join(f'{name}={size}' for name, size in sizes.items())}"):
-            example = self._inputs.ungrouped(fed(self._program({}, jit_compile=False), made_up_batch(plan, sizes)))
+            example = self._inputs.ungrouped(
+                program_inputs(self._program({}, jit_compile=False), made_up_batch(plan, sizes))
+            )
         if ROWS in example:
             example[ROWS] = np.zeros(sizes["B"], np.int32)
         self._example = {f"input:{name}": array for name, array in example.items()}

@@ -31,7 +31,7 @@ class OutOfMemory(UserError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Share:
+class Shard:
     """One replica's rows of a batch.
 
     Every replica must take part in a step, so one that gets no rows runs the batch's first row with weight 0.
@@ -84,18 +84,18 @@ def encoded(encode: Encoder, by_place: Mapping[str, Any]) -> Batch:
     return loose_batch({"data": pad(arrays)}, list(by_place))
 
 
-def fed(program: Program, batch: Batch) -> Any:
+def program_inputs(program: Program, batch: Batch) -> Any:
     return program.feed(batch.inputs, _Tags(batch))
 
 
-def shards(plan: BatchPlan, devices: Devices, start: int = 0) -> Generator[list[Share], None, None]:
+def shards(plan: BatchPlan, devices: Devices, start: int = 0) -> Generator[list[Shard], None, None]:
     """For each batch from number `start` on, the shards of this worker's replicas."""
     with contextlib.ExitStack() as stack:
         streams = [plan.batches(start, replica, devices.replicas) for replica in devices.own_replicas]
         for stream in streams:
             stack.callback(stream.close)
         for number, parts in enumerate(zip(*streams, strict=True), start):
-            yield [Share(part) if len(part) else Share(plan.read(number, 0, plan.num_seqs), 0.0) for part in parts]
+            yield [Shard(part) if len(part) else Shard(plan.read(number, 0, plan.num_seqs), 0.0) for part in parts]
 
 
 def report_dropped(plan: BatchPlan) -> None:

@@ -16,7 +16,7 @@ from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.devices.tracing import to_numpy, traced
 from rnnframe.engine.experiment import ConfigVariables, Experiment, TrainingStage, output_layers
-from rnnframe.engine.input_pipeline import Share, counted, fed, loose_batch, within_memory
+from rnnframe.engine.input_pipeline import Shard, counted, loose_batch, program_inputs, within_memory
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate
 from rnnframe.engine.training.trainer import checked_for_training
@@ -96,7 +96,7 @@ def _train_if_possible(experiment: Experiment) -> Parameters | None:
 
 def _train(stage: TrainingStage, devices: Devices) -> Parameters:
     learner, progress = Learner(stage, devices, {}), Progress(stage.epoch, loss_scale=1.0)
-    shards = [Share(made_up_batch(learner.plan))] * devices.replicas
+    shards = [Shard(made_up_batch(learner.plan))] * devices.replicas
     with _naming_the_layer(learner.step.program, shards[0].batch):
         measures, changes = learner.step(shards, 0)
     if not np.isfinite(measures.objective):
@@ -105,7 +105,7 @@ def _train(stage: TrainingStage, devices: Devices) -> Parameters:
     StepRate(stage.settings, stage.settings.learning_rate, stage.epoch, 0, 1)(0)
     learner.learn(shards, measures, changes, 0.0, progress)
     size = sum(param.size for param in learner.params.values())
-    log.info("one training step of %s works, with a loss of %.4f", counted(size, "parameter"), measures.tally.loss())
+    log.info("one training step of %s works, with a loss of %.4f", counted(size, "parameter"), measures.totals.loss())
     return learner.parameters
 
 
@@ -115,7 +115,7 @@ def _infer(stage: TrainingStage, mode: Mode, parameters: Parameters) -> None:
     program, batch = Program(plan, parameters, stage.settings), made_up_batch(plan)
     step = traced(lambda x: program.run(x, tf.constant(0, "int64")).outputs, [program.signature], stage.settings.eager)
     with within_memory(batch), _naming_the_layer(program, batch):
-        to_numpy(step(fed(program, batch)))
+        to_numpy(step(program_inputs(program, batch)))
     log.info(
         "one %s for layer %s works",
         "search" if mode is Mode.SEARCH else "forward pass",
@@ -129,7 +129,7 @@ def _naming_the_layer(program: Program, batch: Batch) -> Iterator[None]:
     try:
         yield
     except tf.errors.InvalidArgumentError:
-        program.first_non_finite(fed(program, batch), tf.constant(0, "int64"))
+        program.first_non_finite(program_inputs(program, batch), tf.constant(0, "int64"))
         raise
 
 

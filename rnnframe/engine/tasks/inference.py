@@ -15,7 +15,7 @@ from rnnframe.engine.checkpoints.weights import completed, preloaded
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.devices.tracing import in_threads, to_numpy, traced
 from rnnframe.engine.experiment import Experiment
-from rnnframe.engine.input_pipeline import fed, within_memory
+from rnnframe.engine.input_pipeline import program_inputs, within_memory
 from rnnframe.errors import DataError, UserError
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program, Result
@@ -99,4 +99,4 @@ class Outputs:
                 return program.run(tensors, tf.constant(trained.global_step, "int64")).outputs
 
         run = traced(outputs, [program.signature], settings.eager)
-        return lambda batch: to_numpy(run(fed(program, batch)))
+        return lambda batch: to_numpy(run(program_inputs(program, batch)))

@@ -12,7 +12,7 @@ from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.experiment import TrainingStage
-from rnnframe.engine.input_pipeline import Share, named
+from rnnframe.engine.input_pipeline import Shard, named
 from rnnframe.engine.training.step import BatchStep, Measures
 from rnnframe.engine.training.updater import Changes, Updater
 from rnnframe.errors import ConfigError, UserError
@@ -84,7 +84,7 @@ class Learner:
         return fits
 
     def learn(
-        self, shards: Sequence[Share], measures: Measures, changes: Sequence[Changes], rate: float, progress: Progress
+        self, shards: Sequence[Shard], measures: Measures, changes: Sequence[Changes], rate: float, progress: Progress
     ) -> bool:
         """Apply a step's updates, unless they are not finite. Returns whether its losses count towards the scores."""
         loss_is_finite = math.isfinite(measures.objective)
@@ -98,7 +98,7 @@ class Learner:
             updater(own, rate, progress.global_step)
         return True
 
-    def _refuse(self, shards: Sequence[Share], what: str, progress: Progress) -> None:
+    def _refuse(self, shards: Sequence[Shard], what: str, progress: Progress) -> None:
         problem = f"the {what} is not finite in step {progress.steps + 1} of epoch {progress.epoch}"
         stops = self.settings.stop_on_nonfinite_train_score
         culprit = self.step.culprit(shards, progress.global_step) if stops or not self._has_skipped else None

@@ -38,6 +38,6 @@ def score(
             for number, (_, measures) in enumerate(steps):
                 if measures.must_stop:
                     return None
-                totals.add(measures.tally)
+                totals.add(measures.totals)
                 meter.advance(len(batches.indices(number)), totals.loss())
     return totals

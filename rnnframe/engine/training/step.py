@@ -9,7 +9,7 @@ from typing import Any
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.devices.tracing import scalar, traced
-from rnnframe.engine.input_pipeline import Share, fed, named, within_memory
+from rnnframe.engine.input_pipeline import Shard, named, program_inputs, within_memory
 from rnnframe.engine.scores import ScoreTotals
 from rnnframe.engine.training.updater import Changes, sparse_gradients, squared_norms
 from rnnframe.lazy import Tensor, tf
@@ -21,7 +21,7 @@ class Measures:
     """A step's figures, over all replicas."""
 
     objective: float
-    tally: ScoreTotals
+    totals: ScoreTotals
     gradient_norm: float
     must_stop: bool
     """Whether any worker was told to stop. They all learn it in the same step."""
@@ -35,32 +35,32 @@ class BatchStep:
         self.program = Program(plan, parameters, settings, devices.kind)
         self._scales_loss = training and settings.mixed_precision == "float16"
         self._layout: list[tuple[str, str]] = []
-        share = [self.program.signature, scalar("float32")]
-        signature = [[share] * len(devices.names), scalar("int64"), scalar("float32"), scalar("float32")]
+        shard = [self.program.signature, scalar("float32")]
+        signature = [[shard] * len(devices.names), scalar("int64"), scalar("float32"), scalar("float32")]
         self._run = traced(self._on_all_replicas, signature, settings.eager)
 
     def __call__(
-        self, shares: Sequence[Share], global_step: int, must_stop: bool = False, loss_scale: float = 1.0
+        self, shards: Sequence[Shard], global_step: int, must_stop: bool = False, loss_scale: float = 1.0
     ) -> tuple[Measures, list[Changes]]:
         """The figures, and in training the changes for each device."""
-        inputs = [[fed(self.program, share.batch), share.weight] for share in shares]
-        with within_memory(shares[0].batch), self.devices.watched():
+        inputs = [[program_inputs(self.program, shard.batch), shard.weight] for shard in shards]
+        with within_memory(shards[0].batch), self.devices.watched():
             figures, changes = self._run(inputs, global_step, float(must_stop), loss_scale)
             norm, objective, stops, *sums = figures.numpy().tolist()
-        tally = ScoreTotals()
+        totals = ScoreTotals()
         for (kind, layer), value in zip(self._layout, sums, strict=True):
-            getattr(tally, kind)[layer] = value
-        return Measures(objective, tally, norm, stops > 0), changes
+            getattr(totals, kind)[layer] = value
+        return Measures(objective, totals, norm, stops > 0), changes
 
-    def culprit(self, shares: Sequence[Share], global_step: int) -> str | None:
+    def culprit(self, shards: Sequence[Shard], global_step: int) -> str | None:
         """A sentence that names the first layer whose output is not finite, and the sequences concerned."""
-        for share in shares:
-            tensors = fed(self.program, share.batch)
+        for shard in shards:
+            tensors = program_inputs(self.program, shard.batch)
             if found := self.program.first_non_finite(tensors, tf.constant(global_step, "int64")):
                 layer, rows = found
-                tags = share.batch.tags
+                tags = shard.batch.tags
                 sequences = named([tags[row] for row in rows] or tags)
-                return f"layer {layer!r} is the first to give inf or NaN, for {sequences} of {share.batch.dataset}"
+                return f"layer {layer!r} is the first to give inf or NaN, for {sequences} of {shard.batch.dataset}"
         return None
 
     def _on_all_replicas(self, inputs: Any, step: Tensor, stop: Tensor, scale: Tensor) -> tuple[Tensor, list[Changes]]:
@@ -71,9 +71,9 @@ class BatchStep:
         return results[0][0], [changes for _, changes in results if self.training]
 
     def _on_replica(
-        self, replica: int, share: Any, step: Tensor, stop: Tensor, scale: Tensor
+        self, replica: int, shard: Any, step: Tensor, stop: Tensor, scale: Tensor
     ) -> tuple[Tensor, Changes | None]:
-        tensors, weight = share
+        tensors, weight = shard
 
         def summed(nest: Any) -> Any:
             if self.devices.replicas == 1:

@@ -212,12 +212,12 @@ class Trainer:
                 measures, changes = self.profile.step(compute)
                 with self.profile.timing("updating"):
                     if learner.learn(parts, measures, changes, rate, progress):
-                        progress.totals.add(measures.tally)
+                        progress.totals.add(measures.totals)
                 del changes  # Otherwise the gradients of two steps would be in memory at once.
                 progress.global_step, progress.steps = progress.global_step + 1, progress.steps + 1
                 progress.rows, progress.seconds = int(batches.bounds[number + 1]), time.monotonic() - started
                 meter.advance(len(batches.indices(number)), progress.totals.loss())
-                self._note_step(measures.tally.loss(), rate, measures.gradient_norm)
+                self._note_step(measures.totals.loss(), rate, measures.gradient_norm)
                 if measures.must_stop or (self.stop() and self.devices.cluster.workers == 1):
                     self._save_state()
                     raise self._stopped()
