@@ -61,7 +61,7 @@ class SelfAttending(ReadyMade):
     def self_attention(self, frames: Value) -> Value:
         return frames + self.dropped(linear(self.width, "out")(self.attended(normalized(frames))))
 
-    def attended(self, frames: Value, **options: Value) -> Value:
+    def attended(self, frames: Value, **options: Any) -> Value:
         sizes: dict[str, Any] = {"num_heads": self.heads, "total_key_dim": self.width, "n_out": self.width}
         rate = self.attention_dropout
         return LayerBlock("self_attention", **sizes, attention_dropout=rate, name="heads", **options)(frames)
@@ -102,21 +102,28 @@ class ConformerEncoder(SelfAttending):
     kernel_size: int = option(31, "The frames that a layer's convolution spans.", minimum=1)
     max_distance: int = option(32, "Attention tells no greater distances apart.", minimum=1)
     batch_norm: bool = option(False, "Normalise the convolution by batch, and not by frame.")
+    chunk_size: int | None = option(
+        None, "For streaming: convolutions are causal, and attention ends with its chunk of output frames.", minimum=1
+    )
+    left_context: int = option(64, "The frames before its chunk that attention then sees.", minimum=0)
+
+    def check(self) -> None:
+        super().check()
+        if "left_context" in self.given_options and not self.chunk_size:
+            raise ConfigError("'left_context' needs a 'chunk_size'")
 
     def network(self, frames: Value) -> Value:
         for index, stride in enumerate(self.downsampling):
-            options: dict[str, Any] = {
-                "strides": stride,
-                "activation": self.activation,
-                "name": f"downsampling_{index}",
-            }
-            frames = LayerBlock("conv", [max(2 * stride - 1, 3)], "same", self.width, **options)(frames)
+            size = max(2 * stride - 1, 3)
+            frames = self._convolved(frames, size, f"downsampling_{index}", strides=stride, activation=self.activation)
         frames = self.dropped(linear(self.width, "input")(frames))
         for index in range(self.layers):
             frames = scoped(str(index), self._layer, frames)
         return frames
 
-    def attended(self, frames: Value, **options: Value) -> Value:
+    def attended(self, frames: Value, **options: Any) -> Value:
+        if self.chunk_size:
+            options |= {"chunk_size": self.chunk_size, "left_context": self.left_context}
         size = self.width // self.heads
         distances = LayerBlock("relative_positional_encoding", size, clipping=self.max_distance, name="distances")
         return super().attended(frames, key_shift=distances(frames), **options)
@@ -127,6 +134,12 @@ class ConformerEncoder(SelfAttending):
         frames = scoped("convolution", self._convolution, frames)
         return normalized(scoped("feed_forward_2", self._half_step, frames))
 
+    def _convolved(self, frames: Value, size: int, name: str, **options: Any) -> Value:
+        if self.chunk_size:
+            frames = LayerBlock("pad", "T", [size - 1, 0], name=f"{name}_padded")(frames)
+        padding = "valid" if self.chunk_size else "same"
+        return LayerBlock("conv", [size], padding, self.width, name=name, **options)(frames)
+
     def _half_step(self, frames: Value) -> Value:
         return self.feed_forward(frames, scale=0.5)
 
@@ -134,7 +147,6 @@ class ConformerEncoder(SelfAttending):
         gated = LayerBlock("gating", "identity", name="gate")(linear(2 * self.width, "in")(normalized(frames)))
         # The default initializer would overestimate the fan-out here, by counting the outputs of all channels.
         init = "variance_scaling(distribution='uniform')"
-        options: dict[str, Any] = {"groups": self.width, "forward_weights_init": init, "name": "depthwise"}
-        mixed = LayerBlock("conv", [self.kernel_size], "same", self.width, **options)(gated)
+        mixed = self._convolved(gated, self.kernel_size, "depthwise", groups=self.width, forward_weights_init=init)
         mixed = LayerBlock("batch_norm")(mixed) if self.batch_norm else normalized(mixed)
         return frames + self.dropped(linear(self.width, "out")(LayerBlock("activation", self.activation)(mixed)))

@@ -45,6 +45,8 @@ class Recurrent:
     """Like `call`, but it continues from the given state, and also returns the state after each sequence's piece."""
     initial: Callable[[Any], Mapping[str, Any]] = lambda run: {}
     """The values before the first piece. A state that it leaves out starts as zeros."""
+    chunk_size: int = 1
+    """If frames look ahead within chunks of this many, the stream gives it only whole chunks until the input ends."""
 
 
 @dataclass(frozen=True)

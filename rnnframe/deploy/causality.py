@@ -15,6 +15,7 @@ from rnnframe.core.streaming import (
     Streaming,
 )
 from rnnframe.deploy.streaming_state import (
+    Chunks,
     LoopState,
     PrefixState,
     RecurrentState,
@@ -30,7 +31,7 @@ from rnnframe.rec.layer import RecLayer
 from rnnframe.search.choice import Choice
 from rnnframe.tensor.dim import BATCH, Dim
 
-_FRAMES_COMPARED = 1 << 14
+_FRAMES_COMPARED = 1 << 17
 
 
 class Causality:
@@ -42,6 +43,9 @@ class Causality:
         """The layers that must still be tried on made-up pieces, because they run the user's code."""
         self._frame_counts: dict[Layer, np.ndarray] = {}
         """For each layer with a time axis, its number of output frames after 0, 1, 2, ... frames of input."""
+        self.chunks: Chunks | None = None
+        """Where the input may be cut, if some layer looks ahead within chunks."""
+        self._ends_chunks = np.ones(_FRAMES_COMPARED, bool)
         for layer in plan.order:
             with blame_layer(layer):
                 self._add(layer, layer in plan.input_layers.values())
@@ -68,7 +72,11 @@ class Causality:
             raise refusal("one of its inputs runs ahead of another")
         if layer not in self.states and not isinstance(layer, SubOutput):
             self._follow_declaration(layer)
-        self._frame_counts[layer] = self.states[layer].count(counts[0]) if layer in self.states else counts[0]
+        state = self.states.get(layer)
+        self._frame_counts[layer] = state.count(counts[0]) if state else counts[0]
+        if isinstance(state, RecurrentState) and state.declared.chunk_size > 1:
+            self._ends_chunks &= (counts[0] > 0) & (counts[0] % state.declared.chunk_size == 0)
+            self.chunks = _regular_cuts(self._ends_chunks)
 
     def _follow_declaration(self, layer: Layer) -> None:
         times = [time_of(other.output) for other in streamed_inputs(layer)]
@@ -83,6 +91,15 @@ class Causality:
             raise refusal(WHOLE_SEQUENCES.reason)
         if NeedsTrial() in declarations:
             self.on_trial.append(layer)
+
+
+def _regular_cuts(allowed: np.ndarray) -> Chunks:
+    """The densest evenly spaced numbers of frames among those that are `allowed`."""
+    first, *later = np.flatnonzero(allowed[: len(allowed) // 2]).tolist() or [0]
+    for cut in later:
+        if allowed[first :: cut - first].all():
+            return Chunks(first, cut - first)
+    raise refusal(f"its chunks do not end together with those of the layers before, every {len(allowed) // 4} frames")
 
 
 def _declaration(layer: Layer, time: Dim) -> Streaming:

@@ -1,11 +1,12 @@
 """The state with which a layer that works along time continues from one piece of a sequence to the next.
 
-After any piece, the output frames so far are exactly those that the network gives for the whole input so far.
+After any piece, the output frames so far are exactly those that the network gives for the whole input so far. If a
+layer looks ahead within chunks, the input so far counts only up to the end of its last whole chunk.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -212,6 +213,41 @@ class PrefixState(StreamingState):
         start = tf.minimum(given, self.amount)
         lengths = _lengths(value) - start
         return {self.layer: stretch(value, start, lengths)}, {self.counter: COUNTER.with_placeholder(given + lengths)}
+
+
+class Chunks(NamedTuple):
+    """The numbers of input frames after which all layers have whole chunks: `first`, and then every `period` more."""
+
+    first: int
+    period: int
+
+    def whole(self, frames: Any) -> Any:
+        """How many of the first `frames` make whole chunks. It takes an integer or a tensor."""
+        whole = frames - (frames - self.first) % self.period
+        return whole * (whole >= self.first if isinstance(whole, int) else tf.cast(whole >= self.first, tf.int32))
+
+
+class HeldInput(StreamingState):
+    """The frames of an input that do not yet complete a chunk. They are held back until they do, or the input ends."""
+
+    def __init__(self, layer: Layer, chunks: Chunks) -> None:
+        super().__init__(layer)
+        self.chunks, self.kept, self.held = chunks, max(chunks), f"{layer.path}/held"
+        self.templates[self.held] = layer.output.with_replaced(
+            {time_of(layer.output): layer.new_dim(self.kept, "held")}
+        )
+
+    def released(self, piece: Data, is_last: Tensor, state: NamedValues) -> tuple[Data, NamedValues]:
+        """The frames that the network gets in place of `piece`, and the state for the next piece."""
+        time, seen, lengths = time_of(piece), state[self.counter].placeholder, _lengths(piece)
+        tensor = tf.concat([state[self.held].placeholder, piece.placeholder], piece.axis(time))
+        joined = piece.replace(placeholder=tensor, lengths={time: self.kept + lengths})
+        first, end = self.chunks.whole(seen), tf.where(is_last, seen + lengths, self.chunks.whole(seen + lengths))
+        latest = reindexed(joined, time, self.kept, lambda position, length: position + length - self.kept)
+        return stretch(joined, self.kept - seen + first, end - first), {
+            self.held: state[self.held].replace(placeholder=latest),
+            self.counter: COUNTER.with_placeholder(seen + lengths),
+        }
 
 
 def _lengths(data: Data) -> Tensor:

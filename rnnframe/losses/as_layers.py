@@ -18,7 +18,7 @@ from rnnframe.losses.framewise import Framewise
 from rnnframe.losses.softmax import InputType, log_probs_of
 from rnnframe.options import option
 from rnnframe.tensor.data import Data, dense, labels
-from rnnframe.tensor.labels import Labels, expect_sequences
+from rnnframe.tensor.labels import Labels, blank_among, expect_sequences
 
 
 @register_layer_class
@@ -89,7 +89,7 @@ class FrameLoss(LossLayer):
 
 @register_layer_class
 class ForcedAlign(Layer):
-    """The most likely alignment of given labels to the frames. The blank is the last class.
+    """The most likely alignment of given labels to the frames.
 
     Output: a label or the blank for each frame. "NAME/scores" is the log-probability, about -1e30 if nothing fits.
     """
@@ -99,6 +99,8 @@ class ForcedAlign(Layer):
     align_target: Ref = option(help="The labels.")
     topology: Literal["ctc", "rna"] = option(help='Under "ctc" a label may last several frames, under "rna" one.')
     input_type: InputType = option(help="What the input holds.")
+    blank_index: int = option(-1, "The blank's class. Default: the last.", aliases=("blank_idx",))
+    blank_included: bool = option(False, "Whether the target's classes count the blank, though it is the last.")
 
     def sub_output_names(self) -> Iterable[str]:
         return ["scores"]
@@ -107,14 +109,15 @@ class ForcedAlign(Layer):
         source, target = self.input, self.template(self.align_target)
         expect_sequences(source, "the input", sparse=False)
         expect_sequences(target, "the 'align_target'", sparse=True)
-        if source.width <= (target.dim or 0):
+        self.blank = blank_among(source, self.blank_index)
+        if source.width < (target.dim or 0) + (self.blank_index == -1 and not self.blank_included):
             raise ConfigError(f"expected a score for each label of {target} and for the blank, found {source}")
         self.declare_sub_output("scores", Data.of(source.with_first().dims[:1]))
         return source.without(source.features, **labels(source.width))
 
     def call(self, run: Call) -> Tensor:
         source, target = run.input.with_last(run.input.features), Labels.of(run[self.align_target])
-        classes = tf.pad(target.values, [[0, 0], [0, 1]], constant_values=source.width - 1)
+        classes = tf.pad(target.values, [[0, 0], [0, 1]], constant_values=self.blank)
         log_probs = entries_at(log_probs_of(tf.stop_gradient(source.placeholder), self.input_type), classes[:, None])
         lattice = CtcLattice(*target, source.get_sequence_lengths(), repeats=self.topology == "ctc")
         columns, scores = lattice.best_path(log_probs)

@@ -9,12 +9,11 @@ import numpy as np
 
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
-from rnnframe.errors import ConfigError
 from rnnframe.kernels.lattice import IMPOSSIBLE, CtcLattice
 from rnnframe.kernels.softmax import entries_at, log_softmax_at
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import register_loss_class
-from rnnframe.losses.sequences import SequenceLoss
+from rnnframe.losses.sequences import AlignmentLoss
 from rnnframe.options import Configurable, option
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
@@ -31,17 +30,24 @@ class CtcOptions(Configurable):
     preprocess_collapse_repeated: bool = option(False, "First merge equal neighbours in the target.")
     ctc_merge_repeated: bool = option(True, "Whether a label may last several frames.")
     logits_normalize: bool = option(True, "Whether scores in log space still need a log-softmax.")
+    blank_index: int | None = option(None, "In place of the loss's option of this name.")
+
+
+def ctc_blank_index(loss_opts: Mapping[str, Any] | None) -> int:
+    """The `blank_index` that the `loss_opts` of a CTC loss state, in either of its two places."""
+    options = loss_opts or {}
+    inner = CtcOptions(options.get("ctc_opts")).blank_index
+    return options.get("blank_index", -1) if inner is None else inner
 
 
 @register_loss_class
-class Ctc(SequenceLoss):
-    """Minus the log-probability of all alignments of the target. The blank is the last class.
+class Ctc(AlignmentLoss):
+    """Minus the log-probability of all alignments of the target.
 
     The error is the edit distance of the best path in training, and of a beam search otherwise.
     """
 
     loss_name = "ctc"
-    extra_classes = 1
     error_compiles = False
     ignored_options = {"use_native": "there is one implementation, which needs no compiler"}
 
@@ -59,9 +65,7 @@ class Ctc(SequenceLoss):
     def check(self) -> None:
         super().check()
         expect_sequences(self.input, "the output under 'ctc'", sparse=False)
-        classes = self.template("target").dim
-        if classes and self.input.width <= classes:
-            raise ConfigError(f"expected {classes + 1} outputs for {classes} labels and the blank, found {self.input}")
+        self.plan_blank(ctc_blank_index(self.given))
 
     @property
     def merges_target(self) -> bool:
@@ -69,10 +73,12 @@ class Ctc(SequenceLoss):
 
     def misfit(self, lengths: Mapping[Dim, Any], values: Mapping[Layer, Any]) -> tuple[int, str] | None:
         """Find a sequence with too few frames. If a layer computes the target, its loss is infinite instead."""
-        frames, labels = lengths.get(self.input.time), values.get(self.links["target"])
-        if self.details.ignore_longer_outputs_than_inputs or frames is None or labels is None:
+        if found := super().misfit(lengths, values):
+            return found
+        frames, known = lengths.get(self.input.time), self.known_targets(lengths, values)
+        if self.details.ignore_longer_outputs_than_inputs or frames is None or known is None:
             return None
-        counts = lengths.get(self.template("target").time, np.full(len(labels), labels.shape[1]))
+        labels, counts = known
         repeats = ((labels[:, 1:] == labels[:, :-1]) & (np.arange(1, labels.shape[1]) < counts[:, None])).sum(1)
         needed = counts - repeats if self.merges_target else counts + repeats * self.details.ctc_merge_repeated
         for row in np.flatnonzero(needed > frames):
@@ -88,7 +94,7 @@ class Ctc(SequenceLoss):
 
     def value(self, run: Call) -> Data:
         logits, target = self.logits(run, self.input_type).placeholder, self.target(run)
-        classes = tf.pad(target.values, [[0, 0], [0, 1]], constant_values=self.input.width - 1)[:, None]
+        classes = tf.pad(target.values, [[0, 0], [0, 1]], constant_values=self.blank)[:, None]
         normalize = self.details.logits_normalize or "logits" in self.links
         log_probs = log_softmax_at(logits, classes)[0] if normalize else entries_at(logits, classes)
         lattice = CtcLattice(*target, run.input.get_sequence_lengths(), self.details.ctc_merge_repeated)
@@ -100,13 +106,16 @@ class Ctc(SequenceLoss):
         logits, lengths = self.logits(run, self.input_type).placeholder, run.input.get_sequence_lengths()
         if run.training or self.beam_width == 1 or not self.details.ctc_merge_repeated:
             path = Labels(run.environment.policy.argmax(logits), lengths)
-            found = path.collapsed(self.input.width - 1, self.details.ctc_merge_repeated)
+            found = path.collapsed(self.blank, self.details.ctc_merge_repeated)
         else:
             found = self._searched(logits, lengths)
         return self.per_sequence(found.edit_distance(self.target(run)))
 
     def _searched(self, logits: Tensor, lengths: Tensor) -> Labels:
+        # TensorFlow's search takes the last class as the blank, so the classes are rotated.
+        shift = self.input.width - 1 - self.blank
+        logits = tf.roll(logits, shift, -1) if shift else logits
         (best,), _ = tf.nn.ctc_beam_search_decoder(tf.transpose(logits, [1, 0, 2]), lengths, self.beam_width)
         values = tf.cast(tf.sparse.to_dense(best, -1), tf.int32)
         values.set_shape([None, None])
-        return Labels(values, tf.reduce_sum(tf.cast(values >= 0, tf.int32), 1))
+        return Labels((values - shift) % self.input.width, tf.reduce_sum(tf.cast(values >= 0, tf.int32), 1))

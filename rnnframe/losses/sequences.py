@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from rnnframe.core.call import Call
+from rnnframe.core.layer import Layer
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.base import Loss, register_loss_class
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.labels import Labels, expect_sequences
+from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.labels import Labels, blank_among, expect_sequences
 
 BLEU_ORDER = 4
 
@@ -30,6 +35,33 @@ class SequenceLoss(Loss):
         return run["target"].get_sequence_lengths()
 
 
+class AlignmentLoss(SequenceLoss):
+    """A sum over the alignments of the target to frames, in which one class is the blank."""
+
+    extra_classes = 1
+
+    blank_index: int = option(-1, "The blank's class. Default: the last. Any other may be one of the target's classes.")
+
+    def plan_blank(self, index: int) -> None:
+        target = self.template("target")
+        self.blank = blank_among(self.input, index)
+        if self.input.width < (needed := (target.dim or 0) + (index == -1)):
+            raise ConfigError(f"expected {needed} outputs for {target.dim} labels and the blank, found {self.input}")
+
+    def known_targets(self, lengths: Mapping[Dim, Any], values: Mapping[Layer, Any]) -> tuple[Any, Any] | None:
+        """The batch's targets and their lengths, unless a layer computes them."""
+        if (labels := values.get(self.links["target"])) is None:
+            return None
+        return labels, lengths.get(self.template("target").time, np.full(len(labels), labels.shape[1]))
+
+    def misfit(self, lengths: Mapping[Dim, Any], values: Mapping[Layer, Any]) -> tuple[int, str] | None:
+        if known := self.known_targets(lengths, values):
+            labels, counts = known
+            for row in np.flatnonzero(((labels == self.blank) & (np.arange(labels.shape[1]) < counts[:, None])).any(1)):
+                return int(row), f"has the label {self.blank} in its target, but 'blank_index' makes that the blank"
+        return None
+
+
 @register_loss_class
 class EditDistance(SequenceLoss):
     """No loss, only an error: the substitutions, insertions and deletions that turn the output into the target."""
@@ -38,7 +70,8 @@ class EditDistance(SequenceLoss):
     error_compiles = False
     ignored_options = {"output_in_log_space": "the best class is the same", "debug_print": "use `eager=True`"}
 
-    ctc_decode: bool = option(False, "First merge repeats and drop the blank, which is the output's last class.")
+    ctc_decode: bool = option(False, "First merge repeats and drop the blank.")
+    blank_index: int = option(-1, "The blank's class, for `ctc_decode`. Default: the last.")
     label_map: Mapping[int, int | None] | None = option(None, "Labels to replace on both sides; None drops one.")
 
     def check(self) -> None:
@@ -46,13 +79,14 @@ class EditDistance(SequenceLoss):
         expect_sequences(self.input, "the output")
         if self.ctc_decode and not self.input.dim:
             raise ConfigError(f"'ctc_decode' needs to know the number of classes, found {self.input}")
+        self.blank = blank_among(self.input, self.blank_index) if self.ctc_decode else None
 
     def labels(self, run: Call) -> tuple[Labels, Labels]:
         """The label sequences of the output and of the target."""
         output = run.input.with_first(run.input.time)
         tensor = output.placeholder if output.sparse else run.environment.policy.argmax(output.placeholder)
         found = Labels(tf.cast(tensor, tf.int32), output.get_sequence_lengths())
-        found = found.collapsed(output.width - 1) if self.ctc_decode else found
+        found = found if self.blank is None else found.collapsed(self.blank)
         return found.mapped(self.label_map or {}), Labels.of(run["target"]).mapped(self.label_map or {})
 
     def error(self, run: Call) -> Data:

@@ -9,7 +9,7 @@ from rnnframe.kernels.softmax import entries_at, log_softmax_at
 from rnnframe.kernels.transducer_lattice import log_likelihood
 from rnnframe.lazy import tf
 from rnnframe.losses.base import register_loss_class
-from rnnframe.losses.sequences import SequenceLoss
+from rnnframe.losses.sequences import AlignmentLoss
 from rnnframe.losses.softmax import InputType
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
@@ -18,16 +18,14 @@ from rnnframe.tensor.masking import fit
 
 
 @register_loss_class
-class Transducer(SequenceLoss):
+class Transducer(AlignmentLoss):
     """Minus the log-probability of all alignments in which a frame emits any number of labels and then a blank.
 
     The output is [B, T, U + 1, classes]: a distribution for each frame and each prefix of the U target labels.
     """
 
     loss_name = "transducer"
-    extra_classes = 1
 
-    blank_index: int = option(-1, "The blank's class. Default: the last.")
     input_type: InputType = option("prob", "What the layer's output holds.")
 
     def link(self) -> None:
@@ -45,16 +43,12 @@ class Transducer(SequenceLoss):
                 f"found {output}; 'prefix_in_time' adds the start to the labels"
             )
         self.frames, self.prefixes = frames[0], prefixes[-1]
-        if not -output.width <= self.blank_index < output.width:
-            raise ConfigError(f"expected a 'blank_index' among the classes of {output}, found {self.blank_index}")
-        needed = (target.dim or 0) + (self.blank_index == -1)
-        if output.width < needed:
-            raise ConfigError(f"expected {needed} classes for the target {target} and the blank, found {output}")
+        self.plan_blank(self.blank_index)
 
     def value(self, run: Call) -> Data:
         logits, target = self.logits(run, self.input_type).with_first(self.frames), Labels.of(run["target"])
         following = fit(target.values, 1, logits.size(self.prefixes))
-        classes = tf.stack([tf.zeros_like(following) + self.blank_index % logits.width, following], -1)[:, None]
+        classes = tf.stack([tf.zeros_like(following) + self.blank, following], -1)[:, None]
         if "logits" in self.links or self.input_type == "logits":
             log_probs = log_softmax_at(logits.placeholder, classes)[0]
         else:

@@ -64,6 +64,13 @@ class Labels(NamedTuple):
         return tf.SparseTensor(places, tf.gather_nd(self.values, places), tf.shape(self.values, tf.int64))
 
 
+def blank_among(template: Data, index: int) -> int:
+    """The class of `template` that a `blank_index` means. A negative one counts from the end."""
+    if not template.dim or not -template.dim <= index < template.dim:
+        raise ConfigError(f"expected a 'blank_index' among the classes of {template}, found {index}")
+    return index % template.dim
+
+
 def expect_sequences(template: Data, what: str, sparse: bool | None = None) -> None:
     """Raise unless `template` is labels [batch, time] or scores [batch, time, classes].
 

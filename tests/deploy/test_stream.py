@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rnnframe import ConfigError, DataError, Model
+from rnnframe import ConfigError, DataError, Model, blocks
 from rnnframe.core.registry import LAYERS, register_layer_class
 from rnnframe.lazy import tf
 from rnnframe.network import Mode
@@ -38,10 +38,10 @@ def piece_of(batch, starts, ends):
     return {key: cut(*entry) for key, entry in batch.items()}
 
 
-def assert_pieces_give_the_whole(model, stream, layers=("output",), cuts=CUTS):
+def assert_pieces_give_the_whole(model, stream, layers=("output",), cuts=CUTS, ends_last=False):
     state, pieces = None, []
     for starts, ends in zip(cuts.T, cuts.T[1:], strict=False):
-        results, state = stream.push(piece_of(BATCH, starts, ends), state)
+        results, state = stream.push(piece_of(BATCH, starts, ends), state, ends_last and (ends == cuts[:, -1]).all())
         pieces.append(results)
     for name, whole in model.forward(BATCH, layers).items():
         for row, length in enumerate(whole.lengths):
@@ -214,3 +214,28 @@ def test_a_state_can_be_forked_and_must_fit_its_piece():
     assert_close(alone["output"].values[0], stream.push(rest, state)[0]["output"].values[1])
     with pytest.raises(DataError, match="that of 3 sequences, but the piece has 1"):
         stream.push(own_rest, state)
+
+
+def test_a_chunked_conformer_waits_for_whole_chunks_and_keeps_a_bounded_state():
+    sizes = {"layers": 2, "width": 4, "heads": 2, "kernel_size": 3, "downsampling": [2]}
+    encoder = blocks.ConformerEncoder(chunk_size=2, left_context=3, **sizes)
+    model = model_of(blocks.net_dict(output=encoder), eager=True)
+    stream = model.stream()
+    assert_pieces_give_the_whole(model, stream, ends_last=True)
+    piece, state, counts, held = {"data": (BATCH["data"][0][:1, :2], [2])}, None, [], []
+    for _ in range(6):
+        results, state = stream.push(piece, state)
+        counts.append(results["output"].lengths[0])
+        held.append(sum(array.size for array in state.values()))
+    assert counts == [0, 2] * 3 and held[3] == held[5]
+
+
+def test_attention_sees_its_chunk_and_the_left_context():
+    network = {"output": self_attention("data", chunk_size=3, left_context=2)}
+    model, whole = model_of(network, eager=True), model_of({"output": self_attention("data")}, eager=True)
+    values = BATCH["data"][0][1:2, :14]
+    found = model.forward({"data": (values, [14])})["output"].values[0]
+    for first in range(0, 14, 3):
+        seen = values[:, max(first - 2, 0) : first + 3]
+        expected = whole.forward({"data": (seen, [seen.shape[1]])})["output"].values[0, min(first, 2) :]
+        assert_close(found[first : first + 3], expected)

@@ -126,3 +126,25 @@ def test_losses_on_a_beam():
         expected += np.exp(log_softmax(beam.scores[row])) @ (costs - costs.mean()) / 3
     assert outcome.losses == pytest.approx({"output": expected, "best": -beam.scores[:, 0].sum()}, abs=1e-4)
     assert outcome.counts == pytest.approx({"output": 6, "best": 19})
+
+
+@pytest.mark.parametrize("blank", [0, 1])
+def test_the_ctc_blank_may_be_any_label(blank):
+    order = np.insert([0, 1], blank, 2)  # For each class, the one that it is when the blank is the last.
+    moved, targets = [x[:, order] for x in SEQUENCES], [tuple(np.argsort(order)[list(x)]) for x in TARGETS]
+    network = net("softmax", loss="ctc", n_out=3, loss_opts={"blank_index": blank})
+    aligning = {"align_target": "data:classes", "topology": "ctc", "input_type": "prob", "blank_idx": blank}
+    network["aligned"] = {"class": "forced_align", "from": "output", **aligning}
+    network["errors"] = {"class": "loss", "from": "output", "loss_": "ctc", "loss_opts_": {"blank_index": blank}}
+    network["errors"]["use_error"] = True
+    model, batch = model_for(network, moved, IDENTITY, 3), {"data": padded(moved), "classes": padded(targets)}
+    step, expected = model.gradients(batch), ctc().gradients(BATCH)
+    assert step.objective == pytest.approx(expected.objective) and step.errors == expected.errors
+    results = model.forward(batch, ["aligned", "errors"])
+    for row, (logits, labels) in enumerate(zip(SEQUENCES, TARGETS, strict=True)):
+        best = max((path for path in ctc_paths(logits) if path[0] == labels), key=lambda path: path[2])[1]
+        assert tuple(order[results["aligned"].values[row, : len(logits)]]) == best
+        totals = ctc_totals(log_softmax(logits))
+        assert results["errors"].values[row] == Levenshtein.distance(max(totals, key=totals.get), labels)
+    with pytest.raises(DataError, match=f"has the label {blank} in its target"):
+        model.gradients(batch | {"classes": padded([(blank,)] * 4)})

@@ -13,9 +13,10 @@ from rnnframe.datasets import Dataset, Vocabulary
 from rnnframe.engine.experiment import Experiment, TrainingStage
 from rnnframe.errors import ConfigError
 from rnnframe.losses import LOSSES
-from rnnframe.losses.ctc import Ctc
+from rnnframe.losses.ctc import Ctc, ctc_blank_index
 from rnnframe.network import Plan, Result
 from rnnframe.options import own_classes
+from rnnframe.tensor.labels import blank_among
 
 DEAD_SCORE = -1e29
 
@@ -46,6 +47,7 @@ class Transcriber:
         self.target = target if target in list(stage.network.extern_data) else stage.settings.target
         self.has_beam = self.template.beam is not None
         self._is_ctc = not self.template.sparse and _is_ctc_loss(options.get("loss"), experiment)
+        self._blank = blank_among(self.template, ctc_blank_index(options.get("loss_opts"))) if self._is_ctc else None
         holds_labels = self.template.sparse or self.template.dtype.startswith(("int", "uint"))
         axes = len(self.template.shape) - (self.template.time_dim is not None)
         if self.template.batch_dim is None or axes > (not holds_labels) or not (holds_labels or axes):
@@ -89,7 +91,7 @@ class Transcriber:
     def _labels(self, row: np.ndarray) -> list[int]:
         if not self._is_ctc:
             return row.tolist()
-        return [label for label, _ in itertools.groupby(row.tolist()) if label != self.template.width - 1]
+        return [label for label, _ in itertools.groupby(row.tolist()) if label != self._blank]
 
 
 def _is_ctc_loss(name: str | None, experiment: Experiment) -> bool:

@@ -41,6 +41,10 @@ class SelfAttention(Layer):
     num_heads: int = option(help="The number of heads.", minimum=1)
     total_key_dim: int = option(help="The size of the keys of all heads together.", minimum=1)
     attention_left_only: bool = option(False, "Attend to no later frame.")
+    chunk_size: int | None = option(None, "Attend to no frame after the frame's own chunk of this many.", minimum=1)
+    left_context: int | None = option(
+        None, "Attend to at most this many frames before the chunk, or without chunks before the frame.", minimum=0
+    )
     attention_dropout: float = option(0.0, "The share of the weights that training drops.", minimum=0, maximum=1)
     key_shift: Ref | None = option(None, "A `relative_positional_encoding`, or other vectors [T, T, key size].")
     forward_weights_init: Any = option("glorot_uniform", "The initial value of `QKV`.")
@@ -60,6 +64,8 @@ class SelfAttention(Layer):
         self.time = source.time_dim if self.in_loop else source.time
         if set(source.frame_dims) - {self.time} != {source.batch_dim}:
             raise ConfigError(f"expected one vector for each frame, found {source}")
+        if self.chunk_size and (self.attention_left_only or self.time is None):
+            raise ConfigError("'chunk_size' looks ahead, which neither 'attention_left_only' nor a loop's step can")
         width = features.dimension or 0
         for name, size in (("total_key_dim", self.total_key_dim), ("n_out", width)):
             if size % self.num_heads:
@@ -92,9 +98,9 @@ class SelfAttention(Layer):
     def streaming(self, time: Dim) -> Streaming:
         if time != self.time:
             return FrameWise()
-        if not self.attention_left_only:
-            return looks_ahead("set 'attention_left_only'")
-        return Recurrent(self._cache_templates(), self._call_piece)
+        if not (self.attention_left_only or self.chunk_size):
+            return looks_ahead("set 'attention_left_only' or 'chunk_size'")
+        return Recurrent(self._cache_templates(), self._call_piece, chunk_size=self.chunk_size or 1)
 
     def call(self, run: Call) -> Tensor:
         projected = run.matrices["QKV"].apply(run.input)
@@ -116,10 +122,20 @@ class SelfAttention(Layer):
         query, *new = self._heads(run.matrices["QKV"].apply(run.input))
         lengths = run.input.lengths_of(self.time)
         keys, values = self._extended(cache["keys"], new[0], lengths), self._extended(cache["values"], new[1], lengths)
-        query_place = cache["keys"].lengths[self.past][:, None, None] + tf.range(axis_size(query, 2))[:, None]
-        visible = tf.range(keys.size(self.past)) <= query_place
-        output = self._attend(run, query, keys.placeholder, values.placeholder, visible, query_place)
-        return output, {"keys": keys, "values": values}
+        start = cache["keys"].lengths[self.past][:, None, None]
+        query_place, place = start + tf.range(axis_size(query, 2))[:, None], tf.range(keys.size(self.past))
+        visible = place < keys.lengths[self.past][:, None, None] if self.chunk_size else place <= query_place
+        output = self._attend(run, query, keys.placeholder, values.placeholder, visible, query_place, start)
+        return output, {"keys": self._latest(keys), "values": self._latest(values)}
+
+    def _latest(self, cache: Data) -> Data:
+        """The entries of the cache that later frames can still attend to."""
+        if self.left_context is None:
+            return cache
+        kept = tf.minimum(cache.lengths[self.past], self.left_context)
+        size = at_least(tf.reduce_max(kept), 1)
+        tensor = reindexed(cache, self.past, size, lambda position, length: position + length - kept[:, None])
+        return cache.replace(placeholder=tensor, lengths={self.past: kept})
 
     def _extended(self, cache: Data, new: Tensor, new_lengths: Tensor) -> Data:
         """The cache with each sequence's new entries directly after its own earlier ones."""
@@ -148,9 +164,23 @@ class SelfAttention(Layer):
         return tf.split(tf.transpose(by_head, [0, 2, 1, 3]), widths, -1)
 
     def _attend(
-        self, run: Call, query: Tensor, keys: Tensor, values: Tensor, visible: Tensor, query_place: Tensor
+        self,
+        run: Call,
+        query: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        visible: Tensor,
+        query_place: Tensor,
+        start: Tensor = 0,
     ) -> Tensor:
-        """`visible` broadcasts to [B, queries, keys], and `query_place` to [B, queries, 1]."""
+        """`visible` broadcasts to [B, queries, keys], and `query_place` to [B, queries, 1].
+
+        `start` is a place at which a chunk begins.
+        """
+        if self.chunk_size or self.left_context is not None:
+            place, first = tf.range(axis_size(keys, 2)), query_place - (query_place - start) % (self.chunk_size or 1)
+            visible &= place < first + self.chunk_size if self.chunk_size else True
+            visible &= True if self.left_context is None else place >= first - self.left_context
         energy = tf.matmul(query, keys, transpose_b=True)
         if "table" in self.links:
             table = run["table"].placeholder
