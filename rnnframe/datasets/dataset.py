@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -20,6 +20,12 @@ from rnnframe.options import Configurable, option
 from rnnframe.tensor import Data
 
 TAGS_AT_ONCE = 1 << 14
+
+
+class InputEncoder(Protocol):
+    """Turns a plain input into the key `data`. One that is `Savable` travels in a model folder without code."""
+
+    def encode_input(self, given: Any, /) -> np.ndarray: ...
 
 
 class Dataset(Configurable):
@@ -152,11 +158,14 @@ class Dataset(Configurable):
         """
         return {}
 
-    def encode_input(self, given: Any) -> np.ndarray:
-        """Encode an input from outside the corpus, a string or an audio file, as a value for the key `data`."""
+    def input_encoder(self) -> InputEncoder:
+        """What turns an input from outside the corpus, a string or a recording, into a value for the key `data`."""
         if "data" not in self.vocabularies:
             raise ConfigError(f"{self} has no vocabulary or features that turn plain input into 'data'")
-        return self.vocabularies["data"].encode_input(given)
+        return self.vocabularies["data"]
+
+    def encode_input(self, given: Any) -> np.ndarray:
+        return self.input_encoder().encode_input(given)
 
     def encode_inputs(self, inputs: Sequence[Any]) -> dict[str, Padded]:
         """A batch for `Model.search` or `Model.forward`."""

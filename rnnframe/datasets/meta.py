@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from rnnframe.datasets.batching.selection import Selection
-from rnnframe.datasets.dataset import Dataset
+from rnnframe.datasets.dataset import Dataset, InputEncoder
 from rnnframe.datasets.io.files import FileName, is_pickle, names_in, path_of, read_literal, read_names
 from rnnframe.datasets.io.ragged import Padded
 from rnnframe.datasets.model_files import ModelFiles
@@ -152,9 +152,9 @@ class MetaDataset(Dataset):
         changed._parts = {name: part.at_epoch(epoch, seed, training) for name, part in self._parts.items()}
         return changed
 
-    def encode_input(self, given: Any) -> np.ndarray:
+    def input_encoder(self) -> InputEncoder:
         name, inner = self.data_map.get("data", ("", ""))
-        return self._parts[name].encode_input(given) if inner == "data" else super().encode_input(given)
+        return self._parts[name].input_encoder() if inner == "data" else super().input_encoder()
 
 
 def _find(tags: Callable[[], Iterable[str]], dataset: Dataset) -> np.ndarray:

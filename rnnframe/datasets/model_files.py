@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from rnnframe.datasets.io.files import opened
 from rnnframe.storage import write_whole
@@ -20,11 +21,19 @@ class ModelFiles:
     `stored_with` is the `model` setting of a trained model, whose stored files take precedence. Any other file comes
     from `describe_training`, which opens the training dataset with the `ModelFiles` that it is given. With neither
     argument, a dataset derives everything from its own corpus.
+
+    `known_vocabularies`, by data key, and `known_encoder` are those of a model that is already loaded. A dataset takes
+    them in place of building its own.
     """
 
     def __init__(
-        self, stored_with: str | None = None, describe_training: Callable[[ModelFiles], object] | None = None
+        self,
+        stored_with: str | None = None,
+        describe_training: Callable[[ModelFiles], object] | None = None,
+        known_vocabularies: Mapping[str, Any] | None = None,
+        known_encoder: object = None,
     ) -> None:
+        self.known_vocabularies, self.known_encoder = known_vocabularies or {}, known_encoder
         self._stored_with = stored_with
         self._contents: dict[str, bytes] = {}
         self._prefix = ""
@@ -37,6 +46,7 @@ class ModelFiles:
         """The files of a nested dataset, whose names get `name` as a prefix."""
         part = copy.copy(self)
         part._prefix = f"{self._prefix}{name}."
+        part.known_vocabularies, part.known_encoder = {}, None  # Its data keys are not the model's.
         return part
 
     def get(self, name: str, derive: Callable[[], bytes]) -> bytes | None:
@@ -60,6 +70,15 @@ class ModelFiles:
 
     def place(self, name: str) -> str:
         return f"{self._stored_with or '<model>'}.{self._prefix}{name}"
+
+    @property
+    def contents(self) -> Mapping[str, bytes]:
+        """Every file that has been asked for, by name."""
+        return dict(self._contents)
+
+    def adopt(self, contents: Mapping[str, bytes]) -> None:
+        """Use these files, by name, in place of stored or derived ones."""
+        self._contents.update(contents)
 
     def store(self, model: str) -> None:
         """Write every file that has been asked for, as `<model>.<name>`."""

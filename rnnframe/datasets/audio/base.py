@@ -5,16 +5,14 @@ from __future__ import annotations
 import array
 import copy
 import functools
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnframe.datasets.audio.features import AudioFeatures
 from rnnframe.datasets.audio.recordings import Archive
-from rnnframe.datasets.dataset import Dataset
+from rnnframe.datasets.dataset import Dataset, InputEncoder
 from rnnframe.datasets.io.ragged import Padded, Strings, pad
 from rnnframe.datasets.templates import feature_template, label_template
 from rnnframe.datasets.text.base import TextColumn
@@ -53,7 +51,7 @@ class AudioDataset(Dataset):
     def describe(self) -> None:
         if self.audio is not None:
             with blame(f"{self}, audio"):
-                self.features = AudioFeatures(self.audio)
+                self.features = self._features(self.audio)
             self.templates["data"] = feature_template("data", self.features.size)
             self._rate = self.features.sample_rate or self._model_rate()
         if self.targets is not None:
@@ -62,6 +60,11 @@ class AudioDataset(Dataset):
             self.templates["classes"] = label_template("classes", len(vocabulary))
         if not self.templates:
             raise ConfigError(f"{self} needs 'audio' or 'targets'")
+
+    def _features(self, options: Mapping[str, Any]) -> AudioFeatures:
+        """A model that has features already keeps them, in the options that the dataset does not give."""
+        known = self.model_files.known_encoder
+        return AudioFeatures({**known.saved(), **options} if isinstance(known, AudioFeatures) else options)
 
     def open(self) -> None:
         self._archives: list[Archive] = []
@@ -117,18 +120,8 @@ class AudioDataset(Dataset):
         perturbed._epoch_seed = self.seed_at(epoch, seed)
         return perturbed
 
-    def encode_input(self, given: Any) -> np.ndarray:
-        """The features of an audio file, or of samples at the corpus's sample rate."""
-        if self.audio is None:
-            return super().encode_input(given)
-        if isinstance(given, str | os.PathLike):
-            path = Path(os.fspath(given).strip()).expanduser()
-            return self._extract(Archive(path.parent), path.name)
-        if not self._rate:
-            raise ConfigError(f"{self}: to encode bare samples, give 'sample_rate' under 'audio'")
-        if np.ndim(given) != 1 or not len(given):
-            raise DataError(f"expected an audio file or samples along one axis, not the shape {np.shape(given)}")
-        return self.features.extract(np.asarray(given, float), self._rate)
+    def input_encoder(self) -> InputEncoder:
+        return super().input_encoder() if self.audio is None else self.features.at_rate(self._rate)
 
     def _frames(self, index: int) -> np.ndarray:
         if self._epoch_seed is not None:

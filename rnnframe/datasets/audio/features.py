@@ -9,8 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from rnnframe.datasets.audio import spectra
+from rnnframe.datasets.audio.resampling import signal_of
 from rnnframe.datasets.io.files import FileName, path_of, read_lines
 from rnnframe.datasets.io.optional_packages import needed
+from rnnframe.datasets.savable import Savable
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.options import Configurable, option
 
@@ -61,7 +63,7 @@ class Perturbation(Configurable):
         return signal
 
 
-class AudioFeatures(Configurable):
+class AudioFeatures(Savable):
     """The keys of a dataset's option `audio`, in the order in which they act."""
 
     sample_rate: int | None = option(None, "What every recording must have. By default the first's.", minimum=1)
@@ -79,6 +81,8 @@ class AudioFeatures(Configurable):
     norm_std_dev: Statistic = option(None, "What the result is divided by, likewise.")
     join_frames: int | None = option(None, "Stack this many frames into one.", minimum=1)
 
+    keywords = (PER_SEQUENCE,)
+
     def __init__(self, given: Mapping[str, Any]) -> None:
         super().__init__(given)
         with blame("feature_options"):
@@ -92,6 +96,20 @@ class AudioFeatures(Configurable):
         self._mean, self._deviation = self._statistic("norm_mean"), self._statistic("norm_std_dev")
         self.size = self._filters * (1 + self.with_delta) * (self.join_frames or 1)
         self.is_random = bool(self._perturbation or self.pre_process)
+
+    def saved(self) -> dict[str, Any]:
+        options = super().saved()
+        for name, values in (("norm_mean", self._mean), ("norm_std_dev", self._deviation)):
+            if name in options and values is not None:
+                options[name] = values.tolist()
+        return options
+
+    def at_rate(self, rate: int | None) -> AudioFeatures:
+        return self if rate == self.sample_rate else type(self)(self.saved() | {"sample_rate": rate})
+
+    def encode_input(self, given: Any) -> np.ndarray:
+        """The features of an audio file, of samples or of `(samples, rate)`, resampled to `sample_rate`."""
+        return self.extract(*signal_of(given, self.sample_rate))
 
     def count_frames(self, samples: np.ndarray, rate: int) -> np.ndarray:
         """The number of feature frames for recordings with these numbers of samples, without perturbation."""

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.dataset import Dataset
+from rnnframe.datasets.dataset import InputEncoder
 from rnnframe.datasets.io.files import FileName, existing, path_of, read_lines, read_literal
 from rnnframe.datasets.io.ragged import Padded, frame_mask
 from rnnframe.datasets.registry import register_dataset
+from rnnframe.datasets.savable import Savable
 from rnnframe.datasets.templates import label_template
 from rnnframe.datasets.text.base import TextDataset
 from rnnframe.datasets.vocabularies.building import VocabularySpec, vocabulary_for
@@ -53,6 +54,39 @@ class Orthography(Configurable):
         return [symbol for part in parts for symbol in ([part] if part[:1] == "[" else vocabulary.tokens(part))]
 
 
+class LmText(Savable):
+    """How a language model's text becomes its inputs."""
+
+    vocabulary: Vocabulary = option(help="The labels.")
+    orthography: Mapping[str, Any] | None = option(None, "The options of `Orthography`, if it splits the text.")
+    replacements: Mapping[str, list[str]] = option({}, "The symbols that replace a symbol.")
+    start_id: int | None = option(None, "The first label of the key `delayed`, if there is such a key.")
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        super().__init__(given)
+        self._orthography = None if self.orthography is None else Orthography(self.orthography)
+
+    def encode(self, text: str) -> list[int]:
+        if self._orthography is None:
+            return self.vocabulary.encode(text)
+        symbols = self._orthography.symbols(text, self.vocabulary)
+        if self.replacements:
+            symbols = [new for symbol in symbols for new in self.replacements.get(symbol, [symbol])]
+        return self.vocabulary.ids_of(symbols) + self.vocabulary.postfix
+
+    def encode_input(self, given: object) -> np.ndarray:
+        if not isinstance(given, str):
+            return self.vocabulary.encode_input(given)
+        return np.array(self.encode(given.strip()), np.int32)
+
+    def with_delayed(self, inputs: dict[str, Padded]) -> dict[str, Padded]:
+        values, lengths = inputs["data"]
+        if self.start_id is None or lengths is None:
+            return inputs
+        delayed = np.pad(values, ((0, 0), (1, 0)), constant_values=self.start_id)[:, :-1]
+        return {**inputs, "delayed": (delayed * frame_mask(lengths, values.shape[1]), lengths)}
+
+
 @register_dataset
 class LmDataset(TextDataset):
     """A sentence a line, as the key `data`. Empty lines are skipped."""
@@ -75,37 +109,35 @@ class LmDataset(TextDataset):
         if (self.orth_vocab is None) == (self.orth_symbols_map_file is None):
             raise ConfigError(f"{self} needs either 'orth_vocab' or 'orth_symbols_map_file'")
         if self.orth_vocab is None:
-            self.add_key("data", self._symbol_map())
+            processing = self._symbol_map()
+            self.add_key("data", processing["vocabulary"])
         else:
             for name in _ONLY_WITH_SYMBOL_MAP:
                 if name in self.given_options and getattr(self, name):
                     raise ConfigError(f"{self}: {name!r} goes with 'orth_symbols_map_file'; 'orth_vocab' has its own")
             texts = (texts[0] for path in self._files() for _, texts in _sentences(path))
             self.add_key("data", vocabulary_for("data", self.orth_vocab, self.model_files, lambda: texts))
+            processing = {"vocabulary": self.vocabularies["data"]}
         vocabulary = self.vocabularies["data"]
         if self.add_delayed_seq_data:
             self.templates["delayed"] = label_template("delayed", len(vocabulary))
             symbol = self.delayed_seq_data_start_symbol
             by_end = vocabulary.postfix and symbol is None and vocabulary.find("[START]") is None
-            self._start = vocabulary.postfix[-1] if by_end else _id_of(vocabulary, "start symbol", symbol or "[START]")
+            start = vocabulary.postfix[-1] if by_end else _id_of(vocabulary, "start symbol", symbol or "[START]")
+            processing["start_id"] = start
+        self._text = LmText(processing)
 
     def open(self) -> None:
         self.load(*(({"data": path}, _sentences(path)) for path in self._files()))
 
     def encode(self, key: str, text: str) -> list[int]:
-        vocabulary = self.vocabularies[key]
-        if self.orth_vocab is not None:
-            return vocabulary.encode(text)
-        symbols = self._orthography.symbols(text, vocabulary)
-        if self._replacements:
-            symbols = [new for symbol in symbols for new in self._replacements.get(symbol, [symbol])]
-        return vocabulary.ids_of(symbols) + vocabulary.postfix
+        return self._text.encode(text)
 
     def sequence(self, index: int) -> dict[str, np.ndarray]:
         return {key: values[0] for key, (values, _) in self.read(np.array([index]), list(self.templates)).items()}
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
-        inputs = self._with_delayed(super().read(indices, ["data"]))
+        inputs = self._text.with_delayed(super().read(indices, ["data"]))
         return {key: inputs[key] for key in keys}
 
     def lengths(self, key: str) -> np.ndarray:
@@ -115,20 +147,11 @@ class LmDataset(TextDataset):
         """Sequences are sorted by the number of bytes in their lines."""
         return self._columns["data"].texts.sizes
 
-    def encode_input(self, given: Any) -> np.ndarray:
-        if not isinstance(given, str):
-            return Dataset.encode_input(self, given)
-        return np.array(self.encode("data", given.strip()), np.int32)
+    def input_encoder(self) -> InputEncoder:
+        return self._text
 
     def encode_inputs(self, inputs: Sequence[Any]) -> dict[str, Padded]:
-        return self._with_delayed(super().encode_inputs(inputs))
-
-    def _with_delayed(self, inputs: dict[str, Padded]) -> dict[str, Padded]:
-        values, lengths = inputs["data"]
-        if not self.add_delayed_seq_data or lengths is None:
-            return inputs
-        delayed = np.pad(values, ((0, 0), (1, 0)), constant_values=self._start)[:, :-1]
-        return {**inputs, "delayed": (delayed * frame_mask(lengths, values.shape[1]), lengths)}
+        return self._text.with_delayed(super().encode_inputs(inputs))
 
     def _files(self) -> Iterator[Path]:
         names = self.corpus_file() if callable(self.corpus_file) else self.corpus_file
@@ -139,19 +162,20 @@ class LmDataset(TextDataset):
                 raise DataError(f"{path}: a corpus in XML is not supported; write its text with a sentence a line")
             yield path
 
-    def _symbol_map(self) -> Vocabulary:
+    def _symbol_map(self) -> dict[str, Any]:
+        """The options of `LmText` for `orth_symbols_map_file`."""
         unknown = self.unknown_symbol if self.auto_replace_unknown_symbol else None
         kind = Vocabulary if self.word_based else CharacterTargets
         vocabulary = kind(vocab_file=path_of(self.orth_symbols_map_file or ""), unknown_label=unknown)
         if self.seq_end_symbol is not None:
             vocabulary.end_with([_id_of(vocabulary, "seq_end_symbol", self.seq_end_symbol)])
         with blame(f"{self}, parse_orth_opts"):
-            self._orthography = Orthography(self.parse_orth_opts)
+            orthography = Orthography(self.parse_orth_opts)
         texts = read_literal(self.orth_replace_map_file) if self.orth_replace_map_file else {}
         if not isinstance(texts, Mapping) or not all(isinstance(text, str) for text in texts.values()):
             raise DataError(f"{path_of(self.orth_replace_map_file or '')} must hold a dict from symbol to text")
-        self._replacements = {symbol: self._orthography.symbols(text, vocabulary) for symbol, text in texts.items()}
-        return vocabulary
+        replacements = {symbol: orthography.symbols(text, vocabulary) for symbol, text in texts.items()}
+        return {"vocabulary": vocabulary, "orthography": self.parse_orth_opts or {}, "replacements": replacements}
 
 
 def _id_of(vocabulary: Vocabulary, role: str, symbol: str) -> int:

@@ -85,6 +85,8 @@ def vocabulary_for(
     if recipe is None:
         assert not isinstance(spec, str)
         return open_vocabulary(spec)
+    if (known := model_files.known_vocabularies.get("data" if key == "shared" else key)) is not None:
+        return known
     name = f"{key}.{recipe.units}.{recipe.suffix}"
     content = model_files.get(name, lambda: recipe.build(texts()))
     if content is None:

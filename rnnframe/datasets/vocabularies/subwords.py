@@ -10,6 +10,7 @@ from typing import Any
 
 from rnnframe.datasets.io.files import FileName, opened, path_of, read_lines
 from rnnframe.datasets.io.optional_packages import needed
+from rnnframe.datasets.savable import SavedFile
 from rnnframe.datasets.vocabularies.vocabulary import END, UNKNOWN, Vocabulary, composed, spellings_of
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.options import option
@@ -41,6 +42,10 @@ class BytePairEncoding(Vocabulary):
         self._parts = {left + right: (left, right) for left, right in reversed(self._ranks)}
         self._pieces = functools.lru_cache(WORDS_REMEMBERED)(self._split)
         return super()._entries()
+
+    def saved(self) -> dict[str, Any]:
+        lines = [f"#version: {0.2 if self._end_is_attached else 0.1}", *map(" ".join, self._ranks)]
+        return super().saved() | {"bpe_file": SavedFile("merges.txt", "\n".join([*lines, ""]).encode())}
 
     def tokens(self, text: str) -> list[str]:
         """As in RETURNN, a category such as `$number` stays whole, and so do the words of a `{ ... }` after it."""
@@ -123,6 +128,10 @@ class SentencePieces(Vocabulary):
             raise DataError(f"{self.source} is no SentencePiece model") from None
         self.labels = self._model.id_to_piece(list(range(self._model.get_piece_size())))
         return {label: number for number, label in enumerate(self.labels)}
+
+    def saved(self) -> dict[str, Any]:
+        model = SavedFile("sentencepiece.model", self._model.serialized_model_proto())
+        return super().saved() | {"model_file": model, "seq_postfix": self.postfix[self.add_eos :]}
 
     def encode(self, text: str) -> list[int]:
         ids = self._model.encode(text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,9 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rnnframe.datasets.io.files import FileName, path_of
+from rnnframe.datasets.savable import Savable, SavedFile
 from rnnframe.datasets.vocabularies.files import read_entries
 from rnnframe.errors import ConfigError, DataError, blame
-from rnnframe.options import Configurable, Registry, option
+from rnnframe.options import Registry, option
 
 END, UNKNOWN = "</s>", "<unk>"
 END_LABELS = (END, "</S>", "<sb>", "<eos>", "<EOS>", "[END]")
@@ -30,7 +32,7 @@ def spellings_of(text: str) -> tuple[str, str]:
     return composed(text), unicodedata.normalize("NFD", text)
 
 
-class Vocabulary(Configurable):
+class Vocabulary(Savable):
     """Words separated by white space. `labels[i]` is the entry with id `i`, and `len()` the number of ids."""
 
     vocab_file: FileName | None = option(None, "A dict from label to id, lines of `label id`, or a label a line.")
@@ -61,6 +63,7 @@ class Vocabulary(Configurable):
         self.end_ids = {label for label in ends if label is not None}
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         VOCABULARIES.add(cls.__name__, cls)
 
     @classmethod
@@ -70,6 +73,15 @@ class Vocabulary(Configurable):
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def saved(self) -> dict[str, Any]:
+        options = super().saved() | {"seq_postfix": self.postfix}
+        # A list may hold a label twice, which a file cannot.
+        if "vocab_file" in self.options() and (self.vocab_file or len(self.ids) == len(self)):
+            options.pop("labels", None)
+            entries = json.dumps(self.ids, ensure_ascii=False, indent=0).encode(errors="backslashreplace")
+            options["vocab_file"] = SavedFile("vocabulary.json", entries)
+        return options
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text, followed by `seq_postfix`."""

@@ -64,8 +64,7 @@ def test_a_file_is_encoded_without_the_corpus_at_the_rate_of_training(table, tmp
     files.store(model := str(tmp_path / "model"))
     described = describe_dataset({**train, "file": "gone"}, "train", model_files_for(None, model))
     np.testing.assert_array_equal(described.encode_input(tmp_path / "wav/a.wav"), expected)
-    with pytest.raises(DataError, match=r"slow\.wav has a sample rate of 8000 Hz, but the features are for 16000"):
-        described.encode_input(write("slow.wav", sound(rate=8000)))
+    assert described.encode_input(write("slow.wav", sound(800, rate=8000))).shape == expected.shape
 
 
 @pytest.mark.parametrize(
