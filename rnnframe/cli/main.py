@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from rnnframe.engine.devices.startup import prepare_process
 from rnnframe.errors import ConfigError, UserError, unknown
+from rnnframe.storage.guard import guarded
 from rnnframe.version import __version__
 
 HELP = """\
@@ -37,6 +38,8 @@ examples:
 
 docs/settings.md lists every setting."""
 OPTIONS = ("--help", "--version", "--traceback")
+BROKEN_PIPE_STATUS = 141
+"""What a shell reports for SIGPIPE, a signal that Windows lacks."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -62,7 +65,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def exit_status(command: Callable[[], object], with_traceback: bool = False) -> int:
     """Run a command and return its exit status. A user error is printed as one message, without a traceback."""
     try:
-        command()
+        with guarded():
+            command()
     except UserError as error:
         if with_traceback:
             raise
@@ -73,7 +77,7 @@ def exit_status(command: Callable[[], object], with_traceback: bool = False) -> 
         return 128 + signal.SIGINT
     except BrokenPipeError:  # This happens when piping into `head`. The flush at exit must not fail either.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return BROKEN_PIPE_STATUS
     except SystemExit as stop:
         if not isinstance(stop.code, int):
             raise

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rnnframe.compat.config_detection import is_config
 from rnnframe.compat.dialect import ReturnnDialect
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.options import Classes
@@ -41,6 +42,8 @@ def load_config(path: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
         source = Path(path).read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot read the config file {config.path}: {error.strerror}") from error
+    if not is_config(config.path, source):
+        raise ConfigError(f"{config.path} does not look like a config, so it is not run. If it is one, name it *.py")
     config.run(source)
     return config
 

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import logging
 import os
+import re
 import sys
 import time
 import warnings
@@ -17,9 +18,11 @@ from rnnframe.engine.config.settings import Settings
 from rnnframe.errors import UserError
 from rnnframe.lazy import tf
 from rnnframe.storage import StorageError
+from rnnframe.storage.guard import is_input, reading_as
 
 LEVELS = (logging.ERROR, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
 SECONDS_BETWEEN_LINES = 60.0
+_LOG_ROLE = "is also 'log'"
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,37 @@ class _Console(logging.Handler):
 
 
 class _LogFile(logging.FileHandler):
+    """Appends to a file. If that has content, lines are held back until the run has opened its inputs."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, encoding="utf-8")
+        self._size_before = os.path.getsize(name) if os.path.isfile(name) else 0
+        self._held: list[logging.LogRecord] | None = [] if self._size_before else None
+        self._has_appended = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._held is None:
+            super().emit(record)
+        else:
+            self._held.append(record)
+
+    def write_held(self) -> None:
+        if self._held is not None and not is_input(self.baseFilename):
+            held, self._held, self._has_appended = self._held, None, True
+            for record in held:
+                self.handle(record)
+
+    def finish(self, has_failed: bool) -> None:
+        """A run that failed may not have come to its inputs, so it appends only to what is plainly a log."""
+        if self._has_appended and is_input(self.baseFilename):  # A later epoch's dataset has turned out to read it.
+            os.truncate(self.baseFilename, self._size_before)
+        elif self._held is not None and (not has_failed or self._is_plainly_a_log()):
+            self.write_held()
+
+    def _is_plainly_a_log(self) -> bool:
+        with reading_as(_LOG_ROLE), open(self.baseFilename, "rb") as file:
+            return bool(re.match(rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ", file.read(20)))
+
     def handleError(self, record: logging.LogRecord) -> None:
         """Ignore a failed write, since the console shows the same line."""
 
@@ -58,15 +92,17 @@ def logging_to(settings: Settings, is_chief: bool = True) -> Iterator[None]:
     )
     console = _Console(output_is_taken=settings.task == "search" and not settings.search_output_file)
     console.setFormatter(_Formatter())
-    files = [_file_handler(name) for name in _log_files(settings)] if is_chief and settings.task != "check" else []
+    files = [_file_handler(name) for name in log_files(settings)] if is_chief else []
     logger = logging.getLogger("rnnframe")
     before = logger.level, logger.propagate, logger.handlers
     logger.setLevel(LEVELS[max(0, min(verbosity, 5 if is_chief else 2))])
     logger.propagate, logger.handlers = False, [console, *files]
+    has_failed = True
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: log.warning("%s", message)
             yield
+        has_failed = False
     except UserError as error:
         for handler in files:  # The command line prints the error on the console itself.
             handler.handle(logger.makeRecord(logger.name, logging.ERROR, "", 0, "%s", (error,), None))
@@ -75,20 +111,22 @@ def logging_to(settings: Settings, is_chief: bool = True) -> Iterator[None]:
         logger.setLevel(before[0])
         logger.propagate, logger.handlers = before[1:]
         for handler in files:
-            with contextlib.suppress(OSError):
-                handler.close()
+            with contextlib.suppress(OSError), contextlib.closing(handler):
+                handler.finish(has_failed)
 
 
-def _log_files(settings: Settings) -> list[str]:
+def log_files(settings: Settings) -> list[str]:
+    if settings.task == "check":
+        return []
     given = settings.log if isinstance(settings.log, list | tuple) else [settings.log]
     names = [os.fspath(name) for name in given if isinstance(name, str | os.PathLike)]
     return [name.replace("$date", time.strftime("%Y-%m-%d-%H-%M-%S")) for name in names if name not in ("", "stdout")]
 
 
-def _file_handler(name: str) -> logging.Handler:
+def _file_handler(name: str) -> _LogFile:
     try:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
-        handler = _LogFile(name, encoding="utf-8")
+        handler = _LogFile(name)
     except OSError as error:
         raise StorageError(f"cannot write the log {name}: {error.strerror}") from error
     handler.setFormatter(_Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
@@ -113,6 +151,9 @@ class ProgressMeter:
         self._bar: Any = None
 
     def __enter__(self) -> ProgressMeter:
+        for handler in logging.getLogger("rnnframe").handlers:
+            if isinstance(handler, _LogFile):
+                handler.write_held()  # The work begins, so the inputs are open.
         if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
             from rich.console import Console
             from rich.progress import BarColumn, Progress, TextColumn

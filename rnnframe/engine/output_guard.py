@@ -1,46 +1,123 @@
-"""Keeps a mistyped command from writing its result over the config, the corpus or the model."""
+"""Tells `storage.guard` of the files that a config names, before a task or a tool has opened or written any of them."""
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import os
+import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from rnnframe.engine.checkpoints.files import files_of
-from rnnframe.engine.checkpoints.history import history_path
+from rnnframe.engine.checkpoints.files import checkpoint_files, existing_checkpoints, files_of
+from rnnframe.engine.checkpoints.history import history_path, read_history
+from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import DATASET_SETTINGS, Experiment
-from rnnframe.errors import ConfigError
+from rnnframe.errors import DataError
 from rnnframe.storage import check_writable
+from rnnframe.storage.guard import (
+    HISTORY,
+    INPUT,
+    MODEL,
+    OutputConflict,
+    allow_rewriting,
+    claim_output,
+    note_input,
+    reading_as,
+)
 
-_MODEL_SUFFIX = r"\.(state(\.previous)?|.*\.(index|data-\d+-of-\d+)|.*\.(words|characters|subwords)\.(json|model))"
+_MODEL_SUFFIX = (
+    r"\.(state(\.previous)?|lock|setup\.json|(.*\.)?sample_rate|.*\.(words|characters|subwords)\.(json|model)"
+    r"|(pretrain\.)?(\d{3,}|average)\.(index|meta|data-\d+-of-\d+|labels\.json|abandoned))"
+)
+
+
+def protect_inputs(experiment: Experiment) -> None:
+    """Protect the config's corpora and models, whether or not this command comes to open them."""
+    settings = experiment.settings
+    note_input(experiment.config.path, "is the config")
+    for name in _names_in([settings.values(DATASET_SETTINGS), settings.eval_datasets, settings.extern_data]):
+        for path in {name, *name.split(","), *(glob.glob(name) if len(name) < 4096 and "\0" not in name else ())}:
+            note_input(os.path.expanduser(path), "a dataset reads")
+    preloaded = [entry.get("filename") for entry in (settings.preload_from_files or {}).values()]
+    for name in _names_in([settings.load, settings.import_model_train_epoch1, preloaded]):
+        for path in checkpoint_files(name):
+            note_input(path, INPUT)
+    for path, _ in files_of(settings.model, _MODEL_SUFFIX) if settings.model else ():
+        note_input(path, MODEL)
+    if history := history_path(settings):
+        note_input(history, HISTORY)
 
 
 def check_outputs(experiment: Experiment, *names: str) -> None:
     """Check the output files of these settings before any work: each must be writable, and must not be an input."""
     for name, path in experiment.settings.values(names).items():
         if path:
-            check_writable(path)
-            refuse_replacing_input(experiment, repr(name), path)
+            check_output(experiment.settings, repr(name), path)
 
 
-def refuse_replacing_input(experiment: Experiment, what: str, path: str) -> None:
-    if not os.path.isfile(path):
+def check_output(settings: Settings, what: str, path: str) -> None:
+    check_writable(path)
+    claim_beside_model(settings, what, path)
+
+
+def claim_beside_model(settings: Settings, what: str, path: str) -> None:
+    """Claim an output, which must also keep clear of the files that training the model will write."""
+    _refuse_name_of_model(settings, what, path)
+    if (history := history_path(settings)) and os.path.realpath(history) == os.path.realpath(path):
+        raise OutputConflict(what, path, HISTORY)
+    claim_output(path, what)
+
+
+def check_training_outputs(settings: Settings) -> None:
+    """Claim the model's files and the learning-rate file, which training both reads and writes."""
+    allow_rewriting(MODEL)
+    for path, _ in files_of(settings.model, r"\.(state(\.previous)?|lock|setup\.json)") if settings.model else ():
+        claim_output(path, "a file of 'model'", MODEL)
+    if not (history := history_path(settings)):
         return
-    settings = experiment.settings
-    model_files = [name for name, _ in files_of(settings.model, _MODEL_SUFFIX)] if settings.model else []
-    inputs = {
-        "is the config": experiment.config.path,
-        "a dataset reads": [settings.values(DATASET_SETTINGS), settings.eval_datasets],
-        "belongs to the model": [history_path(settings), model_files],
-    }
-    for role, given in inputs.items():
-        if any(os.path.isfile(name) and os.path.samefile(name, path) for name in _names_in(given)):
-            raise ConfigError(f"{what} is {path}, which {role}; choose another name for the output")
+    what, has_records = "'learning_rate_file'", False
+    check_writable(history)
+    _refuse_name_of_model(settings, what, history)
+    with contextlib.suppress(DataError):
+        has_records = bool(read_history(history))  # A config may read its own scores.
+    claim_output(history, what, HISTORY, is_own=has_records)
+    if settings.learning_rate_file and not has_records and _holds_something_else(history):
+        raise OutputConflict(what, history, "holds something other than learning rates")
 
 
-def _names_in(value: Any) -> Iterator[str | os.PathLike[str]]:
+def claim_checkpoints(settings: Settings, first_epoch: int) -> None:
+    """Refuse now if training would come to replace a checkpoint that it reads."""
+    for epoch, prefix in existing_checkpoints(settings.model).items():
+        for path in checkpoint_files(prefix) if first_epoch <= epoch <= settings.num_epochs else ():
+            claim_output(path, f"the checkpoint of epoch {epoch}", MODEL)
+
+
+def _holds_something_else(path: str) -> bool:
+    """Whether a file is not even the beginning of a learning-rate file."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with reading_as(HISTORY), open(path, "rb") as file:
+        start = file.read(4096)
+    return b"EpochData" not in start and not re.fullmatch(rb"[\s\0]*(\{[\s\d:]*[A-Za-z]*\}?\s*)?", start)
+
+
+def _refuse_name_of_model(settings: Settings, what: str, path: str) -> None:
+    """Refuse a name that a file of the model has, or will have once it is written."""
+    if settings.model:
+        folder, name = os.path.split(settings.model)
+        real = Path(path).resolve()
+        if real.parent == Path(folder).resolve() and re.fullmatch(re.escape(name) + _MODEL_SUFFIX, real.name):
+            raise OutputConflict(what, path, MODEL)
+
+
+def _names_in(value: Any) -> Iterator[str]:
     if isinstance(value, str | os.PathLike):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for part in value.values() if isinstance(value, Mapping) else value:
+        yield os.fspath(value)
+    elif isinstance(value, Mapping):
+        # These options hold words that a file might happen to be called.
+        yield from _names_in([part for key, part in value.items() if key not in ("name", "labels", "seq_ordering")])
+    elif isinstance(value, list | tuple):
+        for part in value:
             yield from _names_in(part)

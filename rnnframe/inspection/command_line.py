@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rnnframe.compat import load_config, parse_overrides
 from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.output_guard import protect_inputs
 from rnnframe.errors import ConfigError
 
 OVERRIDES_HELP = "`++key value` changes a variable of the config."
@@ -59,7 +60,8 @@ def opened_config(path: str, overrides: Sequence[str], trains: bool | None = Non
         config = load_config(path, parse_overrides(overrides))
         try:
             with config.blamed():
-                yield Experiment(config, trains)
+                protect_inputs(experiment := Experiment(config, trains))
+                yield experiment
         except ConfigError as error:
             if not (error.place or "").startswith(path):
                 error.place = f"{path}: {error.place}" if error.place else path

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from rnnframe.compat.config_detection import is_config_file
 from rnnframe.datasets import Batch, Dataset, HDFWriter, open_dataset
 from rnnframe.datasets.batching.batches import Batching, plan_batches
 from rnnframe.datasets.io.files import existing, is_named_like_text, parse_literal, read_lines
@@ -17,16 +19,17 @@ from rnnframe.datasets.io.tables import Table, TableOptions
 from rnnframe.datasets.vocabularies.building import VocabularyRecipe
 from rnnframe.datasets.vocabularies.vocabulary import UNKNOWN
 from rnnframe.engine.experiment import DATASET_SETTINGS
-from rnnframe.engine.output_guard import refuse_replacing_input
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides
 from rnnframe.inspection.dataset_report import KeyReport, report_lines
 from rnnframe.storage import write_whole
+from rnnframe.storage.guard import claim_output, guarded
 
 READING = Batching({"batch_size": 100_000, "max_seqs": 1000})
 HDF_SUFFIXES = {".hdf", ".hdf5", ".h5"}
 
 
+@guarded()
 def inspect_dataset(words: Sequence[str]) -> None:
     parser = _parser("Show a dataset's sizes, lengths, unknown words, and its features' mean and deviation.")
     parser.add_argument(
@@ -35,6 +38,8 @@ def inspect_dataset(words: Sequence[str]) -> None:
     arguments, dataset = _parsed(parser, words)
     if arguments.statistics and dataset.template("data").sparse:
         raise ConfigError(f"--statistics is for features, but 'data' of {dataset} holds labels")
+    for name in ("mean", "std_dev") if arguments.statistics else ():
+        claim_output(f"{arguments.statistics}.{name}.txt", f"the file of the {name}")
     reports, sequences = {key: KeyReport(dataset, key) for key in dataset.templates}, 0
     for batch in _in_corpus_order(dataset):
         sequences += len(batch)
@@ -50,11 +55,12 @@ def inspect_dataset(words: Sequence[str]) -> None:
             write_whole(f"{arguments.statistics}.{name}.txt", text.encode())
 
 
+@guarded()
 def dataset_to_hdf(words: Sequence[str]) -> None:
     parser = _parser("Write a dataset to an HDF file, in corpus order. Features are then computed only once.")
     parser.add_argument("output", help="the HDF file to write")
     arguments, dataset = _parsed(parser, words)
-    _refuse_overwriting(arguments.output, [arguments.source])
+    claim_output(arguments.output)
     if Path(arguments.output).is_file() and not h5py.is_hdf5(arguments.output):
         raise ConfigError(f"{arguments.output} exists and is no HDF file; choose another name for the output")
     skipped = np.any([np.zeros(len(dataset), bool), *dataset.unusable().values()], axis=0)
@@ -70,6 +76,7 @@ def dataset_to_hdf(words: Sequence[str]) -> None:
     print(f"wrote {written:,} of {len(dataset):,} sequences to {arguments.output}")
 
 
+@guarded()
 def build_vocabulary(words: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description="Build a vocabulary, and print how a config names it.")
     parser.add_argument("texts", nargs="+", metavar="TEXT", help="files with a sentence a line, or tables")
@@ -80,7 +87,7 @@ def build_vocabulary(words: Sequence[str]) -> None:
         parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=VocabularyRecipe.options()[name].help)
     parser.add_argument("--decompose", action="store_true", help=VocabularyRecipe.options()["decompose"].help)
     arguments = parser.parse_args(words)
-    _refuse_overwriting(arguments.output, arguments.texts)
+    claim_output(arguments.output)
     given = {name: getattr(arguments, name) for name in ("units", "size", "min_count", "decompose")}
     recipe = VocabularyRecipe({name: value for name, value in given.items() if value is not None})
     texts = filter(None, (text.strip() for name in arguments.texts for text in _texts(name, arguments.column)))
@@ -101,11 +108,6 @@ def _texts(name: str, column: int | None) -> Iterator[str]:
     return (cells[column - 1] for _, *cells in Table(existing(name), TableOptions()))
 
 
-def _refuse_overwriting(output: str, inputs: Sequence[str]) -> None:
-    if any(Path(output).resolve() == Path(name).resolve() for name in inputs if not name.lstrip().startswith("{")):
-        raise ConfigError(f"{output} is also the input; choose another name for the output")
-
-
 def _parser(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, epilog=OVERRIDES_HELP)
     parser.add_argument("source", help="a config, an HDF file, a lexicon, or a dataset's dict in quotes")
@@ -118,21 +120,21 @@ def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argp
     source = arguments.source
     if source.lstrip().startswith("{"):
         spec = parse_literal(source, "the dataset's dict")
-    elif HDF_SUFFIXES & set(Path(source).suffixes):
+    elif HDF_SUFFIXES & set(Path(source.lower()).suffixes) or (os.path.isfile(source) and h5py.is_hdf5(source)):
         spec = [source]
-    elif is_named_like_text(source):
+    elif os.path.isdir(source):
+        spec = source
+    elif is_named_like_text(source) or not is_config_file(source):
         spec = {"class": "TextPairsDataset", "file": source}
     else:
-        return arguments, _of_config(source, overrides, arguments.dataset, getattr(arguments, "output", None))
+        return arguments, _of_config(source, overrides, arguments.dataset)
     if overrides:
         raise ConfigError(f"{overrides[0]} changes a config, but {source} is none")
     return arguments, open_dataset(spec)
 
 
-def _of_config(path: str, overrides: Sequence[str], name: str, output: str | None) -> Dataset:
+def _of_config(path: str, overrides: Sequence[str], name: str) -> Dataset:
     with opened_config(path, overrides) as experiment:
-        if output:
-            refuse_replacing_input(experiment, "the output", output)
         named = {**experiment.settings.values(DATASET_SETTINGS), **(experiment.settings.eval_datasets or {})}
         specs = {key: spec for key, spec in named.items() if spec is not None}
         if name not in specs:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rnnframe.compat.config_detection import is_config_file
 from rnnframe.engine.checkpoints.history import History, history_path, read_history
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
@@ -71,7 +72,7 @@ def _history(run: str, overrides: Sequence[str]) -> History:
     except OSError as error:
         raise DataError(f"cannot read {run}: {error.strerror}") from error
     path: str | None = run
-    if start and not start.startswith("{"):
+    if start and not start.startswith("{") and is_config_file(run):
         with opened_config(run, overrides) as experiment:
             if (path := history_path(experiment.settings)) is None:
                 raise ConfigError("it sets neither 'model' nor 'learning_rate_file', so no scores are kept")

@@ -15,6 +15,7 @@ from typing import IO, Any, cast
 
 from rnnframe.errors import DataError, nearest
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
+from rnnframe.storage.guard import note_input
 
 FileName = str | os.PathLike | Callable[[], Any]
 """A path, or a function that gives it when the dataset is opened."""
@@ -33,6 +34,7 @@ def existing(name: FileName) -> Path:
     if not path.exists():
         match = nearest(path.name, os.listdir(path.parent), cutoff=0.8) if path.parent.is_dir() else None
         raise DataError(f"{path} does not exist" + (f". Did you mean {match!r}?" if match else ""))
+    note_input(path)
     return path
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Sequence
 
-from rnnframe.engine.checkpoints.files import existing_checkpoints, remove_checkpoint
+from rnnframe.engine.checkpoints.files import checkpoint_files, existing_checkpoints, remove_checkpoint
 from rnnframe.engine.checkpoints.history import History
 from rnnframe.engine.checkpoints.ranking import find_key, ranked_epochs, scores_by_epoch
 from rnnframe.engine.config.settings import Settings
 from rnnframe.errors import blame
 from rnnframe.options import Configurable, option
+from rnnframe.storage.guard import is_input
 
 log = logging.getLogger(__name__)
 
@@ -43,5 +44,7 @@ class Cleanup(Configurable):
         """Delete the checkpoints that are not kept. Those after the `current` epoch belong to another run, and stay."""
         found = {epoch: path for epoch, path in existing_checkpoints(model).items() if epoch <= current}
         for epoch in sorted(found.keys() - self.kept(found, history)) if found else ():
+            if any(map(is_input, checkpoint_files(found[epoch]))):
+                continue  # The config names it, as with 'load' or 'preload_from_files'.
             remove_checkpoint(found[epoch])
             log.info("deleted %s (cleanup_old_models)", found[epoch])

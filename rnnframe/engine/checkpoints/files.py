@@ -12,13 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.errors import ConfigError, DataError, unknown
+from rnnframe.errors import DataError, unknown
 from rnnframe.lazy import tf
 from rnnframe.storage import failed_write, publish, scratch_beside
+from rnnframe.storage.guard import MODEL, check_write, guarded, note_input, reading_as
 
 Weights = dict[str, np.ndarray]
 GLOBAL_STEP = "global_step"
 DATA_SUFFIX, INDEX_SUFFIX = ".data-00000-of-00001", ".index"
+META_SUFFIX = ".meta"
+"""RETURNN loads a checkpoint only if this file exists, and does not read it."""
+_ANY_SUFFIX = r"\.(index|meta|data-\d+-of-\d+|labels\.json|abandoned)"
 
 
 def checkpoint_path(model: str, epoch: int) -> str:
@@ -43,7 +47,12 @@ def files_of(model: str, suffix_pattern: str) -> list[tuple[str, re.Match[str]]]
 
 def prefix_of(path: str) -> str:
     """A checkpoint's path without the suffix of any of its files, such as `.index`."""
-    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path)
+    return re.sub(_ANY_SUFFIX + "$", "", path)
+
+
+def checkpoint_files(path: str) -> list[str]:
+    """The files of a checkpoint that exist."""
+    return [name for name, _ in files_of(prefix_of(path), _ANY_SUFFIX)]
 
 
 def model_of(path: str) -> str:
@@ -69,6 +78,8 @@ def existing_checkpoint(path: str) -> str:
 def read_checkpoint(path: str) -> Weights:
     """All that a checkpoint holds, `global_step` included."""
     prefix = existing_checkpoint(path)
+    for name in checkpoint_files(prefix):
+        note_input(name)
     try:
         reader = tf.train.load_checkpoint(prefix)
         return {name: np.asarray(reader.get_tensor(name)) for name in sorted(reader.get_variable_to_shape_map())}
@@ -79,7 +90,8 @@ def read_checkpoint(path: str) -> Weights:
 def is_sound(path: str, weights: Mapping[str, Any] | None = None) -> bool:
     """Whether a checkpoint can be read to its end, and holds `weights` if they are given."""
     try:
-        stored = read_checkpoint(path)
+        with reading_as(MODEL):
+            stored = read_checkpoint(path)
     except DataError:
         return False
     return all(np.array_equal(stored.get(name, ()), value, equal_nan=True) for name, value in (weights or {}).items())
@@ -88,6 +100,8 @@ def is_sound(path: str, weights: Mapping[str, Any] | None = None) -> bool:
 def write_checkpoint(prefix: str, weights: Mapping[str, Any], global_step: int) -> None:
     """Write a checkpoint. Its index file is published last, so any checkpoint that can be found is complete."""
     tensors = {**weights, GLOBAL_STEP: np.int64(global_step)}
+    for name in checkpoint_files(prefix):
+        check_write(name)
     try:
         with contextlib.ExitStack() as stack, tf.device("CPU"):
             (folder := scratch_beside(Path(prefix))).mkdir()
@@ -96,8 +110,9 @@ def write_checkpoint(prefix: str, weights: Mapping[str, Any], global_step: int) 
             tf.raw_ops.SaveV2(
                 prefix=scratch, tensor_names=list(tensors), shape_and_slices=[""] * len(tensors), tensors=values
             )
-            Path(prefix + INDEX_SUFFIX).unlink(missing_ok=True)
-            for suffix in (DATA_SUFFIX, INDEX_SUFFIX):
+            Path(scratch + META_SUFFIX).touch()
+            remove_checkpoint(prefix)
+            for suffix in (DATA_SUFFIX, META_SUFFIX, INDEX_SUFFIX):
                 publish(Path(scratch + suffix), Path(prefix + suffix))
     except OSError as error:
         raise failed_write(prefix, error) from error
@@ -107,13 +122,12 @@ def write_checkpoint(prefix: str, weights: Mapping[str, Any], global_step: int) 
 
 def remove_checkpoint(prefix: str) -> None:
     Path(prefix + INDEX_SUFFIX).unlink(missing_ok=True)
-    for path, _ in files_of(prefix, r"\.(meta|data-\d+-of-\d+)"):
+    for path in checkpoint_files(prefix):
         os.unlink(path)
 
 
+@guarded()
 def average_checkpoints(paths: Sequence[str], output: str) -> None:
-    if Path(prefix_of(output)).resolve() in {Path(prefix_of(path)).resolve() for path in paths}:
-        raise ConfigError(f"{output} is also the input; choose another name for the output")
     means = mean_of_checkpoints(paths)
     write_checkpoint(prefix_of(output), means, int(means.pop(GLOBAL_STEP, 0)))
 

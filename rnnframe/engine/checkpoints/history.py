@@ -10,6 +10,7 @@ from typing import Any
 from rnnframe.engine.config.settings import Settings
 from rnnframe.errors import DataError
 from rnnframe.storage import write_whole
+from rnnframe.storage.guard import HISTORY, reading_as
 
 NUMBER_TYPES = {"float", "float16", "float32", "float64", "int", "int32", "int64", "array"}
 META = ":meta:"
@@ -37,7 +38,8 @@ def read_history(path: str | None) -> History:
     if path is None or not Path(path).exists():
         return {}
     try:
-        return parse_history(Path(path).read_bytes(), path)
+        with reading_as(HISTORY):
+            return parse_history(Path(path).read_bytes(), path)
     except OSError as error:
         raise DataError(f"cannot read the learning-rate file {path}: {error.strerror}") from error
 

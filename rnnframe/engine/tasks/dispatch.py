@@ -11,22 +11,28 @@ from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.cpu import want_onednn_for
 from rnnframe.engine.devices.strategy import Cluster
 from rnnframe.engine.experiment import MODES, ConfigVariables, Experiment
-from rnnframe.engine.logging import logging_to
+from rnnframe.engine.logging import log_files, logging_to
+from rnnframe.engine.output_guard import claim_beside_model, protect_inputs
 from rnnframe.engine.tasks import check, evaluate, forward, search
 from rnnframe.engine.training import trainer
 from rnnframe.errors import ConfigError, UserError, nearest, unknown
+from rnnframe.storage.guard import guarded
 
 TASKS = {"train": trainer.run, "eval": evaluate.run, "forward": forward.run, "search": search.run, "check": check.run}
 
 log = logging.getLogger(__name__)
 
 
+@guarded()
 def run_task(config: ConfigVariables) -> None:
     experiment = Experiment(config)
     settings, cluster = experiment.settings, Cluster.from_environment()
     if settings.task not in MODES:
         raise ConfigError(unknown("task", settings.task, MODES))
     refuse_unsupported(config.typed_dict)
+    protect_inputs(experiment)
+    for name in log_files(settings):
+        claim_beside_model(settings, "'log'", name)
     with logging_to(settings, cluster.is_chief):
         _warn_of_misspellings(config)
         if "tensorflow" not in sys.modules:

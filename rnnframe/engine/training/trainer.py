@@ -22,6 +22,7 @@ from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment, TrainingStage
 from rnnframe.engine.input_pipeline import counted, report_dropped, shards
 from rnnframe.engine.logging import Events, ProgressMeter, duration, listed
+from rnnframe.engine.output_guard import check_training_outputs, claim_checkpoints, protect_inputs
 from rnnframe.engine.training import early_stopping
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate, epoch_rate
@@ -32,18 +33,19 @@ from rnnframe.engine.training.resuming import Start, find_start
 from rnnframe.engine.training.scoring import score
 from rnnframe.engine.training.signals import StopRequest
 from rnnframe.errors import ConfigError
-from rnnframe.storage import check_writable
+from rnnframe.storage.guard import MODEL, guarded, reading_as
 
 STEPS_BETWEEN_EVENTS = 100
 
 log = logging.getLogger(__name__)
 
 
+@guarded()
 def run(experiment: Experiment, cluster: Cluster) -> None:
     settings = experiment.settings
     final_key = checked_for_training(experiment)
-    if path := history_path(settings):
-        check_writable(path)
+    protect_inputs(experiment)
+    check_training_outputs(settings)
     if not settings.model:
         log.warning("'model' is not set, so no weights are saved")
     elif not os.path.basename(settings.model):
@@ -72,7 +74,8 @@ class Trainer:
         self.experiment, self.final_key, self.stop = experiment, final_key, StopRequest()
         self.model = experiment.settings.model if cluster.is_chief else None
         self.devices = Devices(experiment.settings, cluster)
-        start = find_start(experiment.settings)
+        with reading_as(MODEL):
+            start = find_start(experiment.settings)
         self.progress, self.history = start.progress, start.history
         self._resumes_state = start.optimizer is not None
         self._check_that_workers_agree()
@@ -81,6 +84,7 @@ class Trainer:
             self._check_dataset(name, spec)
         self.learner = self._first_learner(start)
         settings = experiment.settings
+        claim_checkpoints(settings, self.progress.epoch + self.progress.is_trained)
         self.events = Events(settings.tf_log_dir) if settings.tf_log_dir and cluster.is_chief else None
         self.profile = Profile(settings, is_alone=cluster.workers == 1)
         self._saved_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""Atomic file writes: a file appears whole or not at all."""
+"""Atomic file writes: a file appears whole or not at all, and never in the place of an input."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rnnframe.errors import UserError
+from rnnframe.storage.guard import check_write, is_input, note_replaced
 
 PathLike = str | os.PathLike[str]
 _SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.part")
@@ -36,6 +37,8 @@ def scratch_in(folder: Path) -> dict[Path, str]:
 
 def publish(scratch: Path, target: Path) -> None:
     """Flush a file to disk and then rename it, so that a power cut cannot leave an incomplete file under the name."""
+    check_write(target)
+    note_replaced(target)
     with scratch.open("rb+") as file:
         os.fsync(file.fileno())
     scratch.replace(target)
@@ -49,6 +52,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if _is_stream(target):
             yield target
             return
+        check_write(target)
         target = target.resolve() if target.is_symlink() else target
         yield (scratch := scratch_beside(target))
         publish(scratch, target)
@@ -63,6 +67,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def write_whole(path: PathLike, content: bytes) -> None:
+    if is_input(path) and os.path.isfile(path) and Path(path).read_bytes() == content:
+        return  # A model's vocabulary, for one, is stored where it was read from.
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
