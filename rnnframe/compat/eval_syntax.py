@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
+from rnnframe.tensor.masking import is_extreme
+
 _FINITE_NAMES = """
     tanh sigmoid relu relu6 elu gelu swish silu softplus log_sigmoid abs square negative sign sin cos floor ceil round
     maximum minimum clip_by_value stop_gradient identity cast to_float add subtract multiply squared_difference
@@ -31,7 +33,15 @@ def expression_options(expression: str, own_names: Collection[str]) -> dict[str,
         "elementwise": elementwise,
         "stays_finite": elementwise and all(map(_stays_finite, nodes)),
         "jit_compile": all(map(_compiles, nodes)),
+        **({"has_extreme_constants": True} if elementwise and any(map(_is_extreme, nodes)) else {}),
     }
+
+
+def _is_extreme(node: ast.AST) -> bool:
+    """Whether it is a large number, a name such as `numpy.inf`, or the text in `float("-inf")`."""
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, str) or is_extreme(node.value)
+    return str(getattr(node, "attr", None) or getattr(node, "id", "")).lower() in ("inf", "nan", "min", "max")
 
 
 def _is_elementwise(node: ast.AST, own_names: Collection[str]) -> bool:

@@ -27,6 +27,7 @@ from rnnframe.tensor.align import Concatenation
 from rnnframe.tensor.axes import Axes, find_dim, find_dims
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.masking import is_extreme
 
 
 class Confidence(enum.IntEnum):
@@ -263,6 +264,11 @@ class Layer(Configurable, Traits, Declarations):
     def runs_in_each_step(self) -> bool:
         """Whether a loop must compute it for every step, even from inputs that are the same in all of them."""
         return bool(self.states) or self.varies_by_step or self.needs_whole_sequences
+
+    @property
+    def gives_extreme_values(self) -> bool:
+        """Whether it may write a value such as minus infinity. By default, that is whether an option holds one."""
+        return any(map(is_extreme, self.given.values()))
 
     @property
     def sources(self) -> list[Data]:

@@ -45,6 +45,9 @@ class Traits:
     """Whether XLA can compile `call`."""
     reads_across_batch = False
     """Whether a sequence's result depends on the others by design."""
+    keeps_padding = False
+    """Whether it gets its inputs' padding even where that is extreme, to read it or to pass it on. It must then
+    multiply the padding with no parameter and no other input."""
     has_effect = False
     """Whether it must run though nothing reads its output."""
     varies_by_step = False

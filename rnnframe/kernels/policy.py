@@ -28,6 +28,8 @@ class DevicePolicy:
     """Whether `top_k` stands in for `argmax`. TensorFlow's CPU kernel for it is several times faster."""
     shortlists: bool = False
     """Whether a beam search narrows down a large vocabulary by maxima, which cost a CPU a tenth of a `top_k`."""
+    recomputes_values: bool = False
+    """Whether a value may be computed twice with different rounding, as XLA does, so that it need not equal itself."""
 
     @classmethod
     def choose(
@@ -49,6 +51,7 @@ class DevicePolicy:
             pads_rows=on_cpu,
             argmax_by_top_k=on_cpu and not compiled,
             shortlists=on_cpu,
+            recomputes_values=compiled,
         )
 
     def for_eager_run(self) -> DevicePolicy:

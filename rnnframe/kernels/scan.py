@@ -36,7 +36,8 @@ class StepRows(Rows):
     @property
     def valid(self) -> Tensor:
         """For each row, whether its sequence has this step."""
-        return self._step < tf.gather(self._frames.lengths, self.index)
+        lengths = self._frames.lengths
+        return self._step < (lengths if self._frames.fixed_shapes else tf.gather(lengths, self.index))
 
 
 class StepInputs(NamedTuple):
@@ -70,8 +71,7 @@ def scan(
     `buffers` are further buffers that `step` uses, and that the loop must therefore carry.
     """
     fixed, outside = frames.fixed_shapes, [*inputs, *shared]
-    if not fixed:
-        state, shared = ([map_rows(x, lambda t: take(t, frames.order), None) for x in xs] for xs in (state, shared))
+    state, shared = ([map_rows(x, lambda t: take(t, frames.order), None) for x in xs] for xs in (state, shared))
     hoisted = {key: HoistedMatrix(x, frames) for key, x in (matrices or {}).items() if hoists and x.once_per_step}
     sources = tf.nest.map_structure(lambda x: (SlicedSource if hoists else ArraySource)(frames, x), flatten(inputs))
     like = [expecting_all_lengths(data) for data in outputs]
@@ -90,6 +90,9 @@ def scan(
         in_step = {**(matrices or {}), **{key: matrix.in_step(index) for key, matrix in hoisted.items()}}
         given = StepInputs(index, rows, running(unflatten(state, before, rows)), current, running(shared), in_step)
         after, results = step(given)
+        if fixed:
+            goes_on = index + 1 < tf.gather(frames.lengths, frames.order)
+            after = [_unless_ended(goes_on, new, old) for new, old in zip(after, given.state, strict=True)]
         written = [with_all_lengths(data) for data in results]
         tf.nest.map_structure(lambda sink, tensor: sink.write(index, tensor), sinks, written)
         return index + 1, flatten(after), [buffer.variable for buffer in carried]
@@ -107,6 +110,15 @@ def scan(
     for own, template in zip(sinks, like, strict=True) if not fixed else ():
         _assign(own, padded_to_longest([sink.variable for sink in own], template, outside))
     return unflatten(like, tf.nest.map_structure(lambda sink: sink.joined(), sinks), frames)
+
+
+def _unless_ended(goes_on: Tensor, new: Data, old: Data) -> Data:
+    """The next state. A sequence that has ended repeats its last step, since further steps might overflow."""
+    if not old.batch_dim:
+        return new
+    pairs = zip(*flatten([new, old]), strict=True)
+    kept = [tf.where(tf.reshape(goes_on, [-1] + [1] * (len(x.shape) - 1)), x, before) for x, before in pairs]
+    return unflatten([new], [kept], old.rows)[0]
 
 
 def _sinks(frames: PackedSequences, template: Data, stacks: bool) -> list[Any]:

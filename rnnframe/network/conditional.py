@@ -33,6 +33,7 @@ class Cond(CompositeLayer):
     """
 
     layer_class = "cond"
+    keeps_padding = True
     takes_sources = False
 
     condition: str | Mapping[str, Any] = option(help="The flag: a layer's name or its dict.")

@@ -12,6 +12,7 @@ from rnnframe.core.state import select
 from rnnframe.core.tf_proxy import drawing_from
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor
+from rnnframe.network.extreme_padding import as_input
 from rnnframe.network.templates import blame_layer
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import INNER_BATCH
@@ -35,7 +36,7 @@ def run_layers(layers: Iterable[Layer], environment: Environment, values: Values
 
 def evaluate(layer: Layer, environment: Environment, values: Mapping[Layer, Data]) -> Values:
     """The values of `layer` and its sub-outputs."""
-    inputs = {other: values[other] for other in layer.inputs}
+    inputs = {other: as_input(values[other], other, layer) for other in layer.inputs}
     own_rows = [environment.rows] if layer.runs_in_each_step else []
     rows = finest([*(value.rows for value in inputs.values()), *own_rows], environment.rows)
     unfolded = _unfolded(inputs, rows) if layer.broadcasts and isinstance(rows, GridRows) else None

@@ -45,6 +45,7 @@ class Subnetwork(CompositeLayer):
     """
 
     layer_class = "subnetwork"
+    keeps_padding = True
     drops_input = False
     net_option = "subnetwork"
     refused_options = {"network": "its name is 'subnetwork'", "load_from": "its name is 'load_on_init'"}

@@ -74,6 +74,7 @@ class RecLayer(CompositeLayer):
     layer_class = "rec"
     net_option = "unit"
     is_recurrent = True
+    keeps_padding = True
     selects_rows = True
     ignored_options = {"cheating": "each `choice` has this option itself", "unroll": "it would not change the result"}
 

@@ -29,6 +29,7 @@ class Feed(Layer):
 
     takes_sources = False
     varies_by_step = True
+    keeps_padding = True
 
     def all_steps(self, frames: PackedSequences, values: Mapping[Layer, Data]) -> Data:
         raise NotImplementedError
@@ -47,7 +48,7 @@ class StepIndex(Feed):
         return Data.of([BATCH], "int32")
 
     def all_steps(self, frames: PackedSequences, values: Mapping[Layer, Data]) -> Data:
-        return self.output.replace(placeholder=frames.step, rows=frames)
+        return self.output.replace(placeholder=frames.copied_step, rows=frames)
 
     def one_step(self, index: Tensor, rows: Rows, values: Mapping[Layer, Data]) -> Data:
         return self.output.replace(placeholder=tf.broadcast_to(index, [rows.count]), rows=rows)
@@ -146,6 +147,7 @@ class Previous(Layer):
     layer_class = "prev"
     takes_sources = False
     closes_cycle = True
+    keeps_padding = True
 
     def __init__(self, target: Layer, scope: Scope) -> None:
         super().__init__(

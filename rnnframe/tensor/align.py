@@ -9,7 +9,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import INNER_BATCH, Dim, distinct
-from rnnframe.tensor.masking import fit
+from rnnframe.tensor.masking import fit, sequence_mask, where_else
 from rnnframe.tensor.matching import Pair, match_dims, pairs_in
 
 
@@ -50,6 +50,16 @@ class Broadcast:
             for _, kept in pairs_in(renaming):  # Two tensors with equal lengths may be padded to different sizes.
                 tensors[index] = fit(tensors[index], dims.index(kept), self.size(values, kept))
         return tensors
+
+    def tensors_with_fill(self, values: Sequence[Data], fill: float) -> list[Tensor]:
+        """Like `tensors`, with `fill` wherever the result is padding, also in a value that lacks the padded axis."""
+        tensors = self.tensors(values)
+        padded = [dim for dim in self.template.dims if any(dim in value.lengths for value in values)]
+        dims = run_time_dims(self.template, values)
+        frame = tf.zeros([self.size(values, dim) if dim in padded else 1 for dim in dims], tf.bool)
+        lengths = {dim: length for value in values for dim, length in value.lengths.items() if dim in padded}
+        mask = sequence_mask(self.template.replace(dims=dims, lengths=lengths, placeholder=frame))
+        return tensors if mask is None else [where_else(mask, tensor, fill) for tensor in tensors]
 
     def expanded(self, values: Sequence[Data], trailing: int = 0) -> list[Tensor]:
         """Like `tensors`, but repeated to the full common shape. The last `trailing` axes stay as they are."""

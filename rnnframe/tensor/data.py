@@ -269,8 +269,11 @@ def take(tensor: Tensor, index: Tensor) -> Tensor:
 
     @tf.custom_gradient
     def gather(values: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        count = axis_size(values, 0)
-        return tf.gather(values, index), lambda gradient: tf.math.unsorted_segment_sum(gradient, index, count)
+        def backward(gradient: Tensor) -> Tensor:
+            # XLA needs the size as a constant, and a number that a forward loop has saved is none.
+            return tf.math.unsorted_segment_sum(gradient, index, axis_size(values, 0))
+
+        return tf.gather(values, index), backward
 
     return gather(tensor)
 

@@ -1,18 +1,22 @@
 """Keeping padding out of results.
 
 Padding holds arbitrary but finite values: inputs are cleaned as they enter the network, and layers that could
-turn a finite value into NaN clean their own. So a layer masks only where it mixes frames.
+turn a finite value into NaN clean their own. So a layer masks only where it mixes frames. Where a config itself
+writes an extreme value there, the runner cleans it.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+import numbers
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, axis_size
 from rnnframe.tensor.dim import Dim
+
+LARGEST_MODERATE = 1e6
 
 
 def along(data: Data, dim: Dim | None, vector: Tensor) -> Tensor:
@@ -85,6 +89,13 @@ def masked_softmax(energy: Tensor, mask: Tensor | None, log_space: bool = False)
 def lowest(dtype: Any) -> float:
     """A very low value for masking before a maximum or a softmax. Sums of a few of them are still finite."""
     return max(float(dtype.min) / 4, -1e30) if dtype.is_floating else dtype.min
+
+
+def is_extreme(value: object) -> bool:
+    """Whether an option is, or holds, a number that is infinite, NaN or so large that a few products overflow."""
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(is_extreme, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, numbers.Real) and not abs(float(value)) <= LARGEST_MODERATE
 
 
 def fit(tensor: Tensor, axis: int, size: Tensor) -> Tensor:

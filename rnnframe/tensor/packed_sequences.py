@@ -16,6 +16,8 @@ class PackedSequences(GridRows):
 
     Sequences are sorted longest first and padding is left out. So the sequences of each step are a prefix of those of
     the step before, and no work is spent on finished ones. With `fixed_shapes`, which XLA needs, the padding is kept.
+    It then repeats a real frame, so that no layer meets values that it cannot take: the sequence's last, or for an
+    empty sequence the longest one's.
     """
 
     def __init__(self, sequences: Rows, lengths: Tensor, size: Tensor, fixed_shapes: bool, reverse: bool = False):
@@ -25,22 +27,25 @@ class PackedSequences(GridRows):
         self.fixed_shapes = fixed_shapes
         batch = axis_size(lengths, 0)
         if fixed_shapes:
-            self.order = tf.range(batch)
+            self.order = tf.where(lengths > 0, tf.range(batch), tf.argmax(lengths, output_type=tf.int32))
             self.counts = tf.fill([size], batch)
-            self.step, sequence = tf.range(size * batch) // batch, tf.range(size * batch) % batch
+            self.step, slot = tf.range(size * batch) // batch, tf.range(size * batch) % batch
         else:
             self.order = tf.argsort(lengths, direction="DESCENDING", stable=True)
             steps = tf.maximum(tf.reduce_max(lengths), 1)
             valid = tf.range(steps)[:, None] < tf.gather(lengths, self.order)
             self.counts = tf.reduce_sum(tf.cast(valid, tf.int32), 1)
             self.step, slot = tf.unstack(tf.cast(tf.where(valid), tf.int32), 2, axis=1)
-            sequence = tf.gather(self.order, slot)
+        sequence = tf.gather(self.order, slot)
         super().__init__(axis_size(sequence, 0), sequences, sequence)
         remaining = tf.gather(lengths, sequence) - 1 - self.step
         self.valid = remaining >= 0
-        time = remaining if reverse else self.step
-        if fixed_shapes:  # Padding repeats a real frame, so that no layer gets invalid values.
-            time = tf.maximum(tf.minimum(time, self.step + remaining), 0)
+        self.copied_step = self.step
+        """Like `step`, but for padding it is the step that the padding repeats."""
+        if fixed_shapes:
+            self.valid &= tf.equal(sequence, slot)
+            self.copied_step, remaining = tf.maximum(self.step + tf.minimum(remaining, 0), 0), tf.maximum(remaining, 0)
+        time = remaining if reverse else self.copied_step
         self._flat_index = sequence * size + time
         self.starts = tf.cumsum(self.counts, exclusive=True)
         """The first row of each step."""
@@ -81,12 +86,15 @@ class PackedSequences(GridRows):
 
     def previous(self, tensor: Tensor, initial: Tensor) -> Tensor:
         """For each frame the one before it, or its sequence's `initial` entry."""
-        earlier = tf.range(self.count) - tf.gather(self.counts, tf.maximum(self.step - 1, 0))
-        return self._pick(tensor, initial, self.step > 0, earlier, self.index)
+        if self.fixed_shapes:
+            earlier = (self.copied_step - 1) * axis_size(self.lengths, 0) + self.index
+        else:
+            earlier = tf.range(self.count) - tf.gather(self.counts, tf.maximum(self.step - 1, 0))
+        return self._pick(tensor, initial, self.copied_step > 0, earlier, self.index)
 
     def last(self, tensor: Tensor, initial: Tensor) -> Tensor:
         """Each sequence's last frame, or its `initial` entry if it has none."""
-        slot = tf.math.invert_permutation(self.order)
+        slot = self.order if self.fixed_shapes else tf.math.invert_permutation(self.order)
         row = tf.gather(self.starts, tf.maximum(self.lengths - 1, 0)) + slot
         return self._pick(tensor, initial, self.lengths > 0, row, tf.range(axis_size(self.lengths, 0)))
 

@@ -132,6 +132,10 @@ class SoftmaxOverSpatial(Layer):
         tensor = energy.placeholder * self.energy_factor if self.energy_factor else energy.placeholder
         return energy.with_placeholder(masked_softmax(tensor, self._mask(run, energy), self.log_space))
 
+    @property
+    def gives_extreme_values(self) -> bool:
+        return self.log_space
+
     def _mask(self, run: Call, energy: Data) -> Tensor | None:
         tensors = dict(zip(run.links, self.bounds.tensors([energy, *run.links.values()])[1:], strict=True))
         start, first, size = (

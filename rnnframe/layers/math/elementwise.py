@@ -23,7 +23,6 @@ from rnnframe.options import option
 from rnnframe.tensor.align import Broadcast
 from rnnframe.tensor.data import Data, dense
 from rnnframe.tensor.dim import Dim
-from rnnframe.tensor.masking import masked
 
 
 class Elementwise(Layer):
@@ -44,6 +43,10 @@ class Elementwise(Layer):
         templates = [layer.output for layer in self.operands()]
         self.broadcast = self.paired(Broadcast(templates, self.allow_broadcast_all_sources))
         return self.broadcast.template
+
+    def may_broadcast(self, stays_finite: bool) -> bool:
+        """To broadcast over all steps of a loop, the runner fills the missing steps with zeros that no mask covers."""
+        return stays_finite or bool(self.scope.search)
 
     def typed(self, template: Data) -> Data:
         """The output's template, given the common shape of the sources."""
@@ -117,16 +120,18 @@ class Combine(Elementwise, Activated):
             template = template.replace(**dense())
         if self.with_bias:
             self.declare_param("b", [template.width], 0.0)
-        return self.activated_template(template)
+        self.keeps_padding = self.operation in ("add", "sub", "average", "maximum", "minimum")
+        template = self.activated_template(template)
+        self.broadcasts = self.may_broadcast(self.operation not in _UNBOUNDED and not self.function.is_unbounded)
+        return template
 
     def streaming(self, time: Dim) -> Streaming:
         return self.activation_streaming()
 
     def call(self, run: Call) -> Data:
-        is_unbounded = self.operation in _UNBOUNDED
-        values = [masked(value, 1) for value in run.sources] if is_unbounded else run.sources
-        tensors = [tf.cast(tensor, self.output.dtype) for tensor in self.broadcast.tensors(values)]
-        tensor = functools.reduce(_COMBINATIONS[self.operation], tensors)
+        values, is_unbounded = run.sources, self.operation in _UNBOUNDED
+        tensors = self.broadcast.tensors_with_fill(values, 1) if is_unbounded else self.broadcast.tensors(values)
+        tensor = functools.reduce(_COMBINATIONS[self.operation], [tf.cast(x, self.output.dtype) for x in tensors])
         result = self.broadcast.wrap(tensor / len(values) if self.operation == "average" else tensor, values)
         if self.with_bias:
             result = result.with_last(result.features)
@@ -178,6 +183,7 @@ class Switch(Elementwise):
     """
 
     layer_class = "switch"
+    keeps_padding = True
     takes_sources = False
 
     condition: Ref | bool = option(help="The flags.")

@@ -48,6 +48,9 @@ class Eval(Elementwise, Activated):
     stays_finite: bool = option(
         False, "With `elementwise`: finite values give finite results and gradients, so padding needs no mask."
     )
+    has_extreme_constants: bool = option(
+        False, "With `stays_finite`: the code may choose a constant such as minus infinity, as a mask does."
+    )
     jit_compile: bool = option(False, "XLA can compile the code.")
     is_random: bool = option(True, "The code may draw random numbers, so a loop runs it once for each step.")
     whole_sequences: bool = option(
@@ -96,21 +99,28 @@ class Eval(Elementwise, Activated):
         # One draw for all steps at once would differ from the plain loop's, and a scalar would be the same in each.
         self.needs_single_steps = bool(self.scope.gate) if self.needs_whole_sequences else self.varies_by_step
         self.keeps_shape = self.elementwise and bool(self.source_layers) and self._has_common_dims(template)
-        self.broadcasts = self.keeps_shape and not self.needs_whole_sequences
-        return self.activated_template(template)
+        self.keeps_padding = len(self.source_layers) == 1 and not self._masks_padding and not self.with_bias
+        template = self.activated_template(template)
+        is_bounded = not (self._masks_padding or self.function.is_unbounded)
+        self.broadcasts = self.keeps_shape and not self.needs_whole_sequences and self.may_broadcast(is_bounded)
+        return template
+
+    @property
+    def gives_extreme_values(self) -> bool:
+        return not self._masks_padding and (self.has_extreme_constants or super().gives_extreme_values)
 
     def call(self, run: Call) -> Data:
         if self.needs_whole_sequences and "whole_sequences" in self.given_options and not self.scope.search:
             raise ConfigError("it asks for 'whole_sequences', but the loop can only compute it step by step")
         # Elementwise code such as a division or a logarithm is finite at 1.
         fill = 1 if self.elementwise else 0
-        values = [masked(value, fill) for value in run.sources] if self._masks_padding else run.sources
+        values, masks = run.sources, self._masks_padding
         view = self.dialect.layer(self, run)
         if self.keeps_shape:
-            tensors = self.broadcast.tensors(values)
+            tensors = self.broadcast.tensors_with_fill(values, fill) if masks else self.broadcast.tensors(values)
             result = self.broadcast.wrap(self.evaluate(lambda index: tensors[index], view), values)
         else:
-            tensor = self.evaluate(self.step_sources(values), view)
+            tensor = self.evaluate(self.step_sources([masked(x, fill) for x in values] if masks else values), view)
             result = run.result(tensor).replace(dims=self.output.dims)
         return self._finished(run, result)
 

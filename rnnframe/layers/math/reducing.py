@@ -12,6 +12,8 @@ from rnnframe.core.streaming import (
     Streaming,
 )
 from rnnframe.errors import ConfigError
+from rnnframe.kernels.extrema import extremum
+from rnnframe.kernels.policy import PLAIN_POLICY, DevicePolicy
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
@@ -23,7 +25,7 @@ from rnnframe.tensor.reshaping import split
 Mode = Literal["sum", "mean", "avg", "max", "min", "prod", "logsumexp", "argmax", "argmin", "any", "all"]
 
 
-def reduced(data: Data, dims: tuple[Dim, ...], mode: Mode) -> Tensor:
+def reduced(data: Data, dims: tuple[Dim, ...], mode: Mode, policy: DevicePolicy = PLAIN_POLICY) -> Tensor:
     """The reduction over the valid entries along `dims`, which stay as axes of size 1. An empty sequence gives 0."""
     axes, dtype = [data.axis(dim) for dim in dims], data.placeholder.dtype
     across_batch = data.batch_dim in dims
@@ -35,7 +37,10 @@ def reduced(data: Data, dims: tuple[Dim, ...], mode: Mode) -> Tensor:
     if mode in ("argmax", "argmin"):
         return tf.expand_dims(getattr(tf, mode)(tensor, axes[0], tf.int32), axes[0])
     is_mean = mode in ("mean", "avg")
-    result = (tf.reduce_sum if is_mean else getattr(tf, f"reduce_{mode}"))(tensor, axes, keepdims=True)
+    if policy.recomputes_values and (mode == "max" or mode == "min"):
+        result = extremum(mode, tensor, axes)
+    else:
+        result = (tf.reduce_sum if is_mean else getattr(tf, f"reduce_{mode}"))(tensor, axes, keepdims=True)
     if is_mean:
         count = tf.cast(tf.maximum(count_valid(data, dims), 1), dtype)
         return tf.truncatediv(result, count) if dtype.is_integer else result / count
@@ -60,6 +65,7 @@ class Reduce(Layer):
     """
 
     layer_class = "reduce"
+    keeps_padding = True
     ignored_options = {"enforce_batch_dim_axis": "the layout in memory never changes a result"}
 
     mode: Mode = option(help="The reduction.")
@@ -92,7 +98,7 @@ class Reduce(Layer):
 
     def call(self, run: Call) -> Tensor:
         data = self.summands(run)
-        tensor = reduced(data, self.over, self.mode)
+        tensor = reduced(data, self.over, self.mode, run.environment.policy)
         if not self.keep_dims:
             return tf.squeeze(tensor, [data.axis(dim) for dim in self.over]) if self.over else tensor
         if data.batch_dim in self.over:  # A value without a batch axis must have its template's axis order.
@@ -125,7 +131,7 @@ class ReduceOut(Layer):
     def call(self, run: Call) -> Tensor:
         pieces = self.new_dim(self.num_pieces, "pieces")
         groups = split(run.input, self.input.features, (self.output.features, pieces))
-        return tf.squeeze(reduced(groups, (pieces,), self.mode), groups.axis(pieces))
+        return tf.squeeze(reduced(groups, (pieces,), self.mode, run.environment.policy), groups.axis(pieces))
 
 
 @register_layer_class

@@ -21,7 +21,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
-from rnnframe.tensor.masking import masked
+from rnnframe.tensor.masking import lowest, masked
 
 
 @register_layer_class
@@ -32,6 +32,7 @@ class Copy(Layer):
     """
 
     layer_class = "copy"
+    keeps_padding = True
 
     def passed_on(self) -> Layer | None:
         names = self.source_names()
@@ -114,6 +115,9 @@ class Activated(Layer):
             run.emit(name, value)
         if self.function.over_features:
             value = value.with_last(value.features)
+            if value.features in value.lengths:
+                fill = 0 if "l2_normalize" in self.function.words else lowest(value.placeholder.dtype)
+                return masked(value.with_placeholder(self.function(masked(value, fill, [value.features]).placeholder)))
         if not self.function.is_unbounded:
             return value.with_placeholder(self.function(value.placeholder))
         return masked(value.with_placeholder(self.function(masked(value, 1).placeholder)))
@@ -127,6 +131,7 @@ class ActivationLayer(Activated):
     """
 
     layer_class = "activation"
+    keeps_padding = True
 
     activation: str | None = option(help='Such as "relu", "tanh" or "softmax".')
     opts: Mapping[str, Any] | None = option(None, 'Arguments of the function, such as `{"eps": 1e-10}` for "safe_log".')

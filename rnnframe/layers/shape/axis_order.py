@@ -43,6 +43,7 @@ class ExpandDims(Layer):
     """
 
     layer_class = "expand_dims"
+    keeps_padding = True
 
     axis: str | int = option(help='"F" for a new feature axis, "spatial" or "T" for one before it, or a position.')
     size: int | Dim = option(1, "The new axis's size.", aliases=("dim",), minimum=1)
@@ -82,6 +83,7 @@ class Squeeze(Layer):
     """
 
     layer_class = "squeeze"
+    keeps_padding = True
     ignored_options = {"enforce_batch_dim_axis": "the layout in memory never changes a result"}
 
     axis: Axes = option(help="One or more axes.")
@@ -112,6 +114,7 @@ class SwapAxes(Layer):
     """
 
     layer_class = "swap_axes"
+    keeps_padding = True
 
     axis1: Axes = option(help="One axis.")
     axis2: Axes = option(help="The other.")
@@ -135,6 +138,7 @@ class Transpose(Layer):
     """
 
     layer_class = "transpose"
+    keeps_padding = True
 
     perm: Mapping[Any, Axis] | tuple[Axis, ...] = option(
         help="All axes in their new order, or a dict from the place of an axis to the axis that goes there."

@@ -31,6 +31,7 @@ class Cast(Layer):
     """
 
     layer_class = "cast"
+    keeps_padding = True
 
     dtype: Any = option(help='Such as "float32", "int32" or "bool".')
 
@@ -55,6 +56,7 @@ class ReinterpretData(Layer):
     """
 
     layer_class = "reinterpret_data"
+    keeps_padding = True
 
     size_base: Ref | None = option(None, "A layer whose time axis, with its lengths, replaces the input's.")
     set_axes: Mapping[str, Axes | None] | None = option(None, 'The axes that become "T" or "F", or None for none.')

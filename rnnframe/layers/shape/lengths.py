@@ -89,7 +89,7 @@ class RangeInAxis(AlongAxis):
         return tf.broadcast_to(numbers, [run.input.size(dim) for dim in self.output.dims])
 
     def call_sequence(self, run: Call) -> Tensor:
-        return tf.cast(run.frames.step, self.output.dtype)
+        return tf.cast(run.frames.copied_step, self.output.dtype)
 
 
 @register_layer_class
