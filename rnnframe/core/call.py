@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import zlib
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Protocol
@@ -12,6 +13,7 @@ from rnnframe.core.environment import Environment
 from rnnframe.core.layer_plan import LayerPlan
 from rnnframe.core.scope import EnclosingLoop
 from rnnframe.core.state import StateStore, StateVar
+from rnnframe.kernels import keyed_noise, random_numbers
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.align import Concatenation
@@ -48,6 +50,10 @@ class PlannedLayer(Hashable, Protocol):
     def declared_state(self, name: str) -> Data: ...
 
     def matrices(self, run: Call) -> dict[str, Matrix]: ...
+
+
+def _thinned(tensor: Tensor, rate: float, noise: Tensor) -> Tensor:
+    return tensor * (tf.cast(noise >= rate, tensor.dtype) / max(1 - rate, 1e-12))
 
 
 class Call:
@@ -96,7 +102,8 @@ class Call:
     def param(self, name: str) -> Tensor:
         param = self._plan.params[name]
         value = param.derived(self.environment.params) if param.derived else self.environment.params[param.name]
-        return self.dropout(value, self.layer.common.param_dropout) if len(param.shape) > 1 else value
+        rate = self.layer.common.param_dropout
+        return self._dropped(value, rate, sizes(value)) if rate and self.training and len(param.shape) > 1 else value
 
     @functools.cached_property
     def matrices(self) -> Mapping[str, Matrix]:
@@ -114,16 +121,35 @@ class Call:
 
     def seed(self) -> Tensor:
         """A fresh seed for one of `tf.random.stateless_*`, to be used with `alg="philox"` where that is taken."""
+        return self._seed(self.environment.replica, self.environment.step)
+
+    def _seed(self, replica: Tensor, step: Tensor) -> Tensor:
         self._draws += 1
         environment = self.environment
         place = zlib.crc32(f"{environment.random_seed} {self.layer.path} {self._draws}".encode())
-        replica, global_step, step = (
-            tf.cast(x, tf.int64) for x in (environment.replica, environment.global_step, environment.step)
-        )
+        replica, global_step, step = (tf.cast(x, tf.int64) for x in (replica, environment.global_step, step))
         return tf.stack([place + replica * 2**32, global_step * 2**32 + step])
 
     def uniform(self, shape: Sequence[Tensor]) -> Tensor:
-        return tf.random.stateless_uniform(shape, self.seed(), alg="philox")
+        return self._uniform(shape, self.seed())
+
+    def _uniform(self, shape: Sequence[Tensor], seed: Tensor) -> Tensor:
+        if self.environment.fixed_shapes:
+            return random_numbers.uniform(shape, seed)
+        return tf.random.stateless_uniform(shape, seed, alg="philox")
+
+    def uniform_by_position(self, shape: Sequence[Tensor]) -> Tensor:
+        """Like `uniform`, but each number depends only on its sequence and its position, and not on the batch.
+
+        The first axis is that of the rows, if the output has one. The layer must set `draws_by_position`.
+        """
+        environment, has_rows = self.environment, self._plan.output.batch_dim is not None
+        seed = self._seed(environment.replica if self.training else 0, 0 if has_rows else environment.step)
+        key = keyed_noise.mixed(seed[0], seed[1])
+        if not has_rows:
+            return keyed_noise.uniform_at(key, shape)
+        keys = keyed_noise.row_keys(self.rows, environment.sequence_keys, environment.step)
+        return keyed_noise.uniform_at(keyed_noise.mixed(key, keys), shape[1:])
 
     def dropout(
         self, tensor: Tensor, rate: float | None, shape: Sequence[Tensor] | None = None, always: bool = False
@@ -131,8 +157,18 @@ class Call:
         """In training, zero a share of the entries and scale up the rest. `shape` is the mask's."""
         if not rate or not (self.training or always):
             return tensor
-        kept = self.uniform(sizes(tensor) if shape is None else shape) >= rate
-        return tensor * (tf.cast(kept, tensor.dtype) / max(1 - rate, 1e-12))
+        return _thinned(tensor, rate, self.uniform(sizes(tensor) if shape is None else shape))
+
+    def _dropped(self, tensor: Tensor, rate: float, shape: Sequence[Tensor], by_row: bool = False) -> Tensor:
+        """Dropout with the same mask whether or not a loop runs the layer on all steps at once."""
+        moved = self.environment.moved_out.get(self.layer)
+        if moved is None:
+            return _thinned(tensor, rate, self.uniform(shape))
+        seed = self._seed(self.environment.replica, moved.outer_step)
+        if not by_row:
+            return _thinned(tensor, rate, self._uniform(shape, seed))
+        skipped = tf.cast(moved.first_row, tf.int64) * tf.cast(math.prod(shape[1:]), tf.int64)
+        return _thinned(tensor, rate, random_numbers.uniform(shape, seed, skipped))
 
     def _dropped_input(self, value: Data, template: Data) -> Data:
         common = self.layer.common
@@ -140,7 +176,8 @@ class Call:
             return value
         varying = noise_dims(template, common.dropout_noise_shape)
         shape = [value.size(dim) if dim in varying else 1 for dim in value.dims]
-        return value.replace(placeholder=self.dropout(value.placeholder, common.dropout, shape, always=True))
+        by_row = value.batch_dim in varying
+        return value.replace(placeholder=self._dropped(value.placeholder, common.dropout, shape, by_row))
 
     # State
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from rnnframe.core.state import StateStore
 from rnnframe.kernels.embedding import SparseLookup
@@ -20,6 +20,13 @@ class SearchStep(Protocol):
 
     rows: Hypotheses
     step: Tensor
+
+
+class MovedOut(NamedTuple):
+    """Where one step of a layer lies among all its steps, so that it can take its part of their dropout mask."""
+
+    outer_step: Tensor
+    first_row: Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +52,10 @@ class Environment:
     """By layer, the matrices that a loop has prepared for its steps."""
     step: Tensor = 0
     """A hash of the step indices of all enclosing loops, so that each step draws other random numbers."""
+    sequence_keys: Data | None = None
+    """An integer for each sequence, from which the layers with `draws_by_position` draw."""
+    moved_out: Mapping[Hashable, MovedOut] = dataclasses.field(default_factory=dict)
+    """In the plain loop, the layers that the optimised one runs on all steps at once."""
     store: StateStore | None = None
     search: SearchStep | None = None
     detours: Mapping[Hashable, Callable] = dataclasses.field(default_factory=dict)

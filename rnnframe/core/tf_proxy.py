@@ -9,9 +9,11 @@ import importlib
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Literal, cast
 
 from rnnframe.core.user_files import is_users_module
+from rnnframe.kernels import random_numbers
+from rnnframe.kernels.extrema import extremum
 from rnnframe.lazy import Tensor, tf
 
 Seeds = Callable[[], Tensor]
@@ -42,10 +44,15 @@ def _branch(key: Tensor, iteration: Tensor = 0) -> contextlib.AbstractContextMan
 
 
 def _uniform(seeds: Seeds, shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = "float32", **_: Any) -> Tensor:
+    if tf.as_dtype(dtype) == tf.float32:
+        low, high = (tf.cast(bound, tf.float32) for bound in (minval, 1 if maxval is None else maxval))
+        return random_numbers.uniform(shape, seeds()) * (high - low) + low
     return tf.random.stateless_uniform(shape, seeds(), minval, maxval, tf.as_dtype(dtype), alg="philox")
 
 
 def _normal(seeds: Seeds, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = "float32", **_: Any) -> Tensor:
+    if tf.as_dtype(dtype) == tf.float32:
+        return random_numbers.normal(shape, seeds()) * tf.cast(stddev, tf.float32) + tf.cast(mean, tf.float32)
     return tf.random.stateless_normal(shape, seeds(), mean, stddev, tf.as_dtype(dtype), alg="philox")
 
 
@@ -73,7 +80,13 @@ def _shuffle(seeds: Seeds, value: Tensor, **_: Any) -> Tensor:
 
 
 def _dropout(seeds: Seeds, x: Tensor, rate: Any, noise_shape: Any = None, **_: Any) -> Tensor:
-    return tf.nn.experimental.stateless_dropout(x, rate, seeds(), "philox", noise_shape)
+    x = tf.convert_to_tensor(x)
+    if x.dtype != tf.float32 or (isinstance(rate, float) and not 0 < rate < 1):
+        return tf.nn.experimental.stateless_dropout(x, rate, seeds(), "philox", noise_shape)
+    shape = tf.shape(x) if noise_shape is None else noise_shape
+    if isinstance(shape, list | tuple):
+        shape = [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(shape)]
+    return tf.where(random_numbers.uniform(shape, seeds()) >= rate, x / (1 - rate), 0.0)
 
 
 def _cond(seeds: Seeds, pred: Tensor, true_fn: Callable, false_fn: Callable, **_: Any) -> Any:
@@ -158,6 +171,19 @@ def stateless(name: str, /, *arguments: Any, **named: Any) -> Any:
     return real(name)(*arguments, **named)
 
 
+def _reduced_to_extreme(
+    mode: Literal["max", "min"], input_tensor: Tensor, axis: Any = None, keepdims: bool = False, name: Any = None
+) -> Tensor:
+    """`tf.reduce_max` or `tf.reduce_min`, with a gradient that is right under XLA."""
+    tensor = tf.convert_to_tensor(input_tensor)
+    rank = tensor.shape.rank
+    if not (rank and tensor.dtype.is_floating) or any(map(tf.is_tensor, tf.nest.flatten(axis))):
+        return real(f"reduce_{mode}")(tensor, axis, keepdims, name)
+    axes = [range(rank)[each] for each in (range(rank) if axis is None else tf.nest.flatten(axis))]
+    result = extremum(mode, tensor, axes)
+    return result if keepdims or not axes else tf.squeeze(result, axes)
+
+
 def real(name: str) -> Any:
     return functools.reduce(getattr, name.split("."), importlib.import_module("tensorflow"))
 
@@ -177,6 +203,8 @@ class TensorFlow:
         return type(self)(f"{name}.") if name in self.submodules else self._find(name)
 
     def _find(self, name: str) -> Any:
+        if name in ("reduce_max", "reduce_min"):
+            return functools.partial(_reduced_to_extreme, "max" if name == "reduce_max" else "min")
         return functools.partial(stateless, name) if name in _STATELESS else real(name)
 
     def __repr__(self) -> str:

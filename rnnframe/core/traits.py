@@ -52,6 +52,8 @@ class Traits:
     """Whether it must run though nothing reads its output."""
     varies_by_step = False
     """Whether, in a loop, equal inputs may give another output in each step, as a random draw does."""
+    draws_by_position = False
+    """Whether it calls `Call.uniform_by_position`, for which the run must compute a key from each sequence."""
     needs_whole_sequences = False
     """Whether a loop must give it all steps at once, through `call_sequence`, in the plain loop too. Where the steps
     are not known beforehand, as under search or feedback, the loop calls `call` for each."""

@@ -31,13 +31,13 @@ class StepRows(Rows):
     def __init__(self, frames: PackedSequences, step: Tensor) -> None:
         count = axis_size(frames.lengths, 0) if frames.fixed_shapes else frames.counts[step]
         super().__init__(count, frames.sequences, frames.order[:count])
-        self._frames, self._step = frames, step
+        self._frames, self.step = frames, step
 
     @property
     def valid(self) -> Tensor:
         """For each row, whether its sequence has this step."""
         lengths = self._frames.lengths
-        return self._step < (lengths if self._frames.fixed_shapes else tf.gather(lengths, self.index))
+        return self.step < (lengths if self._frames.fixed_shapes else tf.gather(lengths, self.index))
 
 
 class StepInputs(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
 from rnnframe.kernels.embedding import LookupStatistics, SparseLookup
+from rnnframe.kernels.keyed_noise import fingerprints
 from rnnframe.kernels.policy import DevicePolicy
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.batch_padding import can_pad_batch, pad_batch, without_padding, zero_batch_padding
@@ -21,6 +22,7 @@ from rnnframe.network.results import Result, result_of
 from rnnframe.network.runner import Values, run_layers
 from rnnframe.network.settings import NetworkSettings
 from rnnframe.tensor.data import Data, axis_size
+from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.masking import masked
 from rnnframe.tensor.rows import Rows, expecting_all_lengths, map_rows, unflatten, with_all_lengths
 
@@ -130,9 +132,11 @@ class Program:
         self, tensors: Arrays, params: Mapping[str, Tensor], global_step: Tensor, replica: Tensor = 0
     ) -> Environment:
         batched = [tensors[key][0] for key, template in self.plan.inputs.items() if template.batch_dim]
+        rows = Rows(axis_size(batched[0] if batched else tensors[ROWS][0], 0))
         return Environment(
             params,
-            Rows(axis_size(batched[0] if batched else tensors[ROWS][0], 0)),
+            rows,
+            sequence_keys=self._sequence_keys(tensors, rows),
             training=self.plan.mode is Mode.TRAIN,
             global_step=global_step,
             random_seed=self.settings.random_seed,
@@ -141,6 +145,17 @@ class Program:
             optimize_loops=self.settings.optimize_move_layers_out,
             policy=self.policy.for_eager_run() if tf.executing_eagerly() else self.policy,
         )
+
+    def _sequence_keys(self, tensors: Arrays, rows: Rows) -> Data | None:
+        """In training, equal sequences draw differently. Outside it, a sequence's place in its batch must not count."""
+        if not any(layer.draws_by_position for layer in self.plan.running):
+            return None
+        if self.plan.mode is Mode.TRAIN:
+            keys = tf.cast(tf.range(rows.count), tf.int64)
+        else:
+            layers = {key: layer for key, layer in sorted(self.plan.input_layers.items()) if layer.output.batch_dim}
+            keys = fingerprints(unflatten(_like(layers.values()), [tensors[key] for key in layers], rows), rows.count)
+        return Data.of([BATCH], "int64").replace(placeholder=keys, rows=rows)
 
     def input_values(self, tensors: Arrays, rows: Rows) -> Values:
         layers = self.plan.input_layers | {key: x for key, x in self._before_xla.results.items() if key in tensors}

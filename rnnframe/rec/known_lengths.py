@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Sequence
 
-from rnnframe.core.environment import Environment
+from rnnframe.core.environment import Environment, MovedOut
 from rnnframe.core.layer import Layer
 from rnnframe.kernels.scan import StepInputs, scan
 from rnnframe.network.runner import Values, run_layers
@@ -27,9 +27,11 @@ def run_known_lengths(
     stages = schedule.stages if environment.optimize_loops else schedule.plain_stages
     stage_of = {layer: stage for stage in stages for layer in stage.layers}
     read_later = {other for x, stage in stage_of.items() for other in x.inputs if stage_of.get(other) is not stage}
+    wanted = {*read_later, *schedule.results}
+    movable = [x for stage in schedule.stages if not stage.stepwise for x in stage.layers]
     for stage in stages:
         if stage.stepwise and stage.layers:
-            values.update(_step_by_step(stage.layers, {*read_later, *schedule.results}, environment, values, frames))
+            values.update(_step_by_step(stage.layers, wanted, movable, environment, values, frames))
         else:
             run_layers(stage.layers, environment.replace(rows=frames), values)
     return [frames.unpack(per_row(values[layer], frames), time) for layer in schedule.results]
@@ -38,6 +40,7 @@ def run_known_lengths(
 def _step_by_step(
     layers: Sequence[Layer],
     wanted: Collection[Layer],
+    movable: Collection[Layer],
     environment: Environment,
     values: Values,
     frames: PackedSequences,
@@ -61,6 +64,9 @@ def _step_by_step(
         own = {layer: {key: given.matrices[layer, key] for key in environment.matrices[layer]} for layer, _ in matrices}
         in_step = environment.in_step(given.step, given.rows).replace(matrices={**environment.matrices, **own})
         in_step = in_step.replace(detours={x.layer: functools.partial(x.evaluate, given.step) for x in deferred})
+        if moved := members.intersection(movable):
+            place = MovedOut(environment.step, frames.starts[given.step])
+            in_step = in_step.replace(moved_out=dict.fromkeys(moved, place))
         known = dict(zip([*inputs, *shared], [*given.inputs, *given.shared], strict=True))
         return step(in_step, known, given.state), [per_row(known[layer], given.rows) for layer in outputs]
 

@@ -103,7 +103,7 @@ def test_stated_options_that_cannot_be_met_are_refused():
 )
 def test_options_are_filled_in_unless_they_are_stated(code, options, expected):
     layer = planned(looped(code, **options))
-    assert (layer.broadcasts, layer.stays_finite, layer.compiles) == expected
+    assert (layer.keeps_shape, layer.stays_finite, layer.compiles) == expected
 
 
 def test_the_core_alone_guesses_nothing():

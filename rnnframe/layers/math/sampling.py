@@ -14,6 +14,7 @@ from rnnframe.core.streaming import (
     Streaming,
 )
 from rnnframe.errors import ConfigError
+from rnnframe.kernels.random_numbers import box_muller
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import Broadcast
@@ -28,6 +29,7 @@ _DEPENDS_ON_CUTS = NotStreamable("its samples would depend on where the pieces a
 
 class Sampling(Layer):
     varies_by_step = True
+    draws_by_position = True
 
     num_samples: int | None = option(None, "The size of a new axis of samples. Default: one, and no axis.", minimum=1)
 
@@ -77,7 +79,7 @@ class SampleCategorical(OverClasses):
         given = tf.stop_gradient(tf.cast(self.repeated(masked(run.input, 1)), tf.float32))
         weights = tf.reshape(given if self.input_type == "prob" else tf.nn.softmax(given), [-1, self.output.width])
         bounds = tf.cumsum(weights, -1)
-        drawn = tf.sort(run.uniform([sizes(weights)[0], self.draws]))
+        drawn = tf.sort(tf.reshape(run.uniform_by_position([*sizes(given)[:-1], self.draws]), [-1, self.draws]))
         below = tf.searchsorted(drawn, tf.math.divide_no_nan(bounds, bounds[:, -1:])[:, :-1])
         counts = tf.pad(below, [[0, 0], [0, 1]], constant_values=self.draws) - tf.pad(below, [[0, 0], [1, 0]])
         return tf.cast(tf.reshape(counts, sizes(given)), self.output.dtype)
@@ -102,7 +104,7 @@ class SampleGumbelSoftmax(OverClasses):
     def call(self, run: Call) -> Tensor:
         given = self.repeated(run.input)
         logits = safe_log(given) if self.input_type == "prob" else given
-        noise = -tf.math.log(-tf.math.log(tf.maximum(run.uniform(sizes(logits)), SMALLEST_UNIFORM)))
+        noise = -tf.math.log(-tf.math.log(tf.maximum(run.uniform_by_position(sizes(logits)), SMALLEST_UNIFORM)))
         noisy = (logits + tf.cast(noise, logits.dtype)) / self.temperature
         sample = tf.nn.log_softmax(noisy) if self.log_space else tf.nn.softmax(noisy)
         return sample if self.reparameterize else tf.stop_gradient(sample)
@@ -135,5 +137,6 @@ class SampleNormal(Sampling):
         mean, *linked = (self.repeated(self.broadcast.wrap(x, values)) for x in self.broadcast.expanded(values))
         given = next(x for x in (*linked, self.std, self.log_std, 1.0) if x is not None)
         deviation = tf.cast(given, mean.dtype) if self.log_std is None else tf.exp(tf.cast(given, mean.dtype))
-        sample = mean + deviation * tf.random.stateless_normal(sizes(mean), run.seed(), dtype=mean.dtype, alg="philox")
+        noise = box_muller(*(run.uniform_by_position(sizes(mean)) for _ in range(2)))[..., 0]
+        sample = mean + deviation * tf.cast(noise, mean.dtype)
         return sample if self.reparameterize else tf.stop_gradient(sample)

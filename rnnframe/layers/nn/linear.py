@@ -21,7 +21,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
-from rnnframe.tensor.masking import lowest, masked
+from rnnframe.tensor.masking import masked
 
 
 @register_layer_class
@@ -115,9 +115,6 @@ class Activated(Layer):
             run.emit(name, value)
         if self.function.over_features:
             value = value.with_last(value.features)
-            if value.features in value.lengths:
-                fill = 0 if "l2_normalize" in self.function.words else lowest(value.placeholder.dtype)
-                return masked(value.with_placeholder(self.function(masked(value, fill, [value.features]).placeholder)))
         if not self.function.is_unbounded:
             return value.with_placeholder(self.function(value.placeholder))
         return masked(value.with_placeholder(self.function(masked(value, 1).placeholder)))
