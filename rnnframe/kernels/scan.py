@@ -114,7 +114,7 @@ def scan(
 
 def _unless_ended(goes_on: Tensor, new: Data, old: Data) -> Data:
     """The next state. A sequence that has ended repeats its last step, since further steps might overflow."""
-    if not old.batch_dim:
+    if old.rows is None:
         return new
     pairs = zip(*flatten([new, old]), strict=True)
     kept = [tf.where(tf.reshape(goes_on, [-1] + [1] * (len(x.shape) - 1)), x, before) for x, before in pairs]
