@@ -18,7 +18,7 @@ class UserError(Exception):
         self.place: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.message}" if self.place else self.message
+        return printable_message(f"{self.place}: {self.message}" if self.place else self.message)
 
 
 class ConfigError(UserError, ValueError):
@@ -37,6 +37,16 @@ def blame(place: str) -> Iterator[None]:
     except UserError as error:
         error.place = error.place or place
         raise
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name cannot break a line or send commands to the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable_message(text: str) -> str:
+    """The same for a message, which may go on in indented lines."""
+    return "\n  ".join(map(printable, text.split("\n  ")))
 
 
 def nearest(name: object, valid: Iterable[str], cutoff: float = 0.6) -> str | None:

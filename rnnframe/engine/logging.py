@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import gzip
 import logging
 import os
 import re
 import sys
 import time
 import warnings
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rnnframe.engine.config.settings import Settings
-from rnnframe.errors import UserError
+from rnnframe.errors import UserError, printable, printable_message
 from rnnframe.lazy import tf
-from rnnframe.storage import StorageError
+from rnnframe.storage import GZIP_MAGIC, StorageError, is_named_gzip
 from rnnframe.storage.guard import is_input, reading_as
 
 LEVELS = (logging.ERROR, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
@@ -31,7 +33,7 @@ class _Formatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         if record.levelno >= logging.WARNING:
             record.message = f"{record.levelname.lower()}: {record.message}"
-        return super().formatMessage(record)
+        return printable_message(super().formatMessage(record))
 
 
 class _Console(logging.Handler):
@@ -56,12 +58,17 @@ class _LogFile(logging.FileHandler):
         self._size_before = os.path.getsize(name) if os.path.isfile(name) else 0
         self._held: list[logging.LogRecord] | None = [] if self._size_before else None
         self._has_appended = False
+        self._is_gzipped = is_named_gzip(name) and (not self._size_before or self._head().startswith(GZIP_MAGIC))
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self._held is None:
-            super().emit(record)
-        else:
+        if self._held is not None:
             self._held.append(record)
+        elif self._is_gzipped:
+            # Each line is a gzip member of its own, so the file is whole whenever the run is killed.
+            with contextlib.suppress(OSError), open(self.baseFilename, "ab") as file:
+                file.write(gzip.compress(f"{self.format(record)}\n".encode()))
+        else:
+            super().emit(record)
 
     def write_held(self) -> None:
         if self._held is not None and not is_input(self.baseFilename):
@@ -77,8 +84,16 @@ class _LogFile(logging.FileHandler):
             self.write_held()
 
     def _is_plainly_a_log(self) -> bool:
-        with reading_as(_LOG_ROLE), open(self.baseFilename, "rb") as file:
-            return bool(re.match(rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ", file.read(20)))
+        return bool(re.match(rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d ", self._head(self._is_gzipped)))
+
+    def _head(self, unpacked: bool = False) -> bytes:
+        with (
+            reading_as(_LOG_ROLE),
+            contextlib.suppress(OSError, EOFError, zlib.error),
+            gzip.open(self.baseFilename) if unpacked else open(self.baseFilename, "rb") as file,
+        ):
+            return file.read(20)
+        return b""
 
     def handleError(self, record: logging.LogRecord) -> None:
         """Ignore a failed write, since the console shows the same line."""
@@ -145,7 +160,7 @@ class ProgressMeter:
     """Progress through some batches: a bar on a terminal, and a plain line now and then in the log."""
 
     def __init__(self, title: str, batches: int, done: int = 0) -> None:
-        self.title, self.batches, self.done = title, batches, done
+        self.title, self.batches, self.done = printable(title), batches, done
         self._first, self._sequences = done, 0
         self._started = self._reported = time.monotonic()
         self._bar: Any = None

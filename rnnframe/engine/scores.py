@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
 from collections.abc import Iterable
 
@@ -38,6 +39,12 @@ class ScoreTotals:
 
     def _mean(self, total: float, layer: str) -> float:
         return total / (self.counts[layer] or 1.0)
+
+
+def as_json(value: object, indent: int | None = None) -> str:
+    """JSON has no NaN and no infinity, so they become null."""
+    plain = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=indent, ensure_ascii=False)
 
 
 def planned_keys(plan: Plan, dataset: str, with_exp: bool) -> dict[str, str]:

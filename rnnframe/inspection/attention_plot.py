@@ -16,10 +16,9 @@ from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import encoded
 from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
-from rnnframe.errors import ConfigError, unknown
+from rnnframe.errors import ConfigError, printable, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file
-from rnnframe.inspection.summary_text import printable
 from rnnframe.layers.attention.cross_attention import SoftmaxOverSpatial
 from rnnframe.network import Mode, Result
 from rnnframe.rec.layer import loop_around

@@ -11,6 +11,7 @@ import numpy as np
 from rnnframe.datasets import Batch, Dataset, Vocabulary
 from rnnframe.datasets.io.ragged import joined
 from rnnframe.datasets.templates import describe, has_time
+from rnnframe.errors import printable
 
 HISTOGRAM_BINS = 10
 BAR_WIDTH = 40
@@ -86,6 +87,10 @@ class KeyReport:
 
 
 def report_lines(dataset: Dataset, reports: list[KeyReport], sequences: int) -> Iterator[str]:
+    return map(printable, _lines(dataset, reports, sequences))
+
+
+def _lines(dataset: Dataset, reports: list[KeyReport], sequences: int) -> Iterator[str]:
     yield f"{dataset}: {len(dataset):,} sequences" + (f", {sequences:,} used" if sequences != len(dataset) else "")
     for reason, mask in dataset.unusable().items():
         if mask.any():

@@ -9,9 +9,8 @@ from typing import Any
 
 from rnnframe.core.layer import Layer
 from rnnframe.datasets.io.optional_packages import needed
-from rnnframe.errors import ConfigError
+from rnnframe.errors import ConfigError, printable
 from rnnframe.inspection.summary import LayerSummary, Summary
-from rnnframe.inspection.summary_text import printable
 from rnnframe.network.scopes import Input
 from rnnframe.rec import RecLayer
 from rnnframe.rec.nodes import Stacked

@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from rnnframe.errors import printable
 from rnnframe.inspection.formula import Formula
 from rnnframe.inspection.summary import PLACES, LayerSummary, LoopSummary, Summary
 from rnnframe.tensor.data import Data
@@ -42,11 +43,6 @@ def summary_object(summary: Summary) -> dict[str, Any]:
             "activation_bytes": summary.activation_bytes.value,
         },
     }
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a name cannot break a line or send commands to the terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _cells(row: LayerSummary) -> list[str]:

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from rnnframe.compat.config_detection import is_config_file
 from rnnframe.engine.checkpoints.history import History, history_path, read_history
-from rnnframe.errors import ConfigError, DataError, unknown
+from rnnframe.errors import ConfigError, DataError, printable, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file
-from rnnframe.inspection.summary_text import printable
 
 RATE = "learning rate"
 COLUMNS = 3
@@ -60,8 +59,10 @@ def curves_of(histories: Mapping[str, History], keys: Sequence[str] | None = Non
                 dataset, measure = match.groups() if match else ("", key)
                 if not keys or key in keys:
                     curves[measure][f"{run} {dataset}".strip()][epoch] = value
-            if record.rate is not None and record.scores:  # The last entry may be for an epoch that has not run yet.
-                curves[RATE][run][epoch] = record.rate
+            if (
+                record.effective_rate is not None and record.scores
+            ):  # The last entry may be for an epoch that has not run yet.
+                curves[RATE][run][epoch] = record.effective_rate
     return dict(sorted(curves.items(), key=lambda item: (item[0] == RATE, item[0].startswith("error"), item[0])))
 
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
 import os
 import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, cast
 
 from rnnframe.errors import UserError
 from rnnframe.storage.guard import check_write, is_input, note_replaced
 
 PathLike = str | os.PathLike[str]
+GZIP_MAGIC = b"\x1f\x8b"
 _SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.part")
 
 
@@ -66,11 +69,26 @@ def replacing(path: PathLike) -> Iterator[Path]:
                 scratch.unlink()
 
 
+def is_named_gzip(path: PathLike) -> bool:
+    return Path(path).suffix == ".gz"
+
+
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[IO[bytes]]:
+    """An open file that becomes `path` if the block ends well. It is gzipped if that name ends in `.gz`."""
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        if not is_named_gzip(path):
+            yield file
+            return
+        with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as packed:  # The same content gives the same bytes.
+            yield cast(IO[bytes], packed)
+
+
 def write_whole(path: PathLike, content: bytes) -> None:
     if is_input(path) and os.path.isfile(path) and Path(path).read_bytes() == content:
         return  # A model's vocabulary, for one, is stored where it was read from.
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
+    with writing(path) as file:
+        file.write(content)
 
 
 def check_writable(path: PathLike) -> None:

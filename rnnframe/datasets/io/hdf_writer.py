@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from rnnframe.datasets.io.ragged import Padded, joined
-from rnnframe.errors import DataError
-from rnnframe.storage import check_writable, failed_write, replacing
+from rnnframe.errors import ConfigError, DataError
+from rnnframe.storage import check_writable, failed_write, is_named_gzip, replacing
 from rnnframe.tensor import Data
 
 _BYTES_AT_ONCE = 1 << 22
@@ -59,6 +59,8 @@ class HDFWriter:
         self.path, self.templates, self.labels = Path(path), dict(templates), labels or {}
         self._frames: dict[str, _FrameBuffer] = {}
         self._tags: list[np.ndarray] = []
+        if is_named_gzip(self.path):
+            raise ConfigError(f"cannot write {self.path}: an HDF file is read in place, so its name may not end in .gz")
         check_writable(self.path)
         with self._writing():
             self.path.parent.mkdir(parents=True, exist_ok=True)

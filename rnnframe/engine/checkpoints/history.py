@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import gzip
+import zlib
 from pathlib import Path
 from typing import Any
 
 from rnnframe.engine.config.settings import Settings
 from rnnframe.errors import DataError
-from rnnframe.storage import write_whole
+from rnnframe.storage import GZIP_MAGIC, write_whole
 from rnnframe.storage.guard import HISTORY, reading_as
 
 NUMBER_TYPES = {"float", "float16", "float32", "float64", "int", "int32", "int64", "array"}
@@ -26,6 +28,12 @@ class EpochRecord:
     def scores(self) -> dict[str, float]:
         return {key: value for key, value in self.entries.items() if not key.startswith(META)}
 
+    @property
+    def effective_rate(self) -> float | None:
+        """The rate of the epoch's last step, which warm-up and decay have shaped."""
+        rate = self.entries.get(f"{META}effective_learning_rate")
+        return rate if isinstance(rate, int | float) else self.rate
+
 
 History = dict[int, EpochRecord]
 
@@ -39,9 +47,12 @@ def read_history(path: str | None) -> History:
         return {}
     try:
         with reading_as(HISTORY):
-            return parse_history(Path(path).read_bytes(), path)
-    except OSError as error:
-        raise DataError(f"cannot read the learning-rate file {path}: {error.strerror}") from error
+            content = Path(path).read_bytes()
+        # The content decides, since an older file may be plain text whatever its name.
+        return parse_history(gzip.decompress(content) if content.startswith(GZIP_MAGIC) else content, path)
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"cannot read the learning-rate file {path}: {reason}") from error
 
 
 def parse_history(source: str | bytes, path: str) -> History:

@@ -16,7 +16,7 @@ from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.devices.tracing import to_numpy, traced
 from rnnframe.engine.experiment import ConfigVariables, Experiment, TrainingStage, output_layers
-from rnnframe.engine.input_pipeline import Shard, counted, loose_batch, program_inputs, within_memory
+from rnnframe.engine.input_pipeline import Shard, loose_batch, program_inputs, within_memory
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate
 from rnnframe.engine.training.trainer import checked_for_training
@@ -100,12 +100,11 @@ def _train(stage: TrainingStage, devices: Devices) -> Parameters:
     with _naming_the_layer(learner.step.program, shards[0].batch):
         measures, changes = learner.step(shards, 0)
     if not np.isfinite(measures.objective):
-        raise Diverged(f"the loss is not finite on made-up inputs: {learner.step.culprit(shards, 0) or 'it overflows'}")
+        raise Diverged(f"the loss is not finite on made-up inputs: {learner.step.culprit(shards, 0)}")
     # The schedule is evaluated only to check it. The update uses a rate of 0, so the search gets sane weights.
     StepRate(stage.settings, stage.settings.learning_rate, stage.epoch, 0, 1)(0)
     learner.learn(shards, measures, changes, 0.0, progress)
-    size = sum(param.size for param in learner.params.values())
-    log.info("one training step of %s works, with a loss of %.4f", counted(size, "parameter"), measures.totals.loss())
+    log.info("one training step of %s works, with a loss of %.4f", learner.size, measures.totals.loss())
     return learner.parameters
 
 

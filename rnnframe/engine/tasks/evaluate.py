@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Mapping
 
@@ -11,6 +10,7 @@ from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.logging import listed
 from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.scores import as_json
 from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.engine.training.scoring import score
 from rnnframe.engine.training.step import BatchStep
@@ -48,4 +48,4 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
 
 def write_scores(settings: Settings, scores: Mapping[str, object]) -> None:
     if settings.eval_output_file:
-        write_whole(settings.eval_output_file, f"{json.dumps(scores, indent=2, ensure_ascii=False)}\n".encode())
+        write_whole(settings.eval_output_file, f"{as_json(scores, indent=2)}\n".encode())

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.experiment import TrainingStage
-from rnnframe.engine.input_pipeline import Shard, named
-from rnnframe.engine.training.step import BatchStep, Measures
+from rnnframe.engine.input_pipeline import Shard, counted
+from rnnframe.engine.training.step import BatchStep, Measures, batch_holds
 from rnnframe.engine.training.updater import Changes, Updater
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.network import Mode, Parameters, Plan
@@ -76,12 +77,27 @@ class Learner:
 
     def restore_optimizer(self, stored: Weights) -> bool:
         """Load an optimizer state if its variables have the same names and shapes as ours. Returns whether it did."""
-        shapes = {name: tuple(variable.shape) for name, variable in self.optimizer_state.items()}
-        fits = shapes == {name: value.shape for name, value in stored.items()}
-        for updater in self._updaters if fits else ():
-            for name, variable in updater.state.items():
-                variable.assign(stored[name])
-        return fits
+        fitted = [updater.restore(stored) for updater in self._updaters]
+        return all(fitted)
+
+    @contextlib.contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Within the block, the variables hold the moving average of the weights, if the optimizer keeps one."""
+        averages = [updater.average for updater in self._updaters if updater.average]
+        for average in averages:
+            average.swap()
+        try:
+            yield
+        finally:
+            for average in averages:
+                average.swap()
+
+    @property
+    def size(self) -> str:
+        """The number of parameters in words, for the log."""
+        trained = sum(param.size for param in self.plan.params.values() if param.trainable)
+        others = sum(param.size for param in self.params.values()) - trained
+        return counted(trained, "parameter") + (f" ({others:,} more are not trained)" if others else "")
 
     def learn(
         self, shards: Sequence[Shard], measures: Measures, changes: Sequence[Changes], rate: float, progress: Progress
@@ -101,9 +117,8 @@ class Learner:
     def _refuse(self, shards: Sequence[Shard], what: str, progress: Progress) -> None:
         problem = f"the {what} is not finite in step {progress.steps + 1} of epoch {progress.epoch}"
         stops = self.settings.stop_on_nonfinite_train_score
-        culprit = self.step.culprit(shards, progress.global_step) if stops or not self._has_skipped else None
-        tags = [tag for shard in shards if shard.weight for tag in shard.batch.tags]
-        problem = f"{problem}: {culprit or f'the batch holds {named(tags)}'}"
+        explains = stops or not self._has_skipped
+        problem = f"{problem}: {self.step.culprit(shards, progress.global_step) if explains else batch_holds(shards)}"
         if stops:
             raise Diverged(f"{problem}. To skip such steps, set stop_on_nonfinite_train_score = False")
         self._has_skipped = True

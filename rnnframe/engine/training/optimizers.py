@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol
 
 from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.training.moving_average import EmaOptions
 from rnnframe.errors import ConfigError, blame, unknown
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import Configurable, option
@@ -151,10 +152,18 @@ def _keras_class(name: str) -> Any:
     return classes[name]
 
 
+def ema_options(settings: Settings) -> EmaOptions:
+    given = settings.optimizer if isinstance(settings.optimizer, Mapping) else {}
+    with blame("setting 'optimizer'"):
+        return EmaOptions({key: given[key] for key in given.keys() & EmaOptions.options().keys()})
+
+
 def update_rule(settings: Settings) -> Rule:
     """The rule that the settings ask for, not yet bound to any variables."""
     given = settings.optimizer or next((flag for flag in OLD_FLAGS if getattr(settings, flag)), "sgd")
     options = dict(given) if isinstance(given, Mapping) else {"class": given}
+    for key in ema_options(settings).given_options:
+        del options[key]
     with blame("setting 'optimizer'"):
         chosen = options.pop("class", None)
         if isinstance(chosen, str):
@@ -164,6 +173,8 @@ def update_rule(settings: Settings) -> Rule:
             raise ConfigError('expected a name, or a dict with a "class", such as {"class": "adam"}')
         if "learning_rate" in options:
             raise ConfigError("'learning_rate' is a setting of its own, not an option of the optimizer")
+        if options.get("loss_scale_factor") not in (None, 1):  # Keras would divide a gradient that was not scaled.
+            raise ConfigError("option 'loss_scale_factor' is not supported: `mixed_precision` scales the loss itself")
         defaults = {"momentum": settings.momentum or None, "epsilon": settings.optimizer_epsilon}
         defaults = {key: value for key, value in defaults.items() if value is not None}
         fused = FUSED.get(chosen)

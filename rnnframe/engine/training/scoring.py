@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import logging
+import math
 from collections.abc import Callable
 
 from rnnframe.datasets import Dataset, plan_batches
@@ -14,6 +16,10 @@ from rnnframe.engine.scores import ScoreTotals
 from rnnframe.engine.training.step import BatchStep
 from rnnframe.network import Plan
 
+MOST_BATCHES_EXPLAINED = 3
+
+log = logging.getLogger(__name__)
+
 
 def score(
     step: BatchStep,
@@ -24,10 +30,13 @@ def score(
     global_step: int,
     must_stop: Callable[[], bool] = lambda: False,
 ) -> ScoreTotals | None:
-    """The sums over a dataset, or None if the run was told to stop meanwhile."""
+    """The sums over a dataset, or None if the run was told to stop meanwhile.
+
+    A loss that is not finite stays in the sums, and a warning names its sequences.
+    """
     batches = plan_batches(dataset, settings, epoch=epoch, purpose="eval", extern_data=plan.inputs)
     report_dropped(batches)
-    totals = ScoreTotals()
+    totals, not_finite = ScoreTotals(), 0
     threads = 1 if step.devices.replicas > 1 or settings.eager else step.devices.batches_at_once
     with (
         contextlib.closing(shards(batches, step.devices)) as stream,
@@ -35,9 +44,15 @@ def score(
     ):
         steps = in_threads(lambda parts: step(parts, global_step, must_stop())[0], stream, threads)
         with contextlib.closing(steps):
-            for number, (_, measures) in enumerate(steps):
+            for number, (parts, measures) in enumerate(steps):
                 if measures.must_stop:
                     return None
                 totals.add(measures.totals)
+                if not math.isfinite(measures.totals.loss()):
+                    not_finite += 1
+                    if not_finite <= MOST_BATCHES_EXPLAINED:
+                        log.warning("a loss on %s is not finite: %s", dataset, step.culprit(parts, global_step))
                 meter.advance(len(batches.indices(number)), totals.loss())
+    if (more := not_finite - MOST_BATCHES_EXPLAINED) > 0:
+        log.warning("a loss on %s is not finite in %d more of its batches", dataset, more)
     return totals

@@ -27,6 +27,10 @@ class Measures:
     """Whether any worker was told to stop. They all learn it in the same step."""
 
 
+def batch_holds(shards: Sequence[Shard]) -> str:
+    return f"the batch holds {named([tag for shard in shards if shard.weight for tag in shard.batch.tags])}"
+
+
 class BatchStep:
     def __init__(
         self, plan: Plan, parameters: Parameters, settings: Settings, devices: Devices, training: bool
@@ -52,8 +56,8 @@ class BatchStep:
             getattr(totals, kind)[layer] = value
         return Measures(objective, totals, norm, stops > 0), changes
 
-    def culprit(self, shards: Sequence[Shard], global_step: int) -> str | None:
-        """A sentence that names the first layer whose output is not finite, and the sequences concerned."""
+    def culprit(self, shards: Sequence[Shard], global_step: int) -> str:
+        """A sentence that names the sequences whose loss is not finite and, if it can, the first layer to blame."""
         for shard in shards:
             tensors = program_inputs(self.program, shard.batch)
             if found := self.program.first_non_finite(tensors, tf.constant(global_step, "int64")):
@@ -61,7 +65,7 @@ class BatchStep:
                 tags = shard.batch.tags
                 sequences = named([tags[row] for row in rows] or tags)
                 return f"layer {layer!r} is the first to give inf or NaN, for {sequences} of {shard.batch.dataset}"
-        return None
+        return batch_holds(shards)
 
     def _on_all_replicas(self, inputs: Any, step: Tensor, stop: Tensor, scale: Tensor) -> tuple[Tensor, list[Changes]]:
         first = self.devices.own_replicas.start

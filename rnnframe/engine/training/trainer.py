@@ -103,7 +103,8 @@ class Trainer:
             is_new = not self.progress.is_trained
             if is_new:
                 self._train_epoch()
-            must_end = self._close_epoch(is_new)
+            with self.learner.averaged():
+                must_end = self._close_epoch(is_new)
             self.profile.report()
             if must_end:
                 return
@@ -139,8 +140,7 @@ class Trainer:
         return learner
 
     def _announce(self) -> None:
-        size = sum(param.size for param in self.learner.params.values())
-        log.info("training %s on %s", counted(size, "parameter"), self.devices)
+        log.info("training %s on %s", self.learner.size, self.devices)
         if early_stopping.steers(self.stage.settings):
             log.info("the score to watch is %s", self.final_key)
         rate, epoch = self.experiment.settings.learning_rate, self.progress.epoch + self.progress.is_trained
@@ -164,8 +164,7 @@ class Trainer:
         del self.learner
         self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, ""))
         learner.restore_optimizer(optimizer)
-        size = sum(param.size for param in learner.params.values())
-        log.info("epoch %d has a new network, with %s", stage.epoch, counted(size, "parameter"))
+        log.info("epoch %d has a new network, with %s", stage.epoch, learner.size)
 
     def _rate(self) -> float:
         stage = self.stage
@@ -198,7 +197,8 @@ class Trainer:
         self._save_state()
         title = f"epoch {progress.epoch}/{settings.num_epochs}{' (pretraining)' * self.stage.in_pretraining}"
         work = f"{counted(progress.steps, 'step')} in {duration(progress.seconds)}"
-        log.info("%s: learning rate %.3g, %s, %s", title, rate, work, listed(scores))
+        ends = dict.fromkeys(f"{rates(step):.3g}" for step in (first_step, progress.global_step - 1))
+        log.info("%s: learning rate %s, %s, %s", title, " to ".join(ends), work, listed(scores))
 
     def _train_batches(self, batches: BatchPlan, rates: StepRate) -> None:
         settings, progress, learner = self.stage.settings, self.progress, self.learner
@@ -287,7 +287,7 @@ class Trainer:
         if (path := history_path(settings)) and self.devices.cluster.is_chief:
             write_history(path, self.history)
         if self.events:
-            self.events.add({"learning_rate": record.rate or 0.0, **record.scores}, progress.global_step)
+            self.events.add({"learning_rate": record.effective_rate or 0.0, **record.scores}, progress.global_step)
 
     def _save_state(self) -> None:
         if self.model:

@@ -7,9 +7,12 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.tracing import scalar, traced
-from rnnframe.engine.training.optimizers import Nadam, Variables, update_rule, zeros_like
+from rnnframe.engine.training.moving_average import STATE_PREFIX, MovingAverage
+from rnnframe.engine.training.optimizers import Nadam, Variables, ema_options, update_rule, zeros_like
+from rnnframe.engine.training.state_migration import without_keras_ema
 from rnnframe.kernels.embedding import LookupStatistics
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.program import SparseGradients
@@ -57,9 +60,28 @@ class Updater:
         self._period = max(settings.accum_grad_multiple_step, 1)
         with tf.device(device):
             self._sums = {name: zeros_like(variables[name]) for name in trainable if self._period > 1}
-            self.state = self._rule.build({name: variables[name] for name in trainable})
-        self.state |= {f"accumulated/{name}": variable for name, variable in self._sums.items()}
+            trained, ema = {name: variables[name] for name in trainable}, ema_options(settings)
+            self._rule_state = self._rule.build(trained)
+            self.average = MovingAverage(ema, trained) if ema.use_ema else None
+        self._trainable = trainable
+        self._rule_state |= {f"accumulated/{name}": variable for name, variable in self._sums.items()}
+        self.state = self._rule_state | (self.average.state if self.average else {})
         self._functions: dict[bool, Callable[..., Any]] = {}
+
+    def restore(self, stored: Weights) -> bool:
+        """Load a stored `state`, if its names and shapes are ours. Returns whether the update rule's were.
+
+        The moving average is loaded by itself, so that `use_ema` can be switched on or off in the middle of a run.
+        """
+        candidates = [stored, without_keras_ema(stored, self._trainable, self._rule)] if self.average else [stored]
+        for each in candidates:
+            average = {name: value for name, value in each.items() if name.startswith(STATE_PREFIX)}
+            fits = _load(self._rule_state, {name: value for name, value in each.items() if name not in average})
+            if self.average and (fits or each is stored):
+                _load(self.average.state, average)
+            if fits:
+                return True
+        return False
 
     def __call__(self, changes: Changes, rate: float, step: int) -> None:
         is_due = (step + 1) % self._period == 0
@@ -79,6 +101,8 @@ class Updater:
             grads = {name: self._with_noise(name, grad, step) for name, grad in grads.items()}
             lookup_counts = {name: each.counts for name, each in changes.lookups.items()}
             self._rule.apply(self._clipped(grads, changes), rate, lookup_counts)
+            if self.average:
+                self.average.update()
 
     def _accumulated(self, name: str, grad: Tensor, is_due: bool) -> Tensor:
         if self.settings.gradient_nan_inf_filter:
@@ -112,6 +136,14 @@ class Updater:
             factor = _factor(tf.add_n(list(squares.values())), limit)
             grads = {name: grad * factor for name, grad in grads.items()}
         return grads
+
+
+def _load(variables: Variables, stored: Weights) -> bool:
+    if {name: tuple(each.shape) for name, each in variables.items()} != {name: x.shape for name, x in stored.items()}:
+        return False
+    for name, variable in variables.items():
+        variable.assign(stored[name])
+    return True
 
 
 def _factor(squares: Tensor, limit: float) -> Tensor:

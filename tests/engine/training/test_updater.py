@@ -10,16 +10,28 @@ RATE = 0.1
 RANDOM = np.random.default_rng(0)
 START = RANDOM.normal(size=5).astype("float32")
 GRADS = RANDOM.normal(size=(4, 2, 5)).astype("float32")
+EMA = {"use_ema": True, "ema_momentum": 0.5}
 
 
 def updated(grads=GRADS, **settings):
     """Two parameters after a step for each pair of gradients."""
+    return weights_of(trained(grads, **settings))
+
+
+def trained(grads=GRADS, **settings):
     variables = {name: tf.Variable(np.resize(START, grads.shape[-1])) for name in "ab"}
-    updater = Updater(Settings(settings), variables, ["a", "b"], "CPU:0")
+    return step_through(Updater(Settings(settings), variables, ["a", "b"], "CPU:0"), grads)
+
+
+def step_through(updater, grads):
     for step, pair in enumerate(grads):
         tensors = dict(zip("ab", map(tf.constant, pair), strict=True))
         updater(Changes(tensors, squared_norms(tensors), {}), RATE, step)
-    return np.stack([variables["a"], variables["b"]])
+    return updater
+
+
+def weights_of(updater):
+    return np.stack([updater.variables["a"], updater.variables["b"]])
 
 
 def adam(grads=GRADS, beta1=0.9, beta2=0.999, epsilon=1e-16, nesterov=False, decay=0.0):
@@ -77,6 +89,38 @@ def test_other_names_are_those_of_keras():
     np.testing.assert_allclose(updated(optimizer={"class": "RMSProp", "decay": 0.5})[0], variable, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["nadam", "lion"])
+def test_the_moving_average_follows_the_weights_and_leaves_them_alone(name):
+    steps = [updated(GRADS[:count], optimizer=name) for count in (1, 2, 3)]
+    updater = trained(GRADS[:3], optimizer={"class": name, "use_ema": True, "ema_momentum": 0.8}, eager=True)
+    np.testing.assert_allclose(weights_of(updater), steps[2], atol=1e-6)
+    updater.average.swap()
+    np.testing.assert_allclose(weights_of(updater), 0.64 * steps[0] + 0.16 * steps[1] + 0.2 * steps[2], atol=1e-6)
+
+
+def test_the_average_replaces_the_weights_at_its_frequency():
+    found = updated(GRADS[:3], optimizer={"class": "sgd", **EMA, "ema_overwrite_frequency": 2})
+    np.testing.assert_allclose(found, (sgd(GRADS[:1]) + sgd(GRADS[:2])) / 2 - RATE * GRADS[2], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("Adam", {"epsilon": 1e-8}), ("SGD", {"momentum": 0.9}), ("Lion", {})], ids=str
+)
+def test_a_state_in_which_keras_kept_the_average_goes_on(name, options):
+    variables, keras = [tf.Variable(START), tf.Variable(START)], getattr(tf.keras.optimizers, name)
+    optimizer = keras(RATE, **options, **EMA)
+    for pair in GRADS[:2]:
+        optimizer.apply(list(map(tf.constant, pair)), variables)
+    settings = {"optimizer": {"class": name, **options, **EMA}, "eager": True}
+    updater = trained(GRADS[:0], **settings)
+    assert updater.restore({f"{name}/{number}": each.numpy() for number, each in enumerate(optimizer.variables)})
+    for own, given in zip(updater.variables.values(), variables, strict=True):
+        own.assign(given)
+    step_through(updater, GRADS[2:]).average.swap()
+    (unbroken := trained(**settings)).average.swap()
+    np.testing.assert_allclose(weights_of(updater), weights_of(unbroken), atol=1e-5)
+
+
 def test_keras_sees_the_names_of_the_parameters():
     variables = {name: tf.Variable(GRADS[0]) for name in ("hidden/W", "output/W")}
     optimizer = {"class": "muon", "exclude_layers": ["output"], "weight_decay": 0, "adam_weight_decay": 0}
@@ -112,6 +156,8 @@ def test_noise_differs_by_parameter_and_step_and_is_repeatable():
         ({"beta1": 0.9}, 'a dict with a "class"'),
         ({"class": "adam", "learning_rate": 0.1}, "a setting of its own"),
         ({"class": "lion", "beta1": 7}, "beta_1"),
+        ({"class": "adam", "loss_scale_factor": 128}, "'loss_scale_factor' is not supported"),
+        ({"class": "sgd", "use_ema": True, "ema_momentum": 2}, "'ema_momentum' must be at most 1"),
     ],
 )
 def test_mistakes_are_named(optimizer, message):
