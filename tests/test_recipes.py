@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from rnnframe import Model
 from rnnframe.cli import main
+from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints.history import read_history
 
 ROOT = Path(__file__).parents[1]
@@ -45,6 +47,13 @@ def search(recipe, model, **overrides):
     return output.read_text(encoding="utf-8").splitlines()
 
 
+def handed_over(recipe, model, **overrides):
+    """The recipe's model, from a model folder that has been moved."""
+    words = [word for key, value in {"model": model, **overrides}.items() for word in (f"++{key}", str(value))]
+    export_model([str(ROOT / "configs" / f"{recipe}.py"), f"{model}-folder", "--model", *words])
+    return Model.load(Path(f"{model}-folder").rename(f"{model}-moved"), eager=True)
+
+
 def test_the_lexicon_recipe_learns_any_script_and_needs_only_its_model(tmp_path):
     lexicon, model = write(tmp_path / "own.tsv", map("\t".join, LEXICON.items())), tmp_path / "new" / "model"
     files = {"train_file": lexicon, "dev_file": lexicon}
@@ -54,13 +63,15 @@ def test_the_lexicon_recipe_learns_any_script_and_needs_only_its_model(tmp_path)
     *known, unseen = search("g2p_lexicon", model, search_file=words)
     assert known == list(LEXICON.values())
     assert unseen
+    assert handed_over("g2p_lexicon", model).decode([*LEXICON, "cжt"]) == [*known, unseen]
 
 
 def test_the_cmudict_recipe_answers_each_word_once(tmp_path):
     for part in ("train", "dev", "test"):
         write(tmp_path / f"{part}.tsv.gz", ["AT\tAE T", "A\tAH", "A\tEY"])
     train("g2p_cmudict", tmp_path / "model", corpus=tmp_path)
-    assert len(search("g2p_cmudict", tmp_path / "model", corpus=tmp_path)) == 2
+    texts = search("g2p_cmudict", tmp_path / "model", corpus=tmp_path)
+    assert handed_over("g2p_cmudict", tmp_path / "model").decode(["AT", "A"]) == texts
 
 
 def test_translation_with_and_without_the_language_model(tmp_path):
@@ -72,11 +83,15 @@ def test_translation_with_and_without_the_language_model(tmp_path):
     scores = train("language_model", lm, corpus=tmp_path, subwords=f"{model}.shared.subwords.model")
     assert scores["dev_score_output:exp"] == pytest.approx(np.exp(scores["dev_score_output"]))
 
-    def best_score(**fusion):
+    def best(**fusion):
         (line,) = search("translation_transformer", model, corpus=tmp_path, search_output_file_format="jsonl", **fusion)
-        return json.loads(line)["beam"][0]["score"]
+        return json.loads(line)["beam"][0]
 
-    assert best_score(lm=f"{lm}.002", lm_scale=1) < best_score()  # log-probabilities are added
+    assert handed_over("language_model", lm, subwords=f"{model}.shared.subwords.model").batch_of(["ein hund"])
+    fusion = {"lm": f"{lm}-moved", "lm_scale": 1}
+    fused = best(**fusion)
+    assert fused["score"] < best()["score"]  # log-probabilities are added
+    assert handed_over("translation_transformer", model, **fusion).decode("a") == fused["text"]
 
 
 @pytest.mark.parametrize("recipe", ["speech_ctc", "speech_transducer"])
@@ -88,7 +103,8 @@ def test_speech_recipes_tell_transcripts_and_parts_from_the_names(recipe, tmp_pa
         for take in (0, 5, 10):
             soundfile.write(corpus / "recordings" / f"{digit}_anna_{take}.wav", sweep, 8000)
     train(recipe, tmp_path / "model", corpus=corpus)
-    assert len(search(recipe, tmp_path / "model", corpus=corpus)) == 3
+    texts = search(recipe, tmp_path / "model", corpus=corpus)
+    assert handed_over(recipe, tmp_path / "model").decode(sorted(corpus.glob("*/*_0.wav"))) == texts
 
 
 def test_the_demo_holds_words_out_and_scores_them(tmp_path, monkeypatch, capsys):

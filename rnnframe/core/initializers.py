@@ -111,16 +111,25 @@ def initializer(spec: Any) -> Initializer:
     return result() if result in INITIALIZERS.values() else initializer(result)
 
 
+def _key_of(name: Any) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)).lower().removesuffix("_initializer")
+
+
 def _factory(name: Any) -> Callable[..., Initializer]:
-    key = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)).lower().removesuffix("_initializer")
-    if key not in INITIALIZERS:
+    if (key := _key_of(name)) not in INITIALIZERS:
         raise ConfigError(unknown("initializer", name, INITIALIZERS))
     return INITIALIZERS[key]
+
+
+_LIBRARY_NAMES = {"numpy": np, "np": np, "math": math, "sqrt": math.sqrt, "log": math.log, "float": float, "int": int}
 
 
 class _Names(dict[str, Any]):
     """What an initializer string can name."""
 
     def __missing__(self, name: str) -> Any:
-        known = {"numpy": np, "np": np, "math": math, "sqrt": math.sqrt, "log": math.log, "float": float, "int": int}
-        return known[name] if name in known else _factory(name)
+        return _LIBRARY_NAMES[name] if name in _LIBRARY_NAMES else _factory(name)
+
+
+def is_known_to_initializers(name: str) -> bool:
+    return name in _LIBRARY_NAMES or _key_of(name) in INITIALIZERS

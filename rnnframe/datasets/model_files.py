@@ -21,26 +21,23 @@ class ModelFiles:
     `stored_with` is the `model` setting of a trained model, whose stored files take precedence. Any other file comes
     from `describe_training`, which opens the training dataset with the `ModelFiles` that it is given. With neither
     argument, a dataset derives everything from its own corpus.
-
-    `known_vocabularies`, by data key, and `known_encoder` are those of a model that is already loaded. A dataset takes
-    them in place of building its own.
     """
 
     def __init__(
-        self,
-        stored_with: str | None = None,
-        describe_training: Callable[[ModelFiles], object] | None = None,
-        known_vocabularies: Mapping[str, Any] | None = None,
-        known_encoder: object = None,
+        self, stored_with: str | None = None, describe_training: Callable[[ModelFiles], object] | None = None
     ) -> None:
-        self.known_vocabularies, self.known_encoder = known_vocabularies or {}, known_encoder
+        self.known_vocabularies: Mapping[str, Any] = {}
+        self.known_encoder: object = None
         self._stored_with = stored_with
         self._contents: dict[str, bytes] = {}
         self._prefix = ""
         self._derives = stored_with is None and describe_training is None
+        self._derive_all = functools.cache(lambda: describe_training and describe_training(self._deriving()))
+
+    def _deriving(self) -> ModelFiles:
         deriving = copy.copy(self)  # A shallow copy shares `_contents` with this object.
         deriving._derives = True
-        self._derive_all = functools.cache(lambda: describe_training and describe_training(deriving))
+        return deriving
 
     def part(self, name: str) -> ModelFiles:
         """The files of a nested dataset, whose names get `name` as a prefix."""
@@ -76,8 +73,9 @@ class ModelFiles:
         """Every file that has been asked for, by name."""
         return dict(self._contents)
 
-    def adopt(self, contents: Mapping[str, bytes]) -> None:
-        """Use these files, by name, in place of stored or derived ones."""
+    def adopt(self, contents: Mapping[str, bytes], vocabularies: Mapping[str, Any], encoder: object) -> None:
+        """Have datasets take a loaded model's files, its vocabularies by data key and its features as their own."""
+        self.known_vocabularies, self.known_encoder = vocabularies, encoder
         self._contents.update(contents)
 
     def store(self, model: str) -> None:

@@ -5,18 +5,19 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rnnframe.datasets import Vocabulary
 from rnnframe.datasets.io.files import opened
+from rnnframe.deploy.describing import all_weights, save_model
 from rnnframe.deploy.runtime import Runtime
 from rnnframe.deploy.saved_model import Keys, Signatures
 from rnnframe.deploy.stablehlo import EXAMPLE_FILE, SCRIPT_FILE, WEIGHTS_FILE, StableHlo
-from rnnframe.engine.checkpoints.files import existing_checkpoints
+from rnnframe.engine.checkpoints.files import GLOBAL_STEP, existing_checkpoints
 from rnnframe.engine.experiment import Experiment, output_layers
+from rnnframe.engine.model_folder.manifest import check_replaceable
 from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.engine.training.learner import training_plans
 from rnnframe.errors import ConfigError
@@ -28,7 +29,7 @@ from rnnframe.inspection.command_line import (
     parse_with_overrides,
 )
 from rnnframe.network import Mode, Parameters
-from rnnframe.storage import StorageError, failed_write
+from rnnframe.storage import StorageError, failed_write, replacing_folder
 from rnnframe.version import __version__
 
 DESCRIPTION_FILE = "rnnframe.json"
@@ -42,14 +43,19 @@ def export_model(words: Sequence[str]) -> None:
     )
     parser.add_argument("config", help="the config file; `++load_epoch` chooses the checkpoint")
     parser.add_argument("out_dir", type=Path, help="a new or empty folder, or an earlier export, which is replaced")
-    parser.add_argument("--stablehlo", choices=["train", "search"], help="write this as StableHLO instead")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--model", action="store_true", help="write a model folder, which `Model.load` opens, instead")
+    kind.add_argument("--stablehlo", choices=["train", "search"], help="write this as StableHLO instead")
     add_bind_option(parser, "the sizes for StableHLO")
     arguments, overrides = parse_with_overrides(parser, words)
     sizes = parse_bindings(arguments.bind)
     if sizes and not arguments.stablehlo:
         raise ConfigError("--bind goes with --stablehlo; a SavedModel takes any sizes")
+    if arguments.model:
+        _write_model_folder(arguments.config, overrides, arguments.out_dir)
+        return
     with (
-        _replacing_folder(arguments.out_dir) as folder,
+        _replacing_export(arguments.out_dir) as folder,
         opened_config(arguments.config, overrides, trains=False) as experiment,
     ):
         if arguments.stablehlo:
@@ -62,6 +68,19 @@ def export_model(words: Sequence[str]) -> None:
     print(f"wrote {arguments.out_dir}: {description.get('program') or ', '.join(description['signatures'])}")
     for name, reason in description.get("left_out", {}).items():
         print(f"without {name!r}: {reason}")
+
+
+def _write_model_folder(config: str, overrides: Sequence[str], folder: Path) -> None:
+    check_replaceable(folder)
+    # A config may build another network for each task, and a model folder is meant to decode.
+    with opened_config(config, ["++task", "search", *overrides], trains=False) as experiment:
+        trained = TrainedNetwork(experiment, Mode.SEARCH)
+        stored = trained.stored()
+        weights = all_weights(trained.stage, stored, trained.origin)
+        reasons = save_model(folder, experiment, trained.stage, weights, int(stored.get(GLOBAL_STEP, 0)))
+    print(f"wrote the model folder {folder}")
+    for reason in reasons:
+        print(f"it loads only with trust_code=True: {reason}")
 
 
 def _write_saved_model(experiment: Experiment, folder: Path) -> dict[str, Any]:
@@ -130,21 +149,12 @@ _OWN_FILES = {
 }
 
 
-@contextlib.contextmanager
-def _replacing_folder(path: Path) -> Iterator[Path]:
+def _replacing_export(path: Path) -> contextlib.AbstractContextManager[Path]:
     """A folder to write to, which becomes `path` if the block ends well. Only an earlier export is ever removed."""
-    target = path.resolve()
     try:
-        present = {entry.name for entry in target.iterdir()} if target.exists() else set()
-        if strange := present - _OWN_FILES if DESCRIPTION_FILE in present else present:
-            raise StorageError(f"{path} holds {min(strange)!r}; choose a new or empty folder, or an earlier export")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
-            fresh = Path(scratch, "new")
-            fresh.mkdir()
-            yield fresh
-            if target.exists():
-                target.rename(Path(scratch, "old"))
-            fresh.rename(target)
+        present = {entry.name for entry in path.iterdir()} if path.exists() else set()
     except OSError as error:
         raise failed_write(path, error) from error
+    if strange := present - _OWN_FILES if DESCRIPTION_FILE in present else present:
+        raise StorageError(f"{path} holds {min(strange)!r}; choose a new or empty folder, or an earlier export")
+    return replacing_folder(path)

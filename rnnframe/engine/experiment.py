@@ -13,12 +13,16 @@ import numpy as np
 
 import rnnframe.rec  # noqa: F401  (Importing it registers the loop layers.)
 from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset, model_files_for, open_dataset
+from rnnframe.datasets.dataset import InputEncoder
 from rnnframe.engine.checkpoints.files import existing_checkpoints, model_of
 from rnnframe.engine.checkpoints.training_state import state_path
 from rnnframe.engine.config.callbacks import call_back
 from rnnframe.engine.config.extern_data import declared_inputs, declared_vocabulary, inputs_of
 from rnnframe.engine.config.pretrain import NetDict, Pretraining, copied
 from rnnframe.engine.config.settings import CopyMode, Settings
+from rnnframe.engine.model_folder.description import ModelDescription
+from rnnframe.engine.model_folder.manifest import is_model_folder
+from rnnframe.engine.model_folder.reading import read_preprocessing
 from rnnframe.errors import ConfigError, UserError, unknown
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.options import Classes, Configurable
@@ -75,9 +79,14 @@ class TrainingStage:
 class Experiment:
     """Opens each dataset and builds each stage when it is first asked for."""
 
-    def __init__(self, config: ConfigVariables, trains: bool | None = None) -> None:
-        """Unless `trains` says otherwise, the config's task tells whether the run trains."""
-        self.config = config
+    def __init__(
+        self, config: ConfigVariables, trains: bool | None = None, known: ModelDescription | None = None
+    ) -> None:
+        """Unless `trains` says otherwise, the config's task tells whether the run trains.
+
+        `known` is a model that was not built from this config's datasets. Its vocabularies and features come first.
+        """
+        self.config, self._known = config, known
         self.settings = Settings.among(config.typed_dict, config.overrides)
         self._trains = self.settings.task == "train" if trains is None else trains
         self._replaced: dict[str, Any] = {}
@@ -130,6 +139,16 @@ class Experiment:
 
         If a trained model is used, they are its stored ones.
         """
+        train, stored = _at_epoch(self.settings.train, 1), self._stored_model
+        if stored is None:
+            return model_files_for(train, self._stored_with)
+        files = model_files_for(train)
+        files.adopt(stored.dataset_files, stored.vocabularies, stored.input_encoder)
+        return files
+
+    @functools.cached_property
+    def _stored_with(self) -> str | None:
+        """The `model` setting of the trained model that the run uses or goes on from, or its model folder."""
         settings = self.settings
         model = settings.model
         own = model if model and (existing_checkpoints(model) or os.path.exists(state_path(model))) else None
@@ -137,8 +156,13 @@ class Experiment:
             given = own or settings.load or settings.import_model_train_epoch1
         else:
             given = settings.load if settings.load and settings.load_epoch is None else own
-        stored_with = given if given is None or given is own else model_of(given)
-        return model_files_for(_at_epoch(settings.train, 1), stored_with)
+        return given if given is None or given is own or is_model_folder(given) else model_of(given)
+
+    @functools.cached_property
+    def _stored_model(self) -> ModelDescription | None:
+        if self._known is None and self._stored_with and is_model_folder(self._stored_with):
+            return read_preprocessing(self._stored_with)
+        return self._known
 
     def dataset(self, name: str, spec: Any, epoch: int = 1) -> Dataset:
         """The dataset called `name`, opened anew only if its description has changed."""
@@ -157,17 +181,33 @@ class Experiment:
             return dataset.vocabularies[key]
         if (declared := declared_vocabulary(self.settings, key)) is not None:
             return declared
+        if self._stored_model and key in self._stored_model.vocabularies:
+            return self._stored_model.vocabularies[key]
         with contextlib.suppress(UserError):
             return next((each.vocabularies[key] for each in self._descriptions() if key in each.vocabularies), None)
         return None
 
     def encoder(self) -> Callable[[Any], np.ndarray]:
         """What turns a string, or the name of an audio file, into the key `data`."""
-        if (vocabulary := declared_vocabulary(self.settings, "data")) is not None:
-            return vocabulary.encode_input
+        if (encoder := self._encoder_without_datasets()) is not None:
+            return encoder.encode_input
         for dataset in self._descriptions():
             return dataset.encode_input
         raise ConfigError("plain input needs a dataset with a vocabulary or features, or a 'vocab' in 'extern_data'")
+
+    def input_encoder(self) -> InputEncoder | None:
+        """The vocabulary or the features behind `encoder`, if the model takes plain input."""
+        if (encoder := self._encoder_without_datasets()) is not None:
+            return encoder
+        with contextlib.suppress(UserError):
+            return next((dataset.input_encoder() for dataset in self._descriptions()), None)
+        return None
+
+    def _encoder_without_datasets(self) -> InputEncoder | None:
+        stored = self._stored_model
+        found = [declared_vocabulary(self.settings, "data")]
+        candidates = [*found, stored.input_encoder, stored.vocabularies.get("data")] if stored else found
+        return next((each for each in candidates if each is not None), None)
 
     def inputs(self, settings: Settings) -> dict[str, Any]:
         """What each data key holds, in the form of `extern_data`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -9,10 +10,15 @@ from typing import Any
 import numpy as np
 
 from rnnframe.compat import Config, load_config
+from rnnframe.deploy.describing import all_weights, experiment_of, save_model, surroundings_of
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.model_folder.description import ModelDescription
+from rnnframe.engine.model_folder.reading import read_folder
 from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.model.decoding import DecodingModel
+
+log = logging.getLogger(__name__)
 
 
 class Model(DecodingModel):
@@ -32,7 +38,8 @@ class Model(DecodingModel):
         config = Config("<Model>", {})
         config.update(Settings({**settings, "network": network, "extern_data": extern_data}).given)
         experiment = Experiment(config)
-        self._start(experiment, experiment.final_stage(), params, "'params'")
+        copies = None if params is None else {name: np.array(value) for name, value in params.items()}
+        self._start(experiment, experiment.final_stage(), copies, "'params'")
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], epoch: int | str | None = None, **overrides: Any) -> Model:
@@ -44,3 +51,25 @@ class Model(DecodingModel):
         model = cls.__new__(cls)
         model._start(experiment, trained.stage, trained.stored(), trained.origin)
         return model
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str], *, trust_code: bool = False, **settings: Any) -> Model:
+        """The model in a model folder. Nothing in the folder is executed, unless `trust_code` allows it."""
+        config = Config(os.fspath(source), {})
+        description = _description_of(os.path.expanduser(source), trust_code, config)
+        experiment = experiment_of(description, config, settings)
+        model = cls.__new__(cls)
+        model._start(experiment, experiment.final_stage(), description.weights, os.fspath(source))
+        model._global_step = description.global_step
+        return model
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a model folder, which needs no config and no corpus. An earlier model folder there is replaced."""
+        weights = all_weights(self._stage, self._given, self._origin, self._parameters.numpy())
+        for reason in save_model(folder, self._experiment, self._stage, weights, self._global_step)[:1]:
+            log.warning("%s loads only with trust_code=True: %s", folder, reason)
+
+
+def _description_of(source: str, trust_code: bool, config: Config) -> ModelDescription:
+    """Reads a source of `Model.load`. Code that it brings will belong to `config`."""
+    return read_folder(source, trust_code, surroundings_of(config))

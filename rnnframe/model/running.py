@@ -13,9 +13,10 @@ from rnnframe.deploy.decoder import StepwiseDecoder
 from rnnframe.deploy.runtime import Runtime, device_of
 from rnnframe.deploy.stream import Stream
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
-from rnnframe.engine.checkpoints.weights import completed, preloaded
+from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
 from rnnframe.engine.devices.tracing import scalar, to_numpy, traced
 from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
+from rnnframe.engine.model_folder.description import LazyWeights
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program, Result
 
@@ -43,8 +44,8 @@ class RunnableModel:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Otherwise TensorFlow takes all GPU memory.
         self._experiment, self._stage, self._origin = experiment, stage, origin
         self._network, self._settings = stage.network, stage.settings
-        self._given = None if given is None else {name: np.array(value) for name, value in given.items()}
-        self._global_step = int((self._given or {}).pop(GLOBAL_STEP, 0))
+        self._given = None if given is None else LazyWeights((x for x in given if x != GLOBAL_STEP), given.__getitem__)
+        self._global_step = int((given or {}).get(GLOBAL_STEP, 0))
         self._parameters = Parameters(self._settings.random_seed)
         self._steps: dict[tuple[Mode, tuple[str, ...]], tuple[Program, Callable[..., Any]]] = {}
 
@@ -53,7 +54,9 @@ class RunnableModel:
         """A copy of the weights, by checkpoint name."""
         if self._given is None:
             self._plan_with_weights(Mode.TRAIN)
-        return {name: value.copy() for name, value in (self._given or {}).items()} | self._parameters.numpy()
+        current = self._parameters.numpy()
+        given: Mapping[str, np.ndarray] = self._given or {}
+        return {name: current[name] if name in current else np.array(given[name]) for name in given} | current
 
     def forward(self, batch: Inputs, layers: Sequence[str] = ("output",)) -> dict[str, Result]:
         """The outputs of `layers`, with the train flag off and no search."""
@@ -100,7 +103,7 @@ class RunnableModel:
         if plan.params.keys() - self._parameters.variables.keys():
             first = preloaded(self._settings, plan.params, training=False)
             with tf.device(device_of(self._settings)):
-                self._parameters.ensure(plan.params, completed(plan, first, self._given, self._origin))
+                self._parameters.ensure(plan.params, completed_lazily(plan, first, self._given, self._origin))
         return plan
 
 

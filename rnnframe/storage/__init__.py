@@ -6,6 +6,7 @@ import contextlib
 import gzip
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,8 +43,7 @@ def publish(scratch: Path, target: Path) -> None:
     """Flush a file to disk and then rename it, so that a power cut cannot leave an incomplete file under the name."""
     check_write(target)
     note_replaced(target)
-    with scratch.open("rb+") as file:
-        os.fsync(file.fileno())
+    _flush(scratch)
     scratch.replace(target)
 
 
@@ -82,6 +82,40 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
             return
         with gzip.GzipFile("", "wb", fileobj=file, mtime=0) as packed:  # The same content gives the same bytes.
             yield cast(IO[bytes], packed)
+
+
+@contextlib.contextmanager
+def replacing_folder(path: PathLike) -> Iterator[Path]:
+    """An empty folder to write to. It takes the place of `path`, and of all that is there, if the block ends well."""
+    target, scratch = Path(path).resolve(), None
+    try:
+        (scratch := scratch_beside(target)).mkdir()
+        yield scratch
+        for file in filter(Path.is_file, scratch.rglob("*")):
+            _flush(file)
+        _swap_in(scratch, target)
+    except OSError as error:
+        raise failed_write(path, error) from error
+    finally:
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _swap_in(scratch: Path, target: Path) -> None:
+    """A folder that holds files cannot be replaced by one rename, so it is moved aside, and back after a failure."""
+    old = scratch_beside(target)
+    try:
+        if target.exists():
+            target.rename(old)
+        scratch.rename(target)
+    finally:
+        if old.exists():
+            shutil.rmtree(old, ignore_errors=True) if target.exists() else old.rename(target)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def write_whole(path: PathLike, content: bytes) -> None:

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from rnnframe.engine.model_folder.manifest import is_model_folder
+from rnnframe.engine.model_folder.reading import read_weights
 from rnnframe.errors import DataError, unknown
 from rnnframe.lazy import tf
 from rnnframe.storage import failed_write, publish, scratch_beside
@@ -62,11 +64,13 @@ def model_of(path: str) -> str:
 
 def epoch_of(path: str) -> int | None:
     match = re.search(r"\.(\d{3,})$", prefix_of(path))
-    return int(match[1]) if match else None
+    return int(match[1]) if match and not is_model_folder(path) else None
 
 
 def existing_checkpoint(path: str) -> str:
-    """The path prefix of a checkpoint. It is an error if the checkpoint does not exist."""
+    """The path prefix of a checkpoint, or the path of a model folder. It is an error if there is neither."""
+    if is_model_folder(path):
+        return path
     prefix = prefix_of(path)
     if not os.path.isfile(prefix + INDEX_SUFFIX):
         folder = Path(prefix) if os.path.isdir(prefix) else Path(prefix).parent
@@ -76,7 +80,10 @@ def existing_checkpoint(path: str) -> str:
 
 
 def read_checkpoint(path: str) -> Weights:
-    """All that a checkpoint holds, `global_step` included."""
+    """All that a checkpoint holds, or the weights of a model folder, `global_step` included."""
+    if is_model_folder(path):
+        weights, global_step = read_weights(path)
+        return {**weights, GLOBAL_STEP: np.array(global_step, np.int64)}
     prefix = existing_checkpoint(path)
     for name in checkpoint_files(prefix):
         note_input(name)

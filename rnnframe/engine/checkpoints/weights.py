@@ -10,6 +10,7 @@ import numpy as np
 from rnnframe.core.params import Param
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights, read_checkpoint
 from rnnframe.engine.config.settings import CopyMode, Settings
+from rnnframe.engine.model_folder.description import LazyWeights
 from rnnframe.errors import ConfigError, DataError, blame, nearest, unknown
 from rnnframe.network import Plan
 from rnnframe.options import Configurable, option
@@ -90,11 +91,20 @@ def completed(plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | Non
 
     If `stored` is given, it is an error for a parameter to be in none of them.
     """
+    return dict(completed_lazily(plan, first, stored, origin))
+
+
+def completed_lazily(
+    plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str
+) -> Mapping[str, np.ndarray]:
+    """`completed`, but each of `stored` is read and checked only when it is asked for."""
     rest = {name: param for name, param in plan.params.items() if name not in first}
     weights = first | loaded_on_init(plan, {name: rest[name] for name in rest if name not in (stored or {})})
     if stored is None:
         return weights
-    return weights | {name: _fitting(stored, name, rest[name], origin) for name in rest if name not in weights}
+    return LazyWeights(
+        [*weights, *rest], lambda name: weights[name] if name in weights else _fitting(stored, name, rest[name], origin)
+    )
 
 
 def _fitting(stored: Mapping[str, np.ndarray], name: str, param: Param, origin: str) -> np.ndarray:

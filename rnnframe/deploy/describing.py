@@ -1,0 +1,157 @@
+"""From a config's model to a description that stands alone, and back."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rnnframe.compat import Config
+from rnnframe.compat.tensorflow_names import ForVersion1
+from rnnframe.datasets import Vocabulary
+from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
+from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
+from rnnframe.engine.model_folder.code import Surroundings
+from rnnframe.engine.model_folder.description import MODEL_SETTINGS, ModelDescription
+from rnnframe.engine.model_folder.writing import write_folder
+from rnnframe.errors import ConfigError, DataError
+from rnnframe.network import Mode, Plan
+from rnnframe.options import Classes, own_classes, visible_classes
+from rnnframe.storage import PathLike
+
+_ONLY_FOR_PRETRAINING = ("#config", "#repetition", "#copy_param_mode")
+_NAMING_A_CLASS = ("class", "unit", "loss", "loss_", "kind")
+
+
+def surroundings_of(config: Config) -> Surroundings:
+    return {"config": config, "dialect": config.dialect, "builtins": config.dialect.builtins}
+
+
+def save_model(
+    folder: PathLike, experiment: Experiment, stage: TrainingStage, weights: Mapping[str, np.ndarray], global_step: int
+) -> list[str]:
+    """Write a model folder. Returns the reasons for which loading it needs trust."""
+    config = experiment.config
+    assert isinstance(config, Config)
+    with config.blamed():
+        return write_folder(
+            folder, _described(experiment, config, stage, weights, global_step), surroundings_of(config)
+        )
+
+
+def experiment_of(model: ModelDescription, config: Config, settings: Mapping[str, Any]) -> Experiment:
+    """Fill an empty config with a model. `settings` replace the model's, and `search_options` do so one by one."""
+    given = {**model.settings, "network": model.network, "extern_data": model.extern_data, **settings}
+    if model.settings.get("search_options") and isinstance(settings.get("search_options"), Mapping):
+        given["search_options"] = {**model.settings["search_options"], **settings["search_options"]}
+    config.classes.update(model.classes)
+    if model.tensorflow_1:
+        config.dialect.tf = ForVersion1()
+    config.update({**model.variables, **Settings(given).given})
+    return Experiment(config, known=model)
+
+
+def all_weights(
+    stage: TrainingStage, stored: Mapping[str, np.ndarray] | None, origin: str, current: Weights | None = None
+) -> Weights:
+    """The weights of all modes: those of `current`, then those that preloading and `stored` give.
+
+    If `stored` is None, the rest is drawn as training draws it.
+    """
+    found = dict(current or {})
+    for number, plan in enumerate(_plans(stage)):
+        try:
+            first = preloaded(stage.settings, plan.params, training=False)
+            own = completed_lazily(plan, first, stored, origin)
+            for name in plan.params.keys() - found.keys():
+                param = plan.params[name]
+                value = own[name] if name in own else param.initial_value(stage.settings.random_seed)
+                found[name] = np.asarray(value, param.dtype)
+        except DataError:
+            if not number:  # A model that decodes may lack weights that only another mode reads, such as a loss's.
+                raise
+    stored = stored or {}
+    return found | {name: stored[name] for name in stored if name not in found and name != GLOBAL_STEP}
+
+
+def _plans(stage: TrainingStage) -> list[Plan]:
+    """The plans of those modes that the network has. It must have at least one."""
+    plans, problems = [], []
+    for mode in (Mode.SEARCH, Mode.FORWARD, Mode.TRAIN):
+        try:
+            plans.append(stage.network.plan(mode, output_layers(stage.settings, mode)))
+        except ConfigError as error:
+            problems.append(error)
+    if not plans:
+        raise problems[0]
+    return plans
+
+
+def _described(
+    experiment: Experiment, config: Config, stage: TrainingStage, weights: Mapping[str, np.ndarray], global_step: int
+) -> ModelDescription:
+    libraries = Config("", {}).dialect.names()
+    variables = {name: value for name, value in config.typed_dict.items() if name not in libraries}
+    layers = {name: entry for name, entry in stage.net_dict.items() if name not in _ONLY_FOR_PRETRAINING}
+    network = _self_contained(layers, variables)
+    extern_data = experiment.inputs(stage.settings)
+    vocabularies = {key: found for key in extern_data if (found := experiment.vocabulary(key)) is not None}
+    encoder = experiment.input_encoder()
+    return ModelDescription(
+        network=network,
+        extern_data=extern_data,
+        weights=weights,
+        settings=stage.settings.values(name for name in MODEL_SETTINGS if name in stage.settings.given_options),
+        vocabularies=vocabularies,
+        input_encoder=None if isinstance(encoder, Vocabulary) and "data" in vocabularies else encoder,
+        global_step=global_step,
+        dataset_files=experiment.model_files.contents,
+        classes=_own_classes(network, config),
+        variables={
+            name: value
+            for name, value in variables.items()
+            if isinstance(value, str | numbers.Number) and name not in Settings.spellings()
+        },
+        tensorflow_1=isinstance(config.dialect.tf, ForVersion1),
+    )
+
+
+def _self_contained(value: Any, variables: Mapping[str, Any]) -> Any:
+    """A net dict that names no checkpoint, and whose expressions carry the config's variables that they read."""
+    if type(value) in (list, tuple):
+        return type(value)(_self_contained(item, variables) for item in value)
+    if not isinstance(value, Mapping):
+        return value
+    entry = {key: _self_contained(item, variables) for key, item in value.items() if key != "load_on_init"}
+    if isinstance(expression := entry.get("eval"), str):
+        with contextlib.suppress(SyntaxError):  # Only a layer that is never built can have such an error here.
+            nodes = ast.walk(ast.parse(expression.strip(), mode="eval"))
+            names = sorted({node.id for node in nodes if isinstance(node, ast.Name)} - {"source", "self"})
+            if read := {name: variables[name] for name in names if name in variables}:
+                entry["eval_locals"] = read | dict(entry.get("eval_locals") or {})
+    return entry
+
+
+def _own_classes(network: Mapping[str, Any], config: Config) -> Classes:
+    names = set(_class_names(network))
+    with own_classes(config.classes):
+        named = {key: kind for key, kind in visible_classes().items() if key[1] in names}
+    return {key: kind for key, kind in named.items() if key in config.classes or not _is_built_in(kind)}
+
+
+def _is_built_in(kind: Any) -> bool:
+    return kind.__module__.startswith("rnnframe.")
+
+
+def _class_names(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        yield from (value[key].lower() for key in _NAMING_A_CLASS if isinstance(value.get(key), str))
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _class_names(item)
