@@ -30,6 +30,7 @@ _MODULES = {
     "register_cell_class": "cells",
     "StateVar": "core.state",
     "RecLayer": "rec",
+    "Scorer": "search.scorer",
     "Dataset": "datasets",
     "open_dataset": "datasets",
 }

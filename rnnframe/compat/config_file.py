@@ -75,6 +75,7 @@ class Config:
         self._defined: set[str] = set()
         self._mentioned: set[str] = set()
         self._read: set[str] = set()
+        self._asked: set[str] = set()
 
     def run(self, source: bytes) -> None:
         if self.overrides.get("task") != "check":
@@ -136,11 +137,15 @@ class Config:
 
     def unused_variables(self) -> builtins.set[str]:
         """The variables and overrides that the file's own code never reads."""
-        names = (self._defined | self.overrides.keys()) - self._mentioned - self._read
+        names = (self._defined | self.overrides.keys()) - self._mentioned - self._read - self._asked
         return {name for name in names if not callable(self.typed_dict.get(name))}
 
+    def own_variables(self) -> builtins.set[str]:
+        """The names that the file assigns, or asks `config` for."""
+        return self._defined | self._read | self._asked
+
     def has(self, key: str) -> builtins.bool:
-        self._mentioned.add(key)
+        self._asked.add(key)
         return key in self.overrides or key in self.typed_dict
 
     def typed_value(self, key: str, default: Any = None) -> Any:

@@ -62,6 +62,8 @@ class Environment:
     """By layer, a function of the environment and the values, which the runner calls in place of that layer."""
     watch: Callable[[Any, Data], None] | None = None
     """A function that the runner calls with each layer and its value."""
+    fed: Mapping[str, Tensor] = dataclasses.field(default_factory=dict)
+    """By name, the numbers of the search options and the scorers' tables."""
 
     def replace(self, **changes: Any) -> Environment:
         return dataclasses.replace(self, **changes)
@@ -80,6 +82,14 @@ class Environment:
         """For each row, whether its sequence is a real one and not batch padding."""
         sequence = tf.range(rows.count) if rows is self.rows else rows.index_in(self.rows)
         return sequence < (self.rows.count if self.real_count is None else self.real_count)
+
+    @staticmethod
+    def sequence_of(rows: Rows) -> Tensor:
+        """For each row, the number of its input in the batch."""
+        batch = rows
+        while batch.parent:
+            batch = batch.parent
+        return tf.range(rows.count) if rows is batch else rows.index_in(batch)
 
     def in_step(self, index: Tensor, rows: Rows) -> Environment:
         step = (tf.cast(self.step, tf.int64) * 65599 + tf.cast(index, tf.int64) + 1) % 2**32

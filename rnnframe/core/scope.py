@@ -93,6 +93,8 @@ class Scope(Generic[Node]):
     """A flag per step, under `masked_computation`. Where it is false, the layers keep their state."""
     config: ConfigObject | None = None
     """The config file's object, for the config's own code."""
+    guide: object = None
+    """What the search options ask of the layers that search, as a `search.guide.Guide`."""
 
     def __init__(self, layers: Mapping[str, Node] | None = None) -> None:
         self.layers = dict(layers or {})
@@ -126,6 +128,7 @@ _INHERITED = (
     "loop",
     "gate",
     "config",
+    "guide",
 )
 
 

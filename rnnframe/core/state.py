@@ -86,6 +86,8 @@ class StateStore:
         self.rows = rows
         self.capacity = capacity
         self.state_vars: dict[str, StateVar] = {}
+        self.prepared: dict[str, Any] = {}
+        """By a layer's path, what its `first_state` has computed for all steps."""
         self._extents = {dim.size: (data, dim) for data in known for dim in data.dynamic_dims}
 
     def create_state_var(self, name: str, initial_value: Any = None, data_shape: Data | None = None) -> Tensor:

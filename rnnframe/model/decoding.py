@@ -3,42 +3,62 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from rnnframe.datasets import Vocabulary
+from rnnframe.deploy.runtime import device_of
+from rnnframe.engine.checkpoints.weights import completed, preloaded
 from rnnframe.engine.experiment import output_layers
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, encoded
-from rnnframe.engine.tasks.hypotheses import Transcriber
+from rnnframe.engine.tasks.guided_search import GuidedSearch, configured_options
 from rnnframe.errors import ConfigError, DataError
+from rnnframe.lazy import tf
 from rnnframe.model.running import Inputs, RunnableModel
-from rnnframe.network import Mode
+from rnnframe.model.searching import Hypothesis, Searcher
+from rnnframe.network import Mode, Plan, Program
+from rnnframe.search.options import SearchOptions
 
 
 class DecodingModel(RunnableModel):
     """Encodes plain inputs with the vocabularies and features of the model."""
 
-    def decode(self, inputs: Any, layer: str | None = None) -> Any:
+    def decode(self, inputs: Any, layer: str | None = None, **options: Any) -> Any:
         """The best hypothesis, as plain text, for a string, an audio file or samples. A list of them gives a list.
 
-        Vocabularies and features are the config's. `layer` defaults to `search_output_layer`.
+        Vocabularies and features are the config's. `layer` defaults to `search_output_layer`. docs/search.md lists
+        the options.
         """
-        are_samples = isinstance(inputs, np.ndarray) and inputs.ndim == 1 and inputs.dtype.kind in "fi"
-        if are_samples or isinstance(inputs, str | os.PathLike):
-            return self.decode([inputs], layer)[0]
-        layer = layer or output_layers(self._settings, Mode.SEARCH)[0]
-        if layer not in self._transcribers:
-            plan = self._network.plan(Mode.SEARCH, (layer,))
-            self._transcribers[layer] = Transcriber(self._experiment, self._stage, plan, layer, None)
-        transcriber, numbered, texts = self._transcribers[layer], enumerate(inputs), []
-        while group := {f"input {n}": given for n, given in itertools.islice(numbered, MOST_INPUTS_AT_ONCE)}:
-            result = self.search(encoded(self._encoder, group).inputs, (layer,))[layer]
-            texts += [transcriber.plain(beam[0].labels) for beam in transcriber.beams(result)]
-        return texts
+        if _is_one(inputs):
+            return self.decode([inputs], layer, **options)[0]
+        searcher, chosen = self._searcher(layer), self._search_options.changed(options)
+        transcriber = searcher.transcriber
+
+        def best(batch: Inputs, own: SearchOptions) -> list[str]:
+            if own.given or searcher.samples:
+                beams = searcher.beams(batch, own, self._global_step)
+            else:
+                beams = transcriber.beams(self.search(batch, [transcriber.layer])[transcriber.layer])
+            return [transcriber.plain(beam[0].labels) for beam in beams]
+
+        return self._in_batches(best, searcher, list(inputs), chosen)
+
+    def hypotheses(self, inputs: Any, layer: str | None = None, **options: Any) -> Any:
+        """Like `decode`, but for each input a list of its hypotheses, best first."""
+        if _is_one(inputs):
+            return self.hypotheses([inputs], layer, **options)[0]
+        searcher, chosen = self._searcher(layer), self._search_options.changed(options)
+
+        def lists(batch: Inputs, own: SearchOptions) -> list[list[Hypothesis]]:
+            return [
+                [Hypothesis(searcher.transcriber.plain(x.labels), *x) for x in beam[: own.n_best] if x.is_alive]
+                for beam in searcher.beams(batch, own, self._global_step)
+            ]
+
+        return self._in_batches(lists, searcher, list(inputs), chosen)
 
     def batch_of(self, inputs: Sequence[Any]) -> Inputs:
         """The batch that `decode` makes of a list of strings, audio files or arrays of samples."""
@@ -57,5 +77,53 @@ class DecodingModel(RunnableModel):
         return self._experiment.encoder()
 
     @functools.cached_property
-    def _transcribers(self) -> dict[str, Transcriber]:
+    def _search_options(self) -> SearchOptions:
+        """The defaults."""
+        return configured_options(self._experiment, self._settings)
+
+    @functools.cached_property
+    def _searchers(self) -> dict[str, Searcher]:
         return {}
+
+    def _searcher(self, layer: str | None) -> Searcher:
+        layer = layer or output_layers(self._settings, Mode.SEARCH)[0]
+        if layer not in self._searchers:
+            self._searchers[layer] = Searcher(GuidedSearch(self._experiment, self._stage, [layer]), self._program_for)
+        return self._searchers[layer]
+
+    def _program_for(self, plan: Plan) -> Program:
+        with tf.device(device_of(self._settings)):
+            if plan.params.keys() - self._parameters.variables.keys():
+                first = preloaded(self._settings, plan.params, training=False)
+                self._parameters.ensure(plan.params, completed(plan, first, self._given, self._origin))
+            return Program(plan, self._parameters, self._settings)
+
+    def _in_batches(
+        self,
+        answer: Callable[[Inputs, SearchOptions], list[Any]],
+        searcher: Searcher,
+        inputs: list[Any],
+        options: SearchOptions,
+    ) -> list[Any]:
+        """Each input's answer. A network that reads no data, such as a language model, gets its inputs as prompts."""
+        reads_data = bool(searcher.search.plain.inputs)
+        if inputs and not reads_data:
+            if options.prompt is not None:
+                raise ConfigError("search option 'prompt' does not fit this model: its inputs are its prompts")
+            options = options.changed({"prompt": inputs})
+        for name, texts in options.for_each_input.items():
+            if len(texts) != len(inputs):
+                raise ConfigError(f"search option {name!r} has {len(texts)} texts for {len(inputs)} inputs")
+        answers = []
+        for first in range(0, len(inputs), MOST_INPUTS_AT_ONCE):
+            numbers = range(len(inputs))[first : first + MOST_INPUTS_AT_ONCE]
+            batch: Inputs = {"data": (np.zeros(len(numbers)), None)}
+            if reads_data:
+                batch = encoded(self._encoder, {f"input {n}": inputs[n] for n in numbers}).inputs
+            answers += answer(batch, options.for_inputs(numbers))
+        return answers
+
+
+def _is_one(inputs: Any) -> bool:
+    are_samples = isinstance(inputs, np.ndarray) and inputs.ndim == 1 and inputs.dtype.kind in "fi"
+    return are_samples or isinstance(inputs, str | os.PathLike)

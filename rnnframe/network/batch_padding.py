@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from rnnframe.core.environment import Environment
 from rnnframe.lazy import Tensor, tf
-from rnnframe.network.input_validation import Arrays
+from rnnframe.network.input_validation import FED, Arrays
 from rnnframe.network.plan import Plan
 from rnnframe.network.results import Result
 from rnnframe.tensor.data import Data
@@ -31,7 +31,7 @@ def pad_batch(tensors: Arrays, templates: Mapping[str, Data], count: Tensor) -> 
     choices = tf.constant(BATCH_SIZES)
     index = tf.minimum(tf.range(tf.reduce_min(tf.where(choices >= count, choices, choices[-1]))), count - 1)
     return {
-        key: tuple(tf.gather(tensor, index) for tensor in entry) if templates[key].batch_dim else entry
+        key: tuple(tf.gather(tensor, index) for tensor in entry) if key != FED and templates[key].batch_dim else entry
         for key, entry in tensors.items()
     }
 

@@ -21,6 +21,8 @@ Arrays = dict[str, tuple[Any, ...]]
 SMALLEST_BUCKET = 8
 ROWS = "#rows"
 """The key of an array that tells the number of sequences, for a network that reads no data with a batch axis."""
+FED = "#fed"
+"""The key of a dict of arrays that take the place of those in `Plan.fed`."""
 
 
 def bucket(size: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -37,6 +38,13 @@ class Network:
         """A class that is registered later under the same name is for later networks."""
         self.extern_data = {key: self._template(key, entry) for key, entry in extern_data.items()}
         self._plans: dict[tuple[Mode, tuple[str, ...]], Plan] = {}
+        self._guide: object = None
+
+    def guided(self, guide: object, further_layers: Mapping[str, Any]) -> Network:
+        """A copy with further entries in its net dict, whose layers see `guide` in their scope."""
+        other = copy.copy(self)
+        other.net_dict, other._guide, other._plans = {**self.net_dict, **further_layers}, guide, {}
+        return other
 
     def plan(self, mode: Mode, layers: Sequence[str] = ()) -> Plan:
         """The plan that computes the mode's losses, if it has any, and the outputs of `layers`."""
@@ -56,6 +64,7 @@ class Network:
 
     def _planned(self, mode: Mode, requested: Sequence[str]) -> Plan:
         root = RootScope(self.net_dict, self.extern_data, self.settings, mode, self.config)
+        root.guide = self._guide
         outputs = {name: root.resolve(name) for name in requested}
         if not [*root.roots(), *outputs]:
             raise ConfigError("the network has no layer named 'output', and none with a loss")

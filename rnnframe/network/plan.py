@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import enum
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from rnnframe.core.layer import Layer
 from rnnframe.core.params import Param
@@ -51,6 +54,8 @@ class Plan:
     """By data key, those that are read."""
     output_layers: dict[str, Layer]
     losses: dict[str, PlannedLoss]
+    fed: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The values of `Environment.fed`, unless a run is given others."""
 
     @property
     def inputs(self) -> dict[str, Data]:

@@ -15,7 +15,7 @@ from rnnframe.kernels.policy import DevicePolicy
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.batch_padding import can_pad_batch, pad_batch, without_padding, zero_batch_padding
 from rnnframe.network.before_xla import BeforeXla
-from rnnframe.network.input_validation import ROWS, Arrays, InputValidator
+from rnnframe.network.input_validation import FED, ROWS, Arrays, InputValidator
 from rnnframe.network.parameters import Parameters
 from rnnframe.network.plan import Mode, Plan
 from rnnframe.network.results import Result, result_of
@@ -68,6 +68,7 @@ class Program:
         self._before_xla, self._late_errors = outside or (BeforeXla(), {})
         self._late_inputs = list(dict.fromkeys(other for node in self._late_errors.values() for other in node.inputs))
         self._pads_batch = self.compiled and can_pad_batch(plan)
+        self._fed = {name: tf.constant(array) for name, array in plan.fed.items()}
         self.feed = InputValidator(plan, buckets=self.compiled)
         self.policy = DevicePolicy.choose(
             device,
@@ -144,13 +145,14 @@ class Program:
             fixed_shapes=self.compiled,
             optimize_loops=self.settings.optimize_move_layers_out,
             policy=self.policy.for_eager_run() if tf.executing_eagerly() else self.policy,
+            fed=self._fed | dict(tensors.get(FED, {})),
         )
 
     def _sequence_keys(self, tensors: Arrays, rows: Rows) -> Data | None:
         """In training, equal sequences draw differently. Outside it, a sequence's place in its batch must not count."""
         if not any(layer.draws_by_position for layer in self.plan.running):
             return None
-        if self.plan.mode is Mode.TRAIN:
+        if self.plan.mode is Mode.TRAIN or (self.feed.counts_rows and not self._fed):  # Nothing else tells them apart.
             keys = tf.cast(tf.range(rows.count), tf.int64)
         else:
             layers = {key: layer for key, layer in sorted(self.plan.input_layers.items()) if layer.output.batch_dim}

@@ -16,13 +16,15 @@ from rnnframe.kernels.scan import unknown_shapes
 from rnnframe.kernels.uneven_steps import padded_to_longest
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.runner import Values
+from rnnframe.rec.ended_hypotheses import HypothesisState, best_of, is_settled, penalized
 from rnnframe.rec.nodes import with_batch
 from rnnframe.rec.schedule import Schedule
 from rnnframe.rec.step import Step
-from rnnframe.search.beam import Beam, is_alive
+from rnnframe.search.beam import DEAD, Beam, is_alive
 from rnnframe.search.choice import Choice
+from rnnframe.search.guide import Guide
 from rnnframe.tensor.data import Data, axis_size, sizes
-from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.masking import masked
 from rnnframe.tensor.rows import (
     Hypotheses,
@@ -38,23 +40,14 @@ from rnnframe.tensor.rows import (
 )
 
 
-class HypothesisState(NamedTuple):
-    """What is known about each hypothesis."""
-
-    scores: Tensor
-    log_probs: Tensor
-    finished: Tensor
-    length: Tensor
-    record: Tensor
-    """The number of the recorded row that it continues, which serves as its back-pointer."""
-
-
 class SearchState(NamedTuple):
     index: Tensor
     running: Tensor
     """The sequences that go on."""
     width: Tensor
     hypotheses: HypothesisState
+    ended: list[HypothesisState]
+    """If ended hypotheses leave the beam, its one entry holds the best of them."""
     state: list
     records: list
     recorded: Tensor
@@ -82,7 +75,13 @@ class BeamSearch:
         self.sequences = self.environment.rows
         self.fixed = self.capacity is not None
         self.last_choice = next((x for x in reversed(self.schedule.body) if isinstance(x, Choice) and x.prunes), None)
-        self.width = self.last_choice.beam_size if self.last_choice else 1
+        self.width = self.last_choice.width(self.environment) if self.last_choice else 1
+        self.guide = guide = self.last_choice.guide if self.last_choice else None
+        self.closes, self.sets_aside = bool(guide and guide.closes), bool(guide and guide.sets_aside)
+        self.prompt_lengths = None
+        """If there is a prompt, the steps of each sequence that read it."""
+        if guide and "prompt" in guide.numbers:
+            self.prompt_lengths = guide.prompt_lengths(self.environment, tf.range(self.sequences.count))
         self.like = [expecting_all_lengths(with_batch(layer.output)) for layer in self.schedule.results]
 
     def run(self, time: Dim) -> list[Data]:
@@ -90,39 +89,39 @@ class BeamSearch:
         start = self._start()
         vector, scalar = tf.TensorShape([None]), tf.TensorShape([])
         state, records = shape_invariants(self.step.first_state), unknown_shapes(start.records)
+        vectors = HypothesisState(*[vector] * 5)
+        ended = [vectors for _ in start.ended]
         (done,) = tf.while_loop(
             lambda now: tf.reduce_any(self._goes_on(now)) if self.fixed else tf.size(now.running) > 0,
             lambda now: (self._advance(now),),
             (start,),
-            (
-                SearchState(
-                    scalar, vector, scalar, HypothesisState(*[vector] * 5), state, records, scalar, vector, vector
-                ),
-            ),
+            (SearchState(scalar, vector, scalar, vectors, ended, state, records, scalar, vector, vector),),
             maximum_iterations=self.capacity,
         )
         return self._results(done, time)
 
     def _start(self) -> SearchState:
         everyone = tf.range(self.sequences.count)
-        running = everyone if self.fixed else tf.boolean_mask(everyone, self.limits > 0)
+        running = everyone if self.fixed else tf.boolean_mask(everyone, self.limits > -int(self.closes))
         width = self.width if self.fixed else 1
         rows = Beam.first(Rows(axis_size(running, 0), self.sequences, running), width).rows
         hypotheses = _first_hypotheses(rows)
         state = flatten([rows.lift(value) for value in self.step.first_state])
         kinds = [dtypes_and_shapes(like) for like in self.like]
-        kinds.append([(tensor.dtype, ()) for tensor in hypotheses])
+        ended = [_no_hypotheses(rows.sequences.count * self.width)] if self.sets_aside else []
+        kinds.append([(tensor.dtype, ()) for each in (hypotheses, *ended) for tensor in each])
         records = [[self._array(dtype, shape) for dtype, shape in kind] for kind in kinds]
         zeros = tf.zeros_like(everyone)
         # The first `width` records are reserved for the empty result of a sequence that takes no step.
         return SearchState(
             tf.constant(0),
             running,
-            tf.constant(width),
+            tf.convert_to_tensor(width),
             hypotheses,
+            ended,
             state,
             records,
-            tf.constant(self.width),
+            tf.convert_to_tensor(self.width),
             zeros,
             zeros,
         )
@@ -136,14 +135,50 @@ class BeamSearch:
 
     def _goes_on(self, now: SearchState) -> Tensor:
         """For each running sequence, whether it takes step `now.index`."""
-        finished = tf.reshape(now.hypotheses.finished, [-1, self.width])
-        return ~tf.reduce_all(finished, 1) & (now.index < tf.gather(self.limits, now.running))
+        finished, index = now.hypotheses.finished, now.index
+        if self.closes:
+            finished, index = finished & ~self._has_just_ended(now), index - 1
+        return ~tf.reduce_all(tf.reshape(finished, [-1, self.width]), 1) & (index < tf.gather(self.limits, now.running))
+
+    def _has_just_ended(self, now: SearchState) -> Tensor:
+        hypotheses = now.hypotheses
+        return is_alive(hypotheses.scores) & tf.equal(hypotheses.length + int(not self.include_eos), now.index)
+
+    def _beam(self, now: SearchState, before: Hypotheses) -> Beam:
+        beam = Beam(before, now.index)
+        beam.limits = self.limits
+        if self.prompt_lengths is not None:
+            beam.in_prompt = now.index < tf.gather(self.prompt_lengths, now.running)
+        if self.closes:
+            is_over = now.index >= tf.gather(self.limits, before.index_in(self.sequences))
+            closing = tf.where(before.finished, self._has_just_ended(now), is_over)
+            beam.closing = Data.of([BATCH], "bool", placeholder=closing, rows=before)
+            before.finished |= is_over
+        return beam
+
+    def _set_aside(self, now: SearchState, beam: Beam, running: HypothesisState) -> list[HypothesisState]:
+        """The running hypotheses, which are dead if their sequence's search stops here, and the best ended ones."""
+        assert beam.ended is not None
+        fed, new = self.environment.fed, beam.ended
+        length, record = (tf.gather(x, new.index) for x in now.hypotheses[3:])
+        scores = penalized(new.scores, length + 1, fed["length_penalty"])
+        ended = best_of(
+            now.ended[0], HypothesisState(scores, new.log_probs, is_alive(scores), length, record), self.width
+        )
+        prompts = 0 if self.prompt_lengths is None else tf.gather(self.prompt_lengths, now.running)
+        lengths = now.index + 1 - prompts, tf.gather(self.limits, now.running) - prompts
+        grids = new.to_grid(ended.scores), new.to_grid(running.scores)
+        stops = _for_each_place(is_settled(*grids, *lengths, fed["length_penalty"], fed["stop_rule"]), self.width)
+        return [
+            running._replace(scores=tf.where(stops, DEAD, running.scores), finished=running.finished | stops),
+            ended,
+        ]
 
     def _advance(self, now: SearchState) -> SearchState:
         running = self.sequences if self.fixed else Rows(tf.size(now.running), self.sequences, now.running)
         before = Hypotheses(running, self.width if self.fixed else now.width)
         before.scores, before.log_probs, before.finished = now.hypotheses[:3]
-        beam = Beam(before, now.index)
+        beam = self._beam(now, before)
         values = self.values | {feed: feed.one_step(now.index, running, self.values) for feed in self.schedule.feeds}
         environment = self.environment.in_step(now.index, before).replace(search=beam)
         state = self.step(environment, values, unflatten(self.step.first_state, now.state, before))
@@ -152,10 +187,19 @@ class BeamSearch:
         ends = per_row(values[self.end], rows).placeholder if self.end else tf.zeros_like(rows.finished)
         ends = tf.reshape(tf.cast(ends, tf.bool), [rows.count])
         length, record = (x if rows is before else tf.gather(x, rows.index_in(before)) for x in now.hypotheses[3:])
+        if beam.in_prompt is not None:
+            in_prompt = _for_each_place(beam.in_prompt, self.width)
+            ends, length = ends & ~in_prompt, length - tf.cast(in_prompt & ~rows.finished, tf.int32)
         length += tf.cast(~(rows.finished if self.include_eos else rows.finished | ends), tf.int32)
-        hypotheses = HypothesisState(rows.scores, rows.log_probs, rows.finished | ends, length, record)
+        finished = rows.finished | ends
+        if self.closes:  # A hypothesis that the limit has cut off does not count as finished.
+            finished = tf.gather(now.hypotheses.finished, rows.index_in(before)) | (ends & ~rows.finished)
+            finished |= ~is_alive(rows.scores)
+        hypotheses, ended = HypothesisState(rows.scores, rows.log_probs, finished, length, record), []
+        if self.sets_aside:
+            hypotheses, *ended = self._set_aside(now, beam, hypotheses)
         results = [masked(per_row(values[layer], rows)) for layer in self.schedule.results]
-        written = [*map(with_all_lengths, results), list(hypotheses)]
+        written = [*map(with_all_lengths, results), [*hypotheses, *(x for each in ended for x in each)]]
         records = tf.nest.map_structure(lambda array, tensor: array.write(now.index, tensor), now.records, written)
 
         firsts = now.recorded + tf.range(running.count) * self.width
@@ -169,8 +213,9 @@ class BeamSearch:
         after = SearchState(
             now.index + 1,
             now.running,
-            tf.constant(self.width),
+            tf.convert_to_tensor(self.width),
             hypotheses,
+            ended,
             [],
             records,
             now.recorded + rows.count,
@@ -182,9 +227,8 @@ class BeamSearch:
             kept = tf.cast(tf.where(self._goes_on(after))[:, 0], tf.int32)
             index = tf.reshape(kept[:, None] * self.width + tf.range(self.width), [-1])
             going_on = Rows(tf.size(index), rows, index)
-            after = after._replace(
-                running=tf.gather(now.running, kept), hypotheses=HypothesisState(*(take(x, index) for x in hypotheses))
-            )
+            hypotheses, ended = tf.nest.map_structure(lambda x: take(x, index), (hypotheses, ended))
+            after = after._replace(running=tf.gather(now.running, kept), hypotheses=hypotheses, ended=ended)
         return after._replace(state=flatten([going_on.lift(value) for value in state]))
 
     def _results(self, done: SearchState, time: Dim) -> list[Data]:
@@ -196,27 +240,36 @@ class BeamSearch:
             ]
         recorded, fields = tf.nest.map_structure(self._joined, (recorded, fields))
         blank = _first_hypotheses(Beam.first(Rows(1), self.width).rows)
-        recorded_hypotheses = HypothesisState(*(tf.concat(pair, 0) for pair in zip(blank, fields, strict=True)))
+        recorded_hypotheses = HypothesisState(*(tf.concat(pair, 0) for pair in zip(blank, fields[:5], strict=True)))
         last = tf.reshape(done.last_record[:, None] + tf.range(self.width), [-1])
         final = HypothesisState(*(take(field, last) for field in recorded_hypotheses))
+        steps = _for_each_place(done.steps, self.width)
+        if self.prompt_lengths is not None:
+            steps -= _for_each_place(self.prompt_lengths, self.width)
+        if self.sets_aside:
+            pairs = zip(_no_hypotheses(self.width), fields[5:], strict=True)
+            ended = HypothesisState(*(tf.gather(tf.concat(pair, 0), last) for pair in pairs))
+            scores = penalized(final.scores, final.length, self.environment.fed["length_penalty"])
+            final = best_of(ended, final._replace(scores=scores, record=last), self.width)
+            last, steps = final.record, final.length
         alive = is_alive(final.scores)
         length = tf.where(alive, final.length, 0)
-        size = self.capacity if self.fixed else tf.maximum(tf.reduce_max(length), 1)
-        path = self._paths(recorded_hypotheses.record, last, tf.repeat(done.steps, self.width), done.index, size)
+        size = tf.maximum(self.capacity - int(self.closes), 1) if self.fixed else tf.maximum(tf.reduce_max(length), 1)
+        path = self._paths(recorded_hypotheses.record, last, steps, done.index, size)
         rows = self.sequences
         if self.last_choice:
             rows = Hypotheses(self.sequences, self.width)
             rows.scores, rows.log_probs = final.scores, final.log_probs
             rows.finished = alive & (final.finished | (self.end is None))
-            if self.last_choice.length_normalization:
+            if self.last_choice.normalizes_length:
                 longest = tf.reduce_max(rows.to_grid(length), 1) + int(not self.include_eos)
-                divisor = tf.cast(tf.maximum(tf.repeat(longest, self.width), 1), tf.float32)
+                divisor = tf.cast(tf.maximum(_for_each_place(longest, self.width), 1), tf.float32)
                 rows.scores = tf.where(alive, final.scores / divisor, final.scores)
 
         def followed(tensor: Tensor) -> Tensor:
             return take(tf.pad(tensor, [[self.width, 0], *[[0, 0]] * (len(tensor.shape) - 1)]), path)
 
-        return [
+        results = [
             like.replace(
                 dims=(like.dims[0], time, *like.dims[1:]),
                 placeholder=followed(tensor),
@@ -228,6 +281,21 @@ class BeamSearch:
             )
             for like, (tensor, *lengths) in zip(self.like, recorded, strict=True)
         ]
+        if self.guide and self.guide.penalizes_length and not self.sets_aside:
+            assert isinstance(rows, Hypotheses)
+            ranked = rows.reordered(self._penalized(rows, results[0], self.guide))
+            return [ranked.lift(result) for result in results]
+        return results
+
+    def _penalized(self, rows: Hypotheses, output: Data, guide: Guide) -> Tensor:
+        """The final scores under `length_penalty`. An end label counts in the length, and a blank does not."""
+        length = output.lengths_of(output.dims[1])
+        if guide.labels.blank is not None:
+            is_label = tf.cast(tf.not_equal(output.placeholder, guide.labels.blank), tf.int32)
+            length = tf.reduce_sum(masked(output.replace(placeholder=is_label)).placeholder, 1)
+        elif self.end and not self.include_eos:
+            length += tf.cast(rows.finished, tf.int32)
+        return penalized(rows.scores, length, self.environment.fed["length_penalty"])
 
     def _joined(self, array: Tensor) -> Tensor:
         if self.fixed:
@@ -246,3 +314,12 @@ class BeamSearch:
 def _first_hypotheses(rows: Hypotheses) -> HypothesisState:
     zeros = tf.zeros([rows.count], tf.int32)
     return HypothesisState(rows.scores, rows.log_probs, rows.finished, zeros, zeros)
+
+
+def _no_hypotheses(count: Tensor) -> HypothesisState:
+    dead, zeros = tf.fill([count], DEAD), tf.zeros([count], tf.int32)
+    return HypothesisState(dead, dead, tf.zeros([count], tf.bool), zeros, zeros)
+
+
+def _for_each_place(of_sequences: Tensor, width: Tensor) -> Tensor:
+    return tf.reshape(tf.tile(of_sequences[:, None], [1, width]), [-1])

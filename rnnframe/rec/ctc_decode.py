@@ -12,6 +12,7 @@ from rnnframe.network.composite import CompositeLayer
 from rnnframe.options import option
 from rnnframe.rec.layer import RecLayer
 from rnnframe.search.ctc_prefix_beam import ClosedFrames, IsLabel, LastLabel, PrefixChoice, PrefixSearchOptions
+from rnnframe.search.guide import Guide
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.labels import Labels, expect_sequences
@@ -58,12 +59,13 @@ class CtcDecode(PrefixSearchOptions, DropBlanks, CompositeLayer):
     """
 
     layer_class = "ctc_decode"
-    blank_index = -1
     merge_repeats = True
 
     def link(self) -> None:
         super().link()
-        if self.beam_size > 1 or self.lm or self.label_bonus:
+        self.frames = self.source_layers[0]
+        """The layer with the scores of the classes."""
+        if self.beam_size > 1 or self.lm or self.label_bonus or Guide.of(self):
             self.merge_repeats = False
             self.source_layers = [self._search()]
 
@@ -81,9 +83,10 @@ class CtcDecode(PrefixSearchOptions, DropBlanks, CompositeLayer):
             self.name, {"from": self.source_names(), "unit": unit}, self.scope, Place(f"{self.path}:search")
         )
         inner, choice = loop.inner, {"beam_size": self.beam_size, "initial_output": self.lm_start_label}
-        inner.layers["source"] = inner.add(ClosedFrames(self, self.input_type))
-        inner.layers["output"] = inner.add(PrefixChoice("output", choice, inner, self))
+        inner.layers["source"] = inner.add(ClosedFrames(self, self.input_type, self.blank_index))
+        inner.layers["output"] = inner.add(PrefixChoice("output", choice, inner, self, Guide.of(self)))
         if self.lm:
-            inner.layers["last_label"] = inner.add(LastLabel("last_label", {"from": "prev:output"}, inner))
-            inner.layers["is_label"] = inner.add(IsLabel("is_label", {"from": "output", "initial_output": True}, inner))
+            last, flag = {"from": "prev:output"}, {"from": "output", "initial_output": True}
+            inner.layers["last_label"] = inner.add(LastLabel("last_label", last, inner, self.blank_index))
+            inner.layers["is_label"] = inner.add(IsLabel("is_label", flag, inner, self.blank_index))
         return self.scope.add(loop)

@@ -29,6 +29,7 @@ from rnnframe.rec.nodes import Previous, Stacked, StepIndex, StepOf, with_batch
 from rnnframe.rec.schedule import Schedule
 from rnnframe.rec.states import LoopStates
 from rnnframe.search.choice import Choice
+from rnnframe.search.guide import Guide
 from rnnframe.search.step_limit import StepLimit
 from rnnframe.tensor.axes import Axis, find_dim
 from rnnframe.tensor.data import Data
@@ -316,10 +317,14 @@ class RecLayer(CompositeLayer):
                 self.limit.of_each({key: x.lengths_of(x.time) for key, x in given.items()}, environment.rows.count)
             )
             most.append(self.limit.of_one({key: x.size(x.time) for key, x in given.items()}))
+        if (guide := Guide.of(self)) and "max_length" in guide.numbers:  # It takes the place of `max_seq_len`.
+            each, most = ([limit] for limit in guide.step_limits(environment))
         if self.lengths_from:
             each.append(values[self.lengths_from].lengths_of(self._given_time))
             most.append(values[self.lengths_from].size(self._given_time))
         capacity = tf.maximum(functools.reduce(tf.minimum, most), 1) if environment.fixed_shapes else None
+        if capacity is not None and guide and guide.closes:
+            capacity += 1
         return functools.reduce(tf.minimum, each), capacity
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from rnnframe.core.call import Call
 from rnnframe.lazy import Tensor, tf
-from rnnframe.tensor.data import axis_size
+from rnnframe.tensor.data import Data, axis_size
 from rnnframe.tensor.rows import Hypotheses, Rows
 
 DEAD = -1e30
@@ -18,13 +19,15 @@ def is_alive(scores: Tensor) -> Tensor:
 
 
 class Candidates(NamedTuple):
-    """Each hypothesis's continuations, as [hypotheses, at least the beam size]."""
+    """Each hypothesis's continuations, as [hypotheses, any number]."""
 
     labels: Tensor
     log_probs: Tensor
     scores: Tensor
     parents: Tensor = None
-    """If the rows are not the hypotheses: for each row the one that it continues, with a beam's worth per sequence."""
+    """If the rows are not the hypotheses: for each row the one that it continues."""
+    width: Tensor = None
+    """With `parents`, the rows of each sequence. By default they are as many as the places of the new beam."""
 
 
 class Beam:
@@ -32,12 +35,21 @@ class Beam:
         self.rows = rows
         """The latest hypotheses."""
         self.step = step
+        self.closing: Data | None = None
+        """If hypotheses end without an end label: whether each is now to get the scorers' score for ending."""
+        self.limits: Tensor = None
+        """For each input of the batch, the most steps. It is known if search options are given."""
+        self.in_prompt: Tensor = None
+        """If there is a prompt: for each sequence, whether this step reads it. An end label in it ends nothing."""
+        self.ended: Hypotheses | None = None
+        """Those that `prune` has set aside in this step."""
 
     @classmethod
-    def first(cls, sequences: Rows, width: int = 1) -> Beam:
+    def first(cls, sequences: Rows, width: Tensor = 1) -> Beam:
         """One hypothesis for each sequence. Further places are dead."""
         rows = Hypotheses(sequences, width)
-        rows.scores = rows.log_probs = tf.tile([0.0, *[DEAD] * (width - 1)], [sequences.count])
+        places = [0.0, *[DEAD] * (width - 1)] if isinstance(width, int) else tf.one_hot(0, width, 0.0, DEAD)
+        rows.scores = rows.log_probs = tf.tile(places, [sequences.count])
         rows.finished = ~is_alive(rows.scores)
         return cls(rows, tf.constant(0))
 
@@ -47,30 +59,63 @@ class Beam:
         beam = run.environment.search
         return beam if isinstance(beam, Beam) else cls.first(run.rows)
 
-    def prune(self, candidates: Candidates, size: int, gold: Tensor | None = None, exclusive: bool = False) -> Tensor:
+    def prune(
+        self,
+        candidates: Candidates,
+        size: Tensor,
+        gold: Tensor | None = None,
+        exclusive: bool = False,
+        set_aside: Sequence[int] = (),
+    ) -> Tensor:
         """Keep each sequence's best `size` candidates, and give their labels. Ties go to the earlier one.
 
         `gold` is for each sequence the index of a candidate that takes the last place whatever its score.
+        A candidate with a label of `set_aside` takes no place. If it is among the best `size`, it goes to `ended`.
         """
         old = self.rows
         each = axis_size(candidates.scores, 1)
-        width = old.width if candidates.parents is None else size
+        width = old.width if candidates.parents is None else size if candidates.width is None else candidates.width
         labels, log_probs, scores = (tf.reshape(x, [old.sequences.count, width * each]) for x in candidates[:3])
+        wanted = size * (1 + len(set_aside))
+        may_be_few = not (isinstance(each, int) and isinstance(wanted, int) and each >= wanted)
+        if may_be_few:
+            missing = [[0, 0], [0, tf.maximum(wanted - width * each, 0)]]
+            labels = tf.pad(labels, missing)
+            log_probs, scores = (tf.pad(x, missing, constant_values=DEAD) for x in (log_probs, scores))
         ranking = tf.stop_gradient(scores)
         if gold is not None and exclusive:
-            ranking = tf.where(tf.range(width * each) == gold[:, None], 2 * DEAD, ranking)
-        best = tf.math.top_k(ranking, size).indices
+            ranking = tf.where(tf.range(axis_size(ranking, 1)) == gold[:, None], 2 * DEAD, ranking)
+        best = tf.math.top_k(ranking, wanted).indices
         if gold is not None:
             best = tf.concat([best[:, :-1], gold[:, None]], 1)
-        parents = tf.reshape(tf.range(old.sequences.count)[:, None] * width + best // each, [-1])
-        if candidates.parents is not None:
-            parents = tf.gather(candidates.parents, parents)
 
-        def kept(tensor: Tensor) -> Tensor:
-            return tf.reshape(tf.gather(tensor, best, batch_dims=1), [-1])
+        def kept(tensor: Tensor, places: Tensor) -> Tensor:
+            return tf.reshape(tf.gather(tensor, places, batch_dims=1), [-1])
 
-        self.rows = Hypotheses(old.sequences, size, old, parents)
-        self.rows.scores = tf.maximum(kept(scores), DEAD)
-        self.rows.log_probs = tf.maximum(tf.gather(old.log_probs, parents) + kept(log_probs), DEAD)
-        self.rows.finished = tf.gather(old.finished, parents) | ~is_alive(self.rows.scores)
-        return kept(labels)
+        def hypotheses(places: Tensor) -> Hypotheses:
+            own = tf.minimum(places // each, width - 1) if may_be_few else places // each
+            parents = tf.reshape(tf.range(old.sequences.count)[:, None] * width + own, [-1])
+            if candidates.parents is not None:
+                parents = tf.gather(candidates.parents, parents)
+            rows = Hypotheses(old.sequences, size, old, parents)
+            rows.scores = tf.maximum(kept(scores, places), DEAD)
+            rows.log_probs = tf.maximum(tf.gather(old.log_probs, parents) + kept(log_probs, places), DEAD)
+            rows.finished = tf.gather(old.finished, parents) | ~is_alive(rows.scores)
+            return rows
+
+        if not set_aside:
+            self.rows = hypotheses(best)
+            return kept(labels, best)
+
+        def ends(places: Tensor) -> Tensor:
+            flags = tf.reduce_any(tf.equal(tf.gather(labels, places, batch_dims=1)[..., None], set_aside), -1)
+            return flags if self.in_prompt is None else flags & ~self.in_prompt[:, None]
+
+        self.ended = hypotheses(best[:, :size])
+        self.ended.scores = tf.where(tf.reshape(ends(best[:, :size]), [-1]), self.ended.scores, DEAD)
+        going_on, order = tf.math.top_k(tf.where(ends(best), DEAD, tf.gather(scores, best, batch_dims=1)), size)
+        best = tf.gather(best, order, batch_dims=1)
+        self.rows = hypotheses(best)
+        self.rows.scores = tf.maximum(tf.reshape(going_on, [-1]), DEAD)
+        self.rows.finished |= ~is_alive(self.rows.scores)
+        return kept(labels, best)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from rnnframe.core.activations import safe_log
 from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.config_code import config_code, dialect_of
+from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.errors import ConfigError
@@ -16,7 +18,12 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_BEAM_SIZE
 from rnnframe.options import Configurable, option
 from rnnframe.search.beam import DEAD, Beam, Candidates, is_alive
+from rnnframe.search.guide import Guide
+from rnnframe.search.sampling import draw, gumbel_noise
+from rnnframe.search.scorer import Scorer
+from rnnframe.search.scorer_layers import scorer_links, summed_scores
 from rnnframe.search.shortlist import Blocks, block_size
+from rnnframe.search.steering import steered
 from rnnframe.tensor.data import Data, axis_size, labels
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.masking import along, masked
@@ -66,6 +73,26 @@ class Choice(Layer):
         None, 'In training, draw the label from the input: True, or `{"gold_mixin_prob": chance of the target}`.'
     )
 
+    blank: int | None = None
+    """The class that emits no label, if the layer itself knows one."""
+
+    @functools.cached_property
+    def guide(self) -> Guide | None:
+        """The search options, if they apply to this layer."""
+        return Guide.of(self)
+
+    @property
+    def scorers(self) -> Mapping[str, Scorer]:
+        return self.guide.scorers if self.guide and self.guide.choice == self.path else {}
+
+    @property
+    def normalizes_length(self) -> bool:
+        return self.length_normalization and not (self.guide and self.guide.penalizes_length)
+
+    def width(self, environment: Environment) -> Tensor:
+        """The hypotheses that it keeps. Under search options this is a tensor."""
+        return environment.fed["beam_size"] if self.guide else self.beam_size
+
     def link(self) -> None:
         searches = self.scope.search if self.search is None else self.search
         key = self.common.target_key
@@ -93,6 +120,9 @@ class Choice(Layer):
         self.reads_logits = bool(logits) or self.input_type == "logits"
         self.source_layers = [logits or sources[0]]
         self.links.update({name: self.scope.resolve(name) for name in self.explicit_search_sources or ()})
+        self.draws_by_position = self.prunes and bool(self.random_sample_scale or (self.guide and self.guide.samples))
+        if self.guide and self.scorers:
+            self.links |= scorer_links(self, self.guide)
 
     def guess(self) -> Guess | None:
         target = self.links.get("target") or self.template_links.get("target")
@@ -129,52 +159,105 @@ class Choice(Layer):
             place = tf.where(beam.step > 0, rows.width - 1, 0)
             label = tf.where(rows.finished, 0, tf.cast(rows.lift(run["target"]).placeholder, tf.int32))
             gold = place * axis_size(candidates.scores, 1) + tf.gather(rows.to_grid(label), place, axis=1)
-        chosen = beam.prune(candidates, self.beam_size, gold, self.cheating == "exclusive")
+        set_aside = self.guide.labels.ends if self.guide and self.guide.sets_aside else ()
+        chosen = beam.prune(candidates, self.width(run.environment), gold, self.cheating == "exclusive", set_aside)
         return self.output.replace(placeholder=chosen, rows=beam.rows)
 
     def _candidates(self, run: Call, beam: Beam) -> Candidates:
-        source, classes = beam.rows.lift(run.input), self.input.dim
+        source, classes, guide = beam.rows.lift(run.input), self.input.dim, self.guide
         needs_all = self.custom_score_combine or self.random_sample_scale or self.cheating or self.prob_scale <= 0
-        may_shortlist = run.environment.policy.shortlists and not needs_all
-        if classes and may_shortlist and (size := block_size(classes, self.beam_size)):
+        may_shortlist = run.environment.policy.shortlists and not needs_all and not (guide and guide.samples)
+        size = block_size(classes, self.beam_size) if classes and may_shortlist else None
+        is_steered = guide and guide.choice == self.path and guide.changes_scores
+        if size and not is_steered:
             return self._shortlisted(run, beam, source.placeholder, size)
         log_probs = self.log_probs(source.placeholder)
         if classes is None:  # The labels are positions in a sequence, as in hard attention.
             log_probs = masked(source.replace(placeholder=log_probs), DEAD).placeholder
-        if (missing := self.beam_size - (classes or 1)) > 0:
-            log_probs = tf.pad(log_probs, [[0, 0], [0, missing]], constant_values=DEAD)
+        extra = None
+        if guide and is_steered:
+            log_probs, extra = steered(run, beam, guide, tf.maximum(log_probs, DEAD), self.prob_scale)
+        if size:
+            return self._shortlisted_totals(run, beam, log_probs, extra, size)
         label = tf.range(axis_size(log_probs, 1))[None]
-        return self._scored(run, beam, label, axis_size(source.placeholder, 1), log_probs)
+        if guide and guide.samples:
+            return self._drawn(run, beam, log_probs, extra)
+        return self._scored(run, beam, label, axis_size(source.placeholder, 1), log_probs, extra=extra)
+
+    def _best_blocks(self, run: Call, beam: Beam, blocks: Blocks, rough: Candidates) -> tuple[Tensor, ...]:
+        """Each sequence's number of blocks, and the parents, labels and entries of those blocks."""
+        number = self.width(run.environment)
+        if self.guide:
+            number *= 1 + len(self.guide.labels.ends) * self.guide.sets_aside
+            number = tf.minimum(number, beam.rows.width * blocks.count)
+        return number, *blocks.best(rough.scores, beam.rows, number)
 
     def _shortlisted(self, run: Call, beam: Beam, given: Tensor, size: int) -> Candidates:
         blocks = Blocks(given, size)
         log_sum = _log_sum(given, blocks.peaks) if self.reads_logits else tf.zeros_like(blocks.peaks[:, :1])
         rough = self._scored(run, beam, blocks.first_labels, blocks.classes, self._logarithm(blocks.peaks) - log_sum)
-        parents, label, entries = blocks.best(rough.scores, beam.rows, self.beam_size)
-        return self._scored(
-            run, beam, label, blocks.classes, self._logarithm(entries) - take(log_sum, parents), parents
-        )
+        number, parents, label, entries = self._best_blocks(run, beam, blocks, rough)
+        log_probs = self._logarithm(entries) - take(log_sum, parents)
+        return self._scored(run, beam, label, blocks.classes, log_probs, parents)._replace(width=number)
+
+    def _shortlisted_totals(self, run: Call, beam: Beam, log_probs: Tensor, extra: Tensor, size: int) -> Candidates:
+        blocks = Blocks(self.prob_scale * log_probs + extra, size)
+        zeros = tf.zeros_like(blocks.peaks)
+        rough = self._scored(run, beam, blocks.first_labels, blocks.classes, zeros, extra=blocks.peaks)
+        number, parents, label, _ = self._best_blocks(run, beam, blocks, rough)
+        index = parents[:, None] * blocks.classes + tf.minimum(label, blocks.classes - 1)
+        log_probs, extra = (tf.gather(tf.reshape(x, [-1]), index) for x in (log_probs, extra))
+        return self._scored(run, beam, label, blocks.classes, log_probs, parents, extra)._replace(width=number)
+
+    def _drawn(self, run: Call, beam: Beam, log_probs: Tensor, extra: Tensor | None) -> Candidates:
+        """One candidate for each sample."""
+        extra = tf.zeros_like(log_probs) if extra is None else extra
+        parents, label = draw(run, beam, self.prob_scale * log_probs + extra)
+        label, classes = tf.where(tf.gather(beam.rows.finished, parents), 0, label)[:, None], axis_size(log_probs, 1)
+        log_probs, extra = tf.gather(log_probs, parents), tf.gather(extra, parents)
+        log_probs, extra = (tf.gather(x, label, batch_dims=1) for x in (log_probs, extra))
+        return self._scored(run, beam, label, classes, log_probs, parents, extra)
 
     def _scored(
-        self, run: Call, beam: Beam, label: Tensor, classes: Tensor, log_probs: Tensor, parents: Tensor = None
+        self,
+        run: Call,
+        beam: Beam,
+        label: Tensor,
+        classes: Tensor,
+        log_probs: Tensor,
+        parents: Tensor = None,
+        extra: Tensor = None,
     ) -> Candidates:
-        """A row for each hypothesis, or for each of `parents`. Labels from `classes` on are padding."""
-        ended, base = (
-            (x if parents is None else take(x, parents))[:, None] for x in (beam.rows.finished, beam.rows.scores)
-        )
+        """A row for each hypothesis, or for each of `parents`. Labels from `classes` on are padding.
+
+        `extra` is what the search options add to each candidate's score.
+        """
+
+        def of_parent(tensor: Tensor) -> Tensor:
+            return (tensor if parents is None else take(tensor, parents))[:, None]
+
+        ended, base = of_parent(beam.rows.finished), of_parent(beam.rows.scores)
         # An ended hypothesis has one continuation, label 0, which costs nothing.
         only_zero, exists = tf.where(tf.equal(label, 0), 0.0, DEAD), label < classes
         log_probs = tf.where(ended, only_zero, tf.where(exists, tf.maximum(log_probs, DEAD), DEAD))
-        if self.length_normalization:
-            step = tf.cast(tf.maximum(beam.step, 1), tf.float32)
-            base = tf.where(ended, base * ((step + 1) / step) ** self.length_normalization_exponent, base)
+        if beam.closing is not None and self.guide and self.scorers:
+            ending = Data.of([BATCH], placeholder=summed_scores(run, self.guide)[1], rows=run.rows)
+            is_closing, ending = (beam.rows.lift(x).placeholder for x in (beam.closing, ending))
+            base += of_parent(tf.where(is_closing, ending, 0.0))
+        if self.normalizes_length:
+            step, grows = tf.cast(tf.maximum(beam.step, 1), tf.float32), ended
+            if beam.closing is not None:  # A step in which hypotheses only get their score for ending does not count.
+                is_over = tf.reduce_all(beam.rows.to_grid(beam.rows.finished), 1)
+                grows &= ~of_parent(tf.gather(is_over, beam.rows.index_in(beam.rows.sequences)))
+            base = tf.where(grows, base * ((step + 1) / step) ** self.length_normalization_exponent, base)
         if self.custom_score_combine:
-            scores = self._custom_scores(run, beam, log_probs[:, :classes], base)
-            scores = tf.pad(scores, [[0, 0], [0, axis_size(log_probs, 1) - classes]])
+            scores = self._custom_scores(run, beam, log_probs, base)
         else:
             scores = self.base_beam_score_scale * base + self.prob_scale * log_probs
-        if self.random_sample_scale:
-            scores += tf.where(ended, 0.0, self.random_sample_scale * _gumbel(run, scores))
+        if extra is not None:
+            scores += tf.where(ended, 0.0, extra)
+        if self.random_sample_scale and parents is None:
+            scores += tf.where(ended, 0.0, self.random_sample_scale * gumbel_noise(run, beam.rows, classes))
         scores = tf.ensure_shape(tf.where(is_alive(base) & is_alive(log_probs), scores, DEAD), log_probs.shape)
         return Candidates(tf.where(ended | ~exists, 0, label), log_probs, scores, parents)
 
@@ -208,21 +291,17 @@ class Choice(Layer):
         return tf.reshape(scores, tf.shape(log_probs))
 
     def _sampled(self, run: Call) -> Tensor:
-        target, drawn = run["target"], run.input.placeholder
+        target, own = run["target"], run.input.placeholder
         if self.input_type != "regression":
-            drawn = tf.argmax(self._logarithm(drawn) + _gumbel(run, drawn), -1, tf.int32)
+            own = tf.argmax(self._logarithm(own) - safe_log(-safe_log(run.uniform(tf.shape(own)))), -1, tf.int32)
         takes_gold = along(target, BATCH, run.uniform([run.rows.count]) < self.gold_chance)
-        return tf.where(takes_gold, tf.cast(target.placeholder, drawn.dtype), drawn)
+        return tf.where(takes_gold, tf.cast(target.placeholder, own.dtype), own)
 
 
 def _log_sum(logits: Tensor, best: Tensor) -> Tensor:
     """The softmax's log-denominator. `best` holds each row's maximum."""
     top = tf.stop_gradient(tf.reduce_max(best, 1, keepdims=True))
     return top + tf.math.log(tf.reduce_sum(tf.exp(logits - top), 1, keepdims=True))
-
-
-def _gumbel(run: Call, like: Tensor) -> Tensor:
-    return -safe_log(-safe_log(run.uniform(tf.shape(like))))
 
 
 @register_layer_class
@@ -239,7 +318,7 @@ class Decide(Layer):
     length_normalization: bool = option(False, "Rank by score divided by length.")
 
     def hypotheses(self) -> int | None:
-        return None
+        return super().hypotheses() if Guide.of(self) else None
 
     def sub_output_names(self) -> Iterable[str]:
         return ["score"]
@@ -253,16 +332,22 @@ class Decide(Layer):
         if not isinstance(rows, Hypotheses):
             run.emit("score", tf.zeros([rows.count]))
             return source
+        if guide := Guide.of(self):  # The caller wants all hypotheses, in this layer's order.
+            ranked = rows.reordered(rows.scores if guide.penalizes_length else self._ranking(source, rows))
+            run.emit("score", Data.of([BATCH], placeholder=ranked.scores, rows=ranked))
+            return ranked.lift(source)
         best = tf.range(rows.sequences.count) * rows.width + self.best_places(source, rows)
         run.emit("score", Data.of([BATCH], placeholder=take(rows.scores, best), rows=rows.sequences))
         return map_rows(source, lambda tensor: take(tensor, best), rows.sequences)
 
     def best_places(self, source: Data, rows: Hypotheses) -> Tensor:
-        scores = rows.scores
-        if self.length_normalization:
-            # An empty hypothesis has no score per label, and loses to any other.
-            scores /= tf.maximum(tf.cast(source.lengths_of(source.time), tf.float32), 1e-6)
-        return tf.argmax(rows.to_grid(scores), 1, tf.int32)
+        return tf.argmax(rows.to_grid(self._ranking(source, rows)), 1, tf.int32)
+
+    def _ranking(self, source: Data, rows: Hypotheses) -> Tensor:
+        if not self.length_normalization:
+            return rows.scores
+        # An empty hypothesis has no score per label, and loses to any other.
+        return rows.scores / tf.maximum(tf.cast(source.lengths_of(source.time), tf.float32), 1e-6)
 
 
 @register_layer_class

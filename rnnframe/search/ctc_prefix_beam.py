@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from rnnframe.core.call import Call
 from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError
-from rnnframe.kernels.lattice import log_of, log_sum
+from rnnframe.kernels.lattice import log_sum
 from rnnframe.kernels.softmax import entries_at
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_BEAM_SIZE
@@ -17,6 +18,9 @@ from rnnframe.losses.softmax import InputType, log_probs_of
 from rnnframe.options import Configurable, option
 from rnnframe.search.beam import DEAD, Beam, Candidates, is_alive
 from rnnframe.search.choice import Choice
+from rnnframe.search.guide import Guide
+from rnnframe.search.sampling import draw
+from rnnframe.search.scorer_layers import scorer_links, summed_scores
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.labels import expect_sequences
@@ -30,10 +34,11 @@ HASH_MODULI = (2_147_483_647, 2_147_483_629)
 class PrefixSearchOptions(Configurable):
     """The options of `ctc_decode` that its search reads."""
 
+    blank_index: int = option(-1, "The blank's class. Default: the last.")
     beam_size: int = option(
         1, "The prefixes kept. 1 without `lm` takes the best path.", minimum=1, maximum=MAX_BEAM_SIZE
     )
-    input_type: InputType = option("prob", "What the input holds. Its last class is the blank.")
+    input_type: InputType = option("prob", "What the input holds.")
     lm: Mapping[str, Any] | None = option(
         None,
         'One layer\'s dict, such as a `subnetwork`, that runs once for each label. It reads the last one as "data".',
@@ -46,16 +51,17 @@ class PrefixSearchOptions(Configurable):
 
 
 class ClosedFrames(Layer):
-    """The frames' log-probabilities, with one more frame in which the language model scores the sentence's end.
+    """The frames' log-probabilities, with one more frame in which the scorers score the sentence's end.
 
     In that frame the blank has the probability 1. An added last feature is 1 there, and 0 in all other frames.
     """
 
     layer_class = "ctc_frames"
 
-    def __init__(self, decoder: Layer, input_type: InputType) -> None:
+    def __init__(self, decoder: Layer, input_type: InputType, blank_index: int) -> None:
         super().__init__(f"{decoder.name}/frames", {}, decoder.scope)
         self.source_layers, self.input_type = decoder.source_layers, input_type
+        self.blank_index = blank_index
 
     def plan(self) -> Data:
         expect_sequences(self.input, "the input", sparse=False)
@@ -66,10 +72,23 @@ class ClosedFrames(Layer):
         source = run.input.with_last(run.input.features)
         frames = tf.pad(tf.maximum(log_probs_of(source.placeholder, self.input_type), DEAD), [[0, 0], [0, 1], [0, 1]])
         is_frame = tf.range(source.size(source.time) + 1) < source.get_sequence_lengths()[:, None]
-        return tf.where(is_frame[..., None], frames, [*[DEAD] * (source.width - 1), 0.0, 1.0])
+        closing = [*(0.0 if label == self.blank_index % source.width else DEAD for label in range(source.width)), 1.0]
+        return tf.where(is_frame[..., None], frames, closing)
 
 
-class IsLabel(Layer):
+class OfBlank(Layer):
+    """A layer that reads the choice and knows its blank."""
+
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, blank_index: int) -> None:
+        super().__init__(name, given, scope)
+        self.blank_index = blank_index
+
+    @property
+    def blank(self) -> int:
+        return self.blank_index % self.input.width
+
+
+class IsLabel(OfBlank):
     """Whether the input is not the blank."""
 
     layer_class = "is_label"
@@ -78,16 +97,16 @@ class IsLabel(Layer):
         return Data.of([BATCH], "bool")
 
     def call(self, run: Call) -> Tensor:
-        return run.input.placeholder < self.input.width - 1
+        return tf.not_equal(run.input.placeholder, self.blank)
 
 
-class LastLabel(Layer):
-    """The input as one of the labels without the blank. A blank becomes the last label, and is masked out anyway."""
+class LastLabel(OfBlank):
+    """The input without the blank's class, if that is the last. A blank becomes a label, and is masked out anyway."""
 
     layer_class = "last_label"
 
     def plan(self) -> Data:
-        return Data.of([BATCH], **labels(self.input.width - 1))
+        return Data.of([BATCH], **labels(self.input.width - (self.blank == self.input.width - 1)))
 
     def call(self, run: Call) -> Tensor:
         return tf.minimum(run.input.placeholder, self.output.width - 1)
@@ -96,14 +115,23 @@ class LastLabel(Layer):
 class PrefixChoice(Choice):
     """Each hypothesis is a prefix, which a frame extends by a label or keeps. Equal prefixes are merged."""
 
-    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, decoder: PrefixSearchOptions) -> None:
+    blank: int
+
+    def __init__(
+        self, name: str, given: Mapping[str, Any], scope: Scope, decoder: PrefixSearchOptions, guide: Guide | None
+    ) -> None:
         super().__init__(name, {**given, "length_normalization": False}, scope)
         self.decoder = decoder
         self.prunes = self.selects_rows = self.varies_by_step = True
+        # The closing frame scores the end, so the loop needs no step of its own for that.
+        self.guide = guide and dataclasses.replace(guide, choice=self.path, has_closing_frame=True)
+        self.draws_by_position = bool(guide and guide.samples)
 
     def link(self) -> None:
         self.source_layers = [self.scope.resolve("data:source")]
         self.links = {"lm": self.scope.resolve("lm")} if self.decoder.lm else {}
+        if self.guide:
+            self.links |= scorer_links(self, self.guide)
 
     def guess(self) -> Guess | None:
         if not self.source_layers[0].is_planned:
@@ -111,17 +139,19 @@ class PrefixChoice(Choice):
         return Confidence.CERTAIN, Data.of([BATCH], **labels(self.input.width - 1))
 
     def plan(self) -> Data:
-        self.blank = self.input.width - 2
-        if self.links and (self.template("lm").sparse or self.template("lm").shape != (self.blank,)):
+        self.classes = self.input.width - 1
+        self.blank = self.decoder.blank_index % self.classes
+        count = self.classes - (self.blank == self.classes - 1)
+        if self.decoder.lm and (self.template("lm").sparse or self.template("lm").shape != (count,)):
             raise ConfigError(
-                f"expected 'lm' to give [B, {self.blank}], one score for each label, found {self.template('lm')}"
+                f"expected 'lm' to give [B, {count}], one score for each label, found {self.template('lm')}"
             )
-        if self.links and max(self.decoder.lm_start_label, self.decoder.lm_end_label or 0) >= self.blank:
-            raise ConfigError(f"expected 'lm_start_label' and 'lm_end_label' among the {self.blank} labels")
+        if self.decoder.lm and max(self.decoder.lm_start_label, self.decoder.lm_end_label or 0) >= count:
+            raise ConfigError(f"expected 'lm_start_label' and 'lm_end_label' among the {count} labels")
         self.declare_state("scores", Data.of([BATCH, self.new_dim(3)]))
         self.declare_state("last", Data.of([BATCH], "int32"))
         self.declare_state("hashes", Data.of([BATCH, self.new_dim(2, "generation"), self.new_dim(2)], "int64"))
-        return Data.of([BATCH], **labels(self.blank + 1))
+        return Data.of([BATCH], **labels(self.classes))
 
     def first_state(self, run: Call) -> None:
         # The scores are those of paths that end in a blank, of paths that end in the last label, and the bonus.
@@ -132,23 +162,27 @@ class PrefixChoice(Choice):
 
     def call(self, run: Call) -> Data:
         beam = Beam.of(run)
-        old, frame = beam.rows, run.input.placeholder
+        old, frame, width = beam.rows, run.input.placeholder[:, :-1], self.width(run.environment)
+        if self.draws_by_position:
+            return self._sampled_paths(run, beam, frame)
+        if self.guide and not (self.scorers or self.decoder.lm or self.decoder.label_bonus):
+            is_best = tf.equal(tf.range(self.classes), tf.argmax(frame, 1, tf.int32)[:, None])
+            frame = tf.where(is_best | (width > 1), frame, DEAD)  # A beam of 1 takes the best path.
         state = {name: variable.read() for name, variable in run.state_vars.items()}
-        by_blank, by_label = self._continuations(old, frame[:, :-1], **state)
-        bonus = state["scores"][:, 2:] + self._bonus(run, frame[:, -1:])
+        by_blank, by_label = self._continuations(old, frame, **state)
+        bonus = state["scores"][:, 2:] + self._bonus(run, run.input.placeholder[:, -1:] > 0)
         totals = tf.where(is_alive(old.scores)[:, None], log_sum(tf.stack([by_blank, by_label])), DEAD)
         scores = tf.where(is_alive(totals), totals + bonus, DEAD)
-        scores = tf.pad(scores, [[0, 0], [0, max(self.beam_size - self.blank - 1, 0)]], constant_values=DEAD)
-        best, label = tf.math.top_k(scores, self.beam_size)
-        chosen = beam.prune(Candidates(tf.minimum(label, self.blank), tf.zeros_like(best), best), self.beam_size)
+        classes = tf.broadcast_to(tf.range(self.classes), tf.shape(scores))
+        chosen = beam.prune(Candidates(classes, tf.zeros_like(scores), scores), width)
 
         def of_chosen(table: Tensor) -> Tensor:
-            return tf.gather(tf.reshape(table, [-1]), beam.rows.index * (self.blank + 1) + chosen)
+            return tf.gather(tf.reshape(table, [-1]), beam.rows.index * self.classes + chosen)
 
         beam.rows.log_probs = tf.where(is_alive(beam.rows.scores), of_chosen(totals), DEAD)
         last, hashes = (tf.gather(state[name], beam.rows.index) for name in ("last", "hashes"))
         longer = (hashes[:, 0] * HASH_FACTORS + tf.cast(chosen[:, None] + 1, tf.int64)) % HASH_MODULI
-        grows = chosen < self.blank
+        grows = tf.not_equal(chosen, self.blank)
         following = {
             "scores": tf.maximum(tf.stack([of_chosen(x) for x in (by_blank, by_label, bonus)], 1), DEAD),
             "last": tf.where(grows, chosen, last),
@@ -158,6 +192,21 @@ class PrefixChoice(Choice):
             variable.set_final_value(variable.current.replace(placeholder=following[name], rows=beam.rows))
         return self.output.replace(placeholder=chosen, rows=beam.rows)
 
+    def _sampled_paths(self, run: Call, beam: Beam, frame: Tensor) -> Data:
+        """Each hypothesis is one alignment, and the state "last" holds the class of its last frame."""
+        is_repeat = tf.equal(tf.range(self.classes), run.state_vars["last"].read()[:, None])
+        is_repeat &= tf.not_equal(tf.range(self.classes), self.blank)
+        scores = frame + tf.where(is_repeat, 0.0, self._bonus(run, run.input.placeholder[:, -1:] > 0))
+        parents, drawn = draw(run, beam, scores)
+        log_probs, scores = (entries_at(tf.gather(x, parents), drawn[:, None]) for x in (frame, scores))
+        scores += tf.gather(beam.rows.scores, parents)[:, None]
+        drawn = beam.prune(Candidates(drawn[:, None], log_probs, scores, parents), self.width(run.environment))
+        before = {name: beam.rows.lift(variable.current) for name, variable in run.state_vars.items()}
+        for name, value in before.items():
+            run.state_vars[name].set_final_value(value.with_placeholder(drawn) if name == "last" else value)
+        label = tf.where(tf.equal(drawn, before["last"].placeholder), self.blank, drawn)
+        return self.output.replace(placeholder=label, rows=beam.rows)
+
     def _continuations(
         self, rows: Hypotheses, frame: Tensor, scores: Tensor, last: Tensor, hashes: Tensor
     ) -> list[Tensor]:
@@ -166,26 +215,40 @@ class PrefixChoice(Choice):
         Each has a column for each label that the frame could add. The blank's column is for the unchanged prefix.
         """
         by_blank, by_label = scores[:, :1], scores[:, 1:2]
-        total, classes = log_sum(tf.stack([by_blank, by_label])), tf.range(self.blank + 1)
+        total, classes = log_sum(tf.stack([by_blank, by_label])), tf.range(self.classes)
         is_last, is_blank = tf.equal(classes, last[:, None]), tf.equal(classes, self.blank)
         extended = tf.where(is_last, by_blank, total) + frame
-        # [sequences, i, j]: prefix j is prefix i with one more label, so it takes those paths over.
-        own, parent = tf.unstack(rows.to_grid(hashes), axis=2)
-        alive = rows.to_grid(is_alive(rows.scores))
-        is_parent = tf.reduce_all(tf.equal(own[:, :, None], parent[:, None]), -1) & alive[:, :, None] & alive[:, None]
-        inherited = entries_at(rows.to_grid(extended), rows.to_grid(last)[:, None]) + log_of(is_parent)
+        # A prefix whose parent is in the beam takes over the paths with which the parent would become that prefix.
+        parent, has_parent = _parents(rows, hashes)
+        entry = parent * self.classes + last
+        inherited = tf.where(has_parent, tf.gather(tf.reshape(extended, [-1]), entry), DEAD)
         repeated = by_label + entries_at(frame, last[:, None])
-        kept = log_sum(tf.stack([repeated, rows.from_grid(tf.reduce_max(inherited, 1))[:, None]]))
-        taken = tf.matmul(tf.cast(is_parent, tf.float32), rows.to_grid(tf.cast(is_last, tf.float32))) > 0
-        return [
-            tf.where(is_blank, total + frame, DEAD),
-            tf.where(is_blank, kept, extended + log_of(~rows.from_grid(taken))),
-        ]
+        kept = log_sum(tf.stack([repeated, inherited[:, None]]))
+        taken = tf.math.unsorted_segment_sum(tf.cast(has_parent, tf.float32), entry, rows.count * self.classes)
+        extended = tf.where(tf.reshape(taken, [rows.count, self.classes]) > 0, DEAD, extended)
+        return [tf.where(is_blank, total + frame, DEAD), tf.where(is_blank, kept, extended)]
 
     def _bonus(self, run: Call, is_closing: Tensor) -> Tensor:
         """What each continuation adds to the score beyond the model's own probability."""
-        decoder, lm = self.decoder, tf.zeros([run.rows.count, self.blank])
-        if self.links:
+        decoder = self.decoder
+        by_label, ending = decoder.label_bonus, 0.0
+        if decoder.lm:
             lm = decoder.lm_scale * tf.maximum(log_probs_of(run["lm"].placeholder, decoder.lm_input_type), DEAD)
-        ending = 0.0 if decoder.lm_end_label is None else lm[:, decoder.lm_end_label, None]
-        return tf.concat([lm + decoder.label_bonus, is_closing * ending], 1)
+            by_label += tf.pad(lm, [[0, 0], [0, self.classes - lm.shape[1]]])
+            ending = 0.0 if decoder.lm_end_label is None else lm[:, decoder.lm_end_label, None]
+        if self.guide and self.scorers:
+            of_labels, of_end = summed_scores(run, self.guide)
+            by_label, ending = by_label + of_labels, ending + of_end[:, None]
+        return tf.where(tf.equal(tf.range(self.classes), self.blank), tf.where(is_closing, ending, 0.0), by_label)
+
+
+def _parents(rows: Hypotheses, hashes: Tensor) -> tuple[Tensor, Tensor]:
+    """For each prefix, the row of the prefix without its last label, and whether that is in the beam at all."""
+    alive = is_alive(rows.scores)
+    own, wanted = tf.unstack(hashes[..., 0] * 2**31 + hashes[..., 1], axis=1)
+    own = tf.where(alive, own, -1)  # No prefix has this hash, and none looks for it.
+    negated, order = tf.math.top_k(rows.to_grid(-own), rows.width)
+    place = tf.minimum(tf.searchsorted(-negated, rows.to_grid(wanted)), rows.width - 1)
+    first = tf.range(rows.sequences.count)[:, None] * rows.width
+    parent = rows.from_grid(first + tf.gather(order, place, batch_dims=1))
+    return parent, alive & tf.equal(tf.gather(own, parent), wanted)

@@ -34,7 +34,7 @@ class Blocks:
         self.peaks = tf.reshape(tf.reduce_max(tf.stop_gradient(self.entries), 1), [-1, self.count])
         self.first_labels = tf.range(self.count)[None] * size
 
-    def best(self, ranking: Tensor, rows: Hypotheses, number: int) -> tuple[Tensor, Tensor, Tensor]:
+    def best(self, ranking: Tensor, rows: Hypotheses, number: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each sequence the `number` blocks that `ranking` puts first: their hypotheses, labels and scores."""
         sequences, each = rows.sequences.count, rows.width * self.count
         chosen = tf.math.top_k(tf.reshape(ranking, [sequences, each]), number).indices

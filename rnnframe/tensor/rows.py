@@ -64,6 +64,15 @@ class Hypotheses(GridRows):
     def from_grid(self, tensor: Tensor) -> Tensor:
         return tf.reshape(tensor, [self.count, *sizes(tensor)[2:]])
 
+    def reordered(self, scores: Tensor) -> Hypotheses:
+        """The same hypotheses with these scores, best first."""
+        best, order = tf.math.top_k(self.to_grid(scores), self.width)
+        index = self.from_grid(order + tf.range(self.sequences.count)[:, None] * self.width)
+        rows = Hypotheses(self.sequences, self.width, self, index)
+        rows.scores = self.from_grid(best)
+        rows.log_probs, rows.finished = take(self.log_probs, index), take(self.finished, index)
+        return rows
+
 
 def finest(candidates: Iterable[Rows | None], default: Rows) -> Rows:
     return max((rows for rows in candidates if rows), key=lambda rows: rows.depth, default=default)

@@ -133,6 +133,7 @@ class OutputSettings(Configurable):
     search_output_file_format: Literal["txt", "py", "jsonl"] = option("txt", "See [Search](training.md#search).")
     search_merge_subwords: bool = option(False, "Write plain text instead of labels.")
     search_do_eval: bool = option(True, "Score the hypotheses, if the dataset has references.")
+    search_options: Mapping[str, Any] | None = option(None, "The [search options](search.md#options), by name.")
     forward_data: Any = option(None, "The dataset to forward. By default `eval`.")
     forward_output_layer: str = option("output", "The layer to write.")
     forward_batch_size: int | None = option(None, "`batch_size` while forwarding.", minimum=0)
@@ -199,7 +200,7 @@ class Settings(
                 for alias in (spellings[key].name, *spellings[key].aliases):
                     if alias not in typed:
                         given.pop(alias, None)
-                given[key] = _best_reading(spellings[key], given[key], text)
+                given[key] = best_reading(spellings[key], given[key], text)
         return cls(given)
 
     def changed(self, changes: Mapping[str, Any]) -> Settings:
@@ -214,7 +215,7 @@ def _is_path(value: Any) -> bool:
     return isinstance(value, os.PathLike)
 
 
-def _best_reading(declared: Option, value: Any, text: Any) -> Any:
+def best_reading(declared: Option, value: Any, text: Any) -> Any:
     """An override in the type that its setting takes: `++model 7` names a file, and `++start_epoch 7` a number."""
     if value is None or not isinstance(text, str) or text.startswith("config:"):
         return value

@@ -14,6 +14,7 @@ from rnnframe.engine.experiment import MODES, ConfigVariables, Experiment
 from rnnframe.engine.logging import log_files, logging_to
 from rnnframe.engine.output_guard import claim_beside_model, protect_inputs
 from rnnframe.engine.tasks import check, evaluate, forward, search
+from rnnframe.engine.tasks.guided_search import overridden_options
 from rnnframe.engine.training import trainer
 from rnnframe.errors import ConfigError, UserError, nearest, unknown
 from rnnframe.storage.guard import guarded
@@ -47,7 +48,10 @@ def _choose_kernels(experiment: Experiment) -> None:
 
 
 def _warn_of_misspellings(config: ConfigVariables) -> None:
-    for name in sorted(config.unused_variables() - Settings.spellings().keys() - IGNORED_SETTINGS.keys()):
+    search_options = set(overridden_options(config) if config.typed_dict.get("task") == "search" else ())
+    for name in sorted(
+        config.unused_variables() - search_options - Settings.spellings().keys() - IGNORED_SETTINGS.keys()
+    ):
         if match := nearest(name, Settings.spellings(), cutoff=0.85):
             log.warning("%r is not a setting, and the config does not use it. Did you mean %r?", name, match)
         elif name in config.overrides:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,11 @@ class Hypothesis(NamedTuple):
     log_prob: float | None = None
     finished: bool | None = None
 
+    @property
+    def is_alive(self) -> bool:
+        """False for a place that the beam could not fill."""
+        return (self.score or 0.0) > DEAD_SCORE
+
 
 Beam = list[Hypothesis]
 """One sequence's hypotheses, best first."""
@@ -48,6 +53,10 @@ class Transcriber:
         self.has_beam = self.template.beam is not None
         self._is_ctc = not self.template.sparse and _is_ctc_loss(options.get("loss"), experiment)
         self._blank = blank_among(self.template, ctc_blank_index(options.get("loss_opts"))) if self._is_ctc else None
+        in_log_space = self._is_ctc and (options.get("loss_opts") or {}).get("output_in_log_space")
+        self.ctc_options = {"blank_index": self._blank, "input_type": "logits" if in_log_space else "prob"}
+        self.ctc_options = self.ctc_options if self._is_ctc else {}
+        """If the layer is a CTC output, what a `ctc_decode` must know to search it."""
         holds_labels = self.template.sparse or self.template.dtype.startswith(("int", "uint"))
         axes = len(self.template.shape) - (self.template.time_dim is not None)
         if self.template.batch_dim is None or axes > (not holds_labels) or not (holds_labels or axes):
@@ -69,7 +78,7 @@ class Transcriber:
         for rows, row_lengths, row_marks in zip(values, lengths, marks, strict=True):
             labels = (self._labels(row[: max(length, 0)]) for row, length in zip(rows, row_lengths, strict=True))
             beam = sorted(map(Hypothesis, labels, *row_marks), key=lambda each: -(each.score or 0.0))
-            beams.append([each for each in beam if (each.score or 0.0) > DEAD_SCORE] or beam[:1])
+            beams.append([each for each in beam if each.is_alive] or beam[:1])
         return beams
 
     def spelt(self, labels: Sequence[int]) -> str:
@@ -111,10 +120,14 @@ def _options_of(net_dict: Mapping[str, Any], path: str) -> Mapping[str, Any]:
 class HypothesisWriter:
     """Formats what the output layers give for each sequence."""
 
-    def __init__(self, transcribers: Sequence[Transcriber], file_format: str, merges_subwords: bool) -> None:
+    def __init__(
+        self, transcribers: Sequence[Transcriber], file_format: str, merges_subwords: bool, lists: Collection[str]
+    ) -> None:
+        """For the layers that `lists` names it writes all hypotheses, and for the others the best."""
         if file_format == "txt" and len(transcribers) > 1:
             raise ConfigError("format 'txt' takes one 'search_output_layer'; for several use 'py' or 'jsonl'")
         self.transcribers, self.file_format, self.merges_subwords = transcribers, file_format, merges_subwords
+        self.lists = lists
 
     def entries(self, tags: Sequence[str], beams: Mapping[str, Sequence[Beam]]) -> list[str]:
         layers = self.transcribers
@@ -140,13 +153,13 @@ class HypothesisWriter:
         return (transcriber.plain if self.merges_subwords else transcriber.spelt)(hypothesis.labels)
 
     def _source(self, transcriber: Transcriber, beam: Beam) -> str:
-        if not transcriber.has_beam:
+        if transcriber.layer not in self.lists:
             return repr(self._text(transcriber, beam[0]))
         lines = (f"({np.float32(each.score)!r}, {self._text(transcriber, each)!r}),\n" for each in beam)
         return f"[\n{''.join(lines)}]"
 
     def _record(self, transcriber: Transcriber, beam: Beam) -> dict[str, Any]:
         best = {"text": transcriber.plain(beam[0].labels), "labels": beam[0].labels}
-        if not transcriber.has_beam:
+        if transcriber.layer not in self.lists:
             return best
         return best | {"beam": [{"text": transcriber.plain(each.labels), **each._asdict()} for each in beam]}

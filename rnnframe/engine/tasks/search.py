@@ -17,8 +17,9 @@ from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, counted
 from rnnframe.engine.logging import ProgressMeter, duration
 from rnnframe.engine.output_guard import check_outputs
 from rnnframe.engine.tasks.evaluate import write_scores
+from rnnframe.engine.tasks.guided_search import GuidedSearch
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
-from rnnframe.engine.tasks.hypotheses import Beam, HypothesisWriter, Transcriber
+from rnnframe.engine.tasks.hypotheses import Beam, HypothesisWriter
 from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.engine.tasks.references import compared
 from rnnframe.errors import ConfigError, DataError
@@ -51,10 +52,15 @@ class SearchTask:
         self.trained, stage = trained, trained.stage
         self.settings = settings = stage.settings
         layers = output_layers(settings, Mode.SEARCH)
-        self.plan = stage.network.plan(Mode.SEARCH, layers)
-        self.transcribers = [Transcriber(experiment, stage, self.plan, layer, dataset) for layer in layers]
+        search = GuidedSearch(experiment, stage, layers, dataset)
+        self.plan, options = search.configured()
+        self.transcribers = [search.transcriber(self.plan, layer) for layer in layers]
+        self.n_best = options.n_best
+        lists = {
+            x.layer for x in self.transcribers if x.has_beam and (self.n_best or search.plain.outputs[x.layer].beam)
+        }
         self.writer = HypothesisWriter(
-            self.transcribers, settings.search_output_file_format, settings.search_merge_subwords
+            self.transcribers, settings.search_output_file_format, settings.search_merge_subwords, lists
         )
         labelled = [key for key, each in dataset.templates.items() if each.sparse] if dataset else []
         self.scored = [each for each in self.transcribers if settings.search_do_eval and each.target in labelled]
@@ -97,7 +103,9 @@ class SearchTask:
             raise ConfigError("there is nothing to search: 'search_data' is not set, and standard input is empty")
 
     def _beams(self, results: dict[str, Result]) -> dict[str, list[Beam]]:
-        return {each.layer: each.beams(results[each.layer]) for each in self.transcribers}
+        return {
+            each.layer: [beam[: self.n_best] for beam in each.beams(results[each.layer])] for each in self.transcribers
+        }
 
     def _write(self, entries: Iterable[str]) -> None:
         path = self.settings.search_output_file

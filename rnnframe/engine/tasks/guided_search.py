@@ -1,0 +1,80 @@
+"""A config's search under search options."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from rnnframe.datasets import Dataset
+from rnnframe.engine.config.settings import Settings, best_reading
+from rnnframe.engine.experiment import Experiment, TrainingStage
+from rnnframe.engine.tasks.hypotheses import Transcriber
+from rnnframe.errors import ConfigError
+from rnnframe.network import Mode, Plan
+from rnnframe.rec.search_request import SearchRequest
+from rnnframe.rec.search_site import SearchSite
+from rnnframe.search.options import SearchOptions
+
+
+def overridden_options(config: Any) -> list[str]:
+    """The search options among a config's overrides. A variable of the config's own keeps its meaning."""
+    names = [name for name in config.overrides if name in SearchOptions.options()]
+    return [name for name in names if name not in config.own_variables()]
+
+
+def configured_options(experiment: Experiment, settings: Settings) -> SearchOptions:
+    """Those of the setting `search_options`, changed by `++name`."""
+    config, declared = experiment.config, SearchOptions.options()
+    changes = {
+        name: best_reading(declared[name], config.typed_dict[name], config.overrides[name])
+        for name in overridden_options(config)
+    }
+    return SearchOptions(settings.search_options).changed(changes)
+
+
+class GuidedSearch:
+    """Plans the search for some output layers. Options steer the search that the first of them reads."""
+
+    def __init__(
+        self, experiment: Experiment, stage: TrainingStage, layers: Sequence[str], dataset: Dataset | None = None
+    ) -> None:
+        self.experiment, self.stage, self.layers, self.dataset = experiment, stage, tuple(layers), dataset
+        self.plain = stage.network.plan(Mode.SEARCH, self.layers)
+        """The plan without options."""
+
+    def transcriber(self, plan: Plan, layer: str | None = None) -> Transcriber:
+        return Transcriber(self.experiment, self.stage, plan, layer or self.layers[0], self.dataset)
+
+    @functools.cached_property
+    def site(self) -> SearchSite:
+        plan = self._planned(None) if self._added_search else self.plain
+        return SearchSite.find(plan, self.layers[0], self._plain_transcriber.vocabulary)
+
+    def plan(self, request: SearchRequest) -> Plan:
+        return dataclasses.replace(self._planned(request.guide), fed=request.tables() | request.numbers)
+
+    def configured(self) -> tuple[Plan, SearchOptions]:
+        """The plan under the config's options, for any number of inputs."""
+        options = configured_options(self.experiment, self.stage.settings)
+        for name in options.for_each_input:
+            raise ConfigError(f"in a config, search option {name!r} is one text for all inputs, not a list")
+        return self.plan(SearchRequest(self.site, options)) if options.given else self.plain, options
+
+    @functools.cached_property
+    def _plain_transcriber(self) -> Transcriber:
+        return self.transcriber(self.plain)
+
+    @functools.cached_property
+    def _added_search(self) -> dict[str, Any]:
+        """If the first layer is a CTC output, the entry of a layer that searches it."""
+        layer, options = self.layers[0], self._plain_transcriber.ctc_options
+        name = f"{layer}.search".replace("/", ".").replace(":", ".")
+        return {name: {"class": "ctc_decode", "from": layer, **options}} if options else {}
+
+    def _planned(self, guide: object) -> Plan:
+        names = [*(self._added_search or self.layers[:1]), *self.layers[1:]]
+        plan = self.stage.network.guided(guide, self._added_search).plan(Mode.SEARCH, names)
+        outputs = {layer: plan.output_layers[name] for layer, name in zip(self.layers, names, strict=True)}
+        return dataclasses.replace(plan, output_layers=outputs)

@@ -1,0 +1,129 @@
+"""`SearchRequest`: search options applied to one search, split into what shapes the graph and what is fed to it."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rnnframe.errors import ConfigError, blame
+from rnnframe.rec.ended_hypotheses import STOP_RULES
+from rnnframe.rec.search_site import SearchSite
+from rnnframe.search.constraints import NO_LABEL, label_rows
+from rnnframe.search.guide import Guide
+from rnnframe.search.option_scorers import scorers_for
+from rnnframe.search.options import SearchOptions
+from rnnframe.search.scorer import Scorer
+
+CTC_BEAM_WITH_SCORERS = 16
+"""The beam of a CTC search that has scorers, if the net dict has none. The best path alone would defeat them."""
+
+
+class SearchRequest:
+    """It is made for every batch, and is cheap. Requests with equal `key`s share one plan and one trace."""
+
+    def __init__(self, site: SearchSite, options: SearchOptions, seeds: Sequence[int] = (0,)) -> None:
+        """`seeds`, one for each input or one for all, stand in for the option `seed`."""
+        self.site, self.options, self.labels = site, options, site.labels
+        for name, reason in self._misfits():
+            if name in options.given:
+                raise ConfigError(f"search option {name!r} does not fit this model: {reason}")
+        self.scorers = _by_unique_name(scorers_for(options, self.labels))
+        if self.scorers and site.merges_repeats:
+            raise ConfigError(f"{min(self.scorers)!r} does not fit a loop whose repeats are merged; use 'ctc_decode'")
+        self.sets_aside = bool(
+            options.length_penalty is not None and self.labels.ends and len(site.choices) == 1 and not options.samples
+        )
+        own = _as_arrays(dict(self._own_numbers(seeds if options.seed is None else [options.seed])))
+        self.guide = Guide(site.paths, site.choice_path, self.labels, self.scorers, frozenset(own), self.sets_aside)
+        self.numbers = own | self._of_scorers("numbers")
+
+    @property
+    def key(self) -> Hashable:
+        kinds = frozenset((name, array.dtype, array.ndim) for name, array in self.numbers.items())
+        return kinds, self.sets_aside, tuple((name, scorer.key) for name, scorer in self.scorers.items())
+
+    def tables(self) -> dict[str, np.ndarray]:
+        return self._of_scorers("tables")
+
+    def _of_scorers(self, method: str) -> dict[str, np.ndarray]:
+        found = {}
+        for name, scorer in self.scorers.items():
+            with blame(f"search option {name!r}" if name in self.options.given else f"scorer {name!r}"):
+                found |= {f"{name}/{key}": x for key, x in _as_arrays(getattr(scorer, method)(self.labels)).items()}
+        return found
+
+    def _misfits(self) -> Iterator[tuple[str, str]]:
+        """The options that this search cannot take, each with the reason."""
+        if self.labels.blank is not None:
+            yield from (
+                (name, "it has a blank, so its steps are not its labels") for name in ("prompt", "first_labels")
+            )
+        if not self.labels.ends:
+            yield from ((name, "it has no end label") for name in ("force_end", "stop_rule"))
+        if len(self.site.choices) > 1:
+            yield from ((name, "its loop has several 'choice' layers") for name in ("prompt", "stop_rule"))
+
+    def _own_numbers(self, seeds: Sequence[int]) -> Iterator[tuple[str, Any]]:
+        options = self.options
+        yield "beam_size", self._beam_size()
+        if options.samples:
+            yield "temperature", 1.0 if options.temperature is None else options.temperature
+            yield "top_k", options.top_k or 0
+            yield "top_p", 1.0 if options.top_p is None else options.top_p
+        if options.length_penalty is not None:
+            yield "length_penalty", options.length_penalty
+            yield "stop_rule", STOP_RULES.index(options.stop_rule or STOP_RULES[0])
+        elif options.stop_rule:
+            raise ConfigError("search option 'stop_rule' needs a 'length_penalty'")
+        if options.max_length is not None and self.labels.blank is None:
+            yield "max_length", options.max_length
+        if options.force_end:
+            yield "force_end", True
+        if options.first_labels:
+            with blame("search option 'first_labels'"):
+                yield "first_labels", label_rows([self.labels.id_of(x) for x in options.first_labels], self.labels)
+        keys = np.array([_hashed(seed) for seed in seeds], np.int64)
+        if options.prompt is not None:
+            with blame("search option 'prompt'"):
+                prompts = label_rows(options.prompt, self.labels)
+            yield "prompt", prompts
+            keys = keys * 2**31 + [_hashed(row[row != NO_LABEL].tolist()) for row in prompts]
+        yield "seeds", keys
+
+    def _beam_size(self) -> int:
+        options, own = self.options, self.site.beam_size
+        if options.samples:
+            return options.n_best or 1
+        if self.site.is_ctc and self.scorers and own == 1:
+            own = CTC_BEAM_WITH_SCORERS
+        return options.beam_size or max(own, options.n_best or 1)
+
+
+def _hashed(value: int | list[int]) -> int:
+    return zlib.crc32(repr(value).encode()) // 2
+
+
+def _by_unique_name(scorers: Iterable[Scorer]) -> dict[str, Scorer]:
+    named: dict[str, Scorer] = {}
+    for scorer in scorers:
+        name, count = scorer.name, 1
+        while name in named:
+            count += 1
+            name = f"{scorer.name}{count}"
+        named[name] = scorer
+    return named
+
+
+def _as_arrays(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Floats become float32, and Python's integers int32. An array of integers keeps its type."""
+
+    def array(value: Any) -> np.ndarray:
+        found = np.asarray(value)
+        if found.dtype.kind == "f":
+            return found.astype(np.float32, copy=False)
+        return found.astype(np.int32) if found.dtype.kind == "i" and not hasattr(value, "dtype") else found
+
+    return {name: array(value) for name, value in values.items()}

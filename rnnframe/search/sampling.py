@@ -1,0 +1,58 @@
+"""Drawing labels, with noise that depends on the seed and the input, and not on the batch, the device or XLA."""
+
+from __future__ import annotations
+
+import zlib
+
+from rnnframe.core.call import Call
+from rnnframe.core.environment import Environment
+from rnnframe.kernels.keyed_noise import mixed, uniform_at
+from rnnframe.lazy import Tensor, tf
+from rnnframe.search.beam import DEAD, Beam, is_alive
+from rnnframe.search.options import SAMPLING_OPTIONS
+from rnnframe.tensor.data import axis_size
+from rnnframe.tensor.rows import Hypotheses
+
+LOWEST_TEMPERATURE = 1e-6
+
+
+def gumbel_noise(run: Call, rows: Hypotheses, classes: Tensor) -> Tensor:
+    """[rows, classes]. Adding it to log-probabilities and taking the best draws from them."""
+    environment = run.environment
+    sequence, seeds = environment.sequence_of(rows), environment.fed.get("seeds", tf.zeros([1], tf.int64))
+    assert environment.sequence_keys is not None
+    key = tf.gather(environment.sequence_keys.placeholder, sequence)
+    seed = tf.gather(seeds, tf.minimum(sequence, tf.size(seeds) - 1))
+    layer = zlib.crc32(f"{environment.random_seed} {run.layer.path}".encode()) // 2
+    replica = environment.replica if run.training else 0
+    for part in (seed, layer, replica, environment.global_step, environment.step, tf.range(rows.count) % rows.width):
+        key = mixed(key, part)
+    return -tf.math.log(-tf.math.log(tf.maximum(uniform_at(key, [classes]), 2.0**-25)))
+
+
+def draw(run: Call, beam: Beam, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """For each sample, the hypothesis that it continues and its next label. `scores` is [hypotheses, classes]."""
+    old = beam.rows
+    new = Hypotheses(old.sequences, run.environment.fed["beam_size"])
+    first, place = new.index * old.width, tf.minimum(tf.range(new.count) % new.width, old.width - 1)
+    # Samples that have not parted yet all continue the first hypothesis.
+    parents = first + tf.where(is_alive(tf.gather(old.scores, first + place)) | (beam.step > 0), place, 0)
+    logits = _allowed_logits(tf.gather(scores, parents), run.environment)
+    return parents, tf.argmax(logits + gumbel_noise(run, new, axis_size(scores, 1)), 1, tf.int32)
+
+
+def _allowed_logits(scores: Tensor, environment: Environment) -> Tensor:
+    """`scores / temperature`, cut first to `top_k` and then to `top_p`."""
+    temperature, top_k, top_p = (environment.fed[name] for name in SAMPLING_OPTIONS)
+    logits = (scores - tf.reduce_max(scores, 1, keepdims=True)) / tf.maximum(temperature, LOWEST_TEMPERATURE)
+    logits = tf.where(is_alive(scores), tf.maximum(logits, DEAD), DEAD)
+    classes = tf.shape(scores)[1]
+    count = tf.where(top_k > 0, tf.minimum(top_k, classes), classes)
+    if environment.fixed_shapes:  # XLA would compile again for each count.
+        best = tf.where(tf.range(classes) < count, tf.math.top_k(logits, classes).values, DEAD)
+    else:  # Sorting is the main cost, so only as many labels are sorted as the two limits need.
+        best = tf.math.top_k(logits, tf.where((top_k > 0) | (top_p < 1), count, 1)).values
+    is_kept = ((tf.cumsum(tf.nn.softmax(best), 1, exclusive=True) < top_p) | (top_p >= 1)) & is_alive(best)
+    lowest = tf.reduce_min(tf.where(is_kept, best, best[:, :1]), 1, keepdims=True)
+    is_allowed = (logits >= lowest) | ((top_k == 0) & (top_p >= 1))
+    return tf.where(is_allowed, logits, DEAD)

@@ -1,0 +1,35 @@
+"""What the search options add to the scores of a `choice`: the scorers' sum, and labels that are forced."""
+
+from __future__ import annotations
+
+from rnnframe.core.call import Call
+from rnnframe.lazy import Tensor, tf
+from rnnframe.search.beam import DEAD, Beam
+from rnnframe.search.constraints import NO_LABEL, label_at
+from rnnframe.search.guide import Guide
+from rnnframe.search.scorer_layers import summed_scores
+
+
+def steered(run: Call, beam: Beam, guide: Guide, log_probs: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    """The log-probabilities that count, and what to add to `scale` times them. Both are [hypotheses, classes]."""
+    environment, rows = run.environment, beam.rows
+    extra = tf.zeros_like(log_probs)
+    if guide.scorers:
+        extra = summed_scores(run, guide)[0]
+        extra = extra if run.rows is rows else tf.gather(extra, rows.index_in(run.rows))
+    if not guide.numbers & {"prompt", "first_labels", "force_end"}:
+        return log_probs, extra
+    sequence = environment.sequence_of(rows)
+    produced = beam.step - guide.prompt_lengths(environment, sequence)
+    forced = tf.fill([rows.count], NO_LABEL)
+    if "first_labels" in guide.numbers:
+        first = environment.fed["first_labels"][0]
+        forced = tf.gather(first, tf.clip_by_value(produced, 0, tf.size(first) - 1))
+    if "force_end" in guide.numbers:
+        forced = tf.where(beam.step + 1 >= tf.gather(beam.limits, sequence), guide.labels.ends[0], forced)
+    if "prompt" in guide.numbers:
+        prompt = label_at(guide.prompts(environment, sequence), tf.fill([rows.count], beam.step))
+        forced = tf.where(produced < 0, prompt, forced)
+        log_probs = tf.where(produced[:, None] < 0, 0.0, log_probs)
+    at_no_cost = tf.where(tf.equal(forced[:, None], tf.range(guide.labels.size)), -scale * log_probs, DEAD)
+    return log_probs, tf.where(tf.equal(forced, NO_LABEL)[:, None], extra, at_no_cost)
