@@ -12,6 +12,9 @@ from rnnframe.core.registry import LAYERS
 from tests.support.doc_examples import ROOT, run_page
 
 GIVEN = {
+    "<hypothesis>": "model.searching.Hypothesis",
+    "<labels>": "search.labels.LabelSet",
+    "<inputs>": "search.scorer.ScorerInputs",
     "<gradients>": "model.Gradients",
     "<vocabulary>": "datasets.Vocabulary",
     "<decoder>": "deploy.decoder.StepwiseDecoder",

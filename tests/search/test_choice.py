@@ -94,7 +94,10 @@ def test_a_function_combines_the_scores():
 def test_a_beam_of_one_with_noise_samples_from_the_model():
     network = toy_network(choice={"beam_size": 1, "random_sample_scale": 1.0, **RAW}, max_seq_len=2, include_eos=True)
     run = Runner(network, Mode.SEARCH, eager=True)
-    result, toy = run.outputs(COPIES)["output"], Toy(run.params, VECTORS[0])
+    # Equal inputs draw alike, so these differ in their last bits.
+    last_bits = np.random.default_rng(0).normal(size=COPIES["vector"][0].shape) * 1e-6
+    batch = COPIES | {"vector": (COPIES["vector"][0] + last_bits, None)}
+    result, toy = run.outputs(batch)["output"], Toy(run.params, VECTORS[0])
     first, second = result.values[:, 0].T
     assert_drawn_from(first, toy.log_probs(()))
     label = 1 + np.bincount(first)[1:].argmax()
@@ -102,9 +105,9 @@ def test_a_beam_of_one_with_noise_samples_from_the_model():
     for row in range(20):
         (drawn,) = hypotheses_in(result, row, ends=False)
         assert_close(drawn.log_prob, toy.log_prob(drawn.labels))
-    assert_same(run.outputs(COPIES)["output"], result)
+    assert (run.outputs(rows_of(batch, range(50, 0, -1)))["output"].values == result.values[50:0:-1]).all()
     assert (
-        Runner(network, Mode.SEARCH, eager=True, random_seed=1).outputs(COPIES)["output"].values != result.values
+        Runner(network, Mode.SEARCH, eager=True, random_seed=1).outputs(batch)["output"].values != result.values
     ).any()
 
 
