@@ -254,7 +254,7 @@ class BeamSearch:
             last, steps = final.record, final.length
         alive = is_alive(final.scores)
         length = tf.where(alive, final.length, 0)
-        size = tf.maximum(self.capacity - int(self.closes), 1) if self.fixed else tf.maximum(tf.reduce_max(length), 1)
+        size = tf.maximum(tf.reduce_max(length) if self.capacity is None else self.capacity - int(self.closes), 1)
         path = self._paths(recorded_hypotheses.record, last, steps, done.index, size)
         rows = self.sequences
         if self.last_choice:

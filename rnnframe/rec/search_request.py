@@ -43,13 +43,13 @@ class SearchRequest:
     @property
     def key(self) -> Hashable:
         kinds = frozenset((name, array.dtype, array.ndim) for name, array in self.numbers.items())
-        return kinds, self.sets_aside, tuple((name, scorer.key) for name, scorer in self.scorers.items())
+        return kinds, self.sets_aside, tuple((name, type(x), x.key) for name, x in self.scorers.items())
 
     def tables(self) -> dict[str, np.ndarray]:
         return self._of_scorers("tables")
 
     def _of_scorers(self, method: str) -> dict[str, np.ndarray]:
-        found = {}
+        found: dict[str, np.ndarray] = {}
         for name, scorer in self.scorers.items():
             with blame(f"search option {name!r}" if name in self.options.given else f"scorer {name!r}"):
                 found |= {f"{name}/{key}": x for key, x in _as_arrays(getattr(scorer, method)(self.labels)).items()}
@@ -90,7 +90,7 @@ class SearchRequest:
             with blame("search option 'prompt'"):
                 prompts = label_rows(options.prompt, self.labels)
             yield "prompt", prompts
-            keys = keys * 2**31 + [_hashed(row[row != NO_LABEL].tolist()) for row in prompts]
+            keys = keys * 2**31 + np.array([_hashed(row[row != NO_LABEL].tolist()) for row in prompts], np.int64)
         yield "seeds", keys
 
     def _beam_size(self) -> int:

@@ -39,7 +39,7 @@ class Constraint(Scorer):
 
     @property
     def key(self) -> Hashable:
-        return type(self), self.name
+        return self.name
 
     def states(self, labels: LabelSet) -> Mapping[str, tuple[tuple[Any, ...], str]]:
         return {"length": ((), "int32")}

@@ -83,7 +83,7 @@ class SearchOptions(Configurable):
     @property
     def for_each_input(self) -> dict[str, Sequence[Text]]:
         """The options that are given as a list with a text for each input."""
-        return {name: x for name in ("prefix", "prompt") if is_one_for_each_input(x := self.given.get(name))}
+        return {name: self.given[name] for name in ("prefix", "prompt") if is_one_for_each_input(self.given.get(name))}
 
     def for_inputs(self, numbers: Sequence[int]) -> SearchOptions:
         """The options for a batch of these inputs."""

@@ -49,7 +49,7 @@ class Scorer:
 
     @property
     def key(self) -> Hashable:
-        """Scorers with equal keys differ only in their `numbers`, and share one traced search."""
+        """Scorers of one class with equal keys differ only in their `numbers`, and share one traced search."""
         return self
 
     # Before the search

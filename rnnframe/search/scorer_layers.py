@@ -22,7 +22,8 @@ from rnnframe.tensor.dim import BATCH, Dim
 
 def scorer_links(choice: Layer, guide: Guide) -> dict[str, Layer]:
     """Make the layers of the guide's scorers beside a choice, and give the links that the choice must add."""
-    scope, links = choice.scope, {}
+    scope = choice.scope
+    links: dict[str, Layer] = {}
     assert isinstance(scope, NetScope)
     for name in guide.scorers:
         layer = scope.add(ScorerLayer(name, choice, guide))
