@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ class SearchRequest:
         self.numbers = own | self._of_scorers("numbers")
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Any, ...]:
         kinds = frozenset((name, array.dtype, array.ndim) for name, array in self.numbers.items())
         return kinds, self.sets_aside, tuple((name, type(x), x.key) for name, x in self.scorers.items())
 
