@@ -5,14 +5,16 @@ from __future__ import annotations
 import array
 import copy
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnframe.datasets.audio.features import AudioFeatures
-from rnnframe.datasets.audio.recordings import Archive
+from rnnframe.datasets.audio.recordings import Segment
 from rnnframe.datasets.dataset import Dataset, InputEncoder
+from rnnframe.datasets.io.archives import Archive
 from rnnframe.datasets.io.ragged import Padded, Strings, pad
 from rnnframe.datasets.templates import feature_template, label_template
 from rnnframe.datasets.text.base import TextColumn
@@ -21,21 +23,49 @@ from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.options import option
 
 FEATURE_BYTES_REMEMBERED = 1 << 25
+HEADERS_REMEMBERED = 1 << 16
 
 
-class Recording(NamedTuple):
-    archive: Archive
-    file: str
+class Utterance(NamedTuple):
+    segment: Segment
     tag: str
     text: str
     listed_in: str
-    """The file that names the recording, and the `line` that does."""
+    """The file that names the utterance, and the `line` that does."""
     line: int
     seconds: float | None = None
+    """The duration of a whole recording, if the corpus states it. That spares reading the recording's header."""
+
+
+class SegmentList:
+    """Many segments in little memory: append them, `finish`, then read."""
+
+    def __init__(self) -> None:
+        self._archives: list[Archive] = []
+        self._files = Strings()
+        self._starts, self._ends, self._channels = array.array("d"), array.array("d"), array.array("i")
+
+    def append(self, segment: Segment) -> None:
+        self._archives.append(segment.archive)
+        self._files.append(segment.file)
+        self._starts.append(segment.start)
+        self._ends.append(math.inf if segment.end is None else segment.end)
+        self._channels.append(-1 if segment.channel is None else segment.channel)
+
+    def finish(self) -> None:
+        self._files.finish()
+
+    def __len__(self) -> int:
+        return len(self._archives)
+
+    def __getitem__(self, index: int) -> Segment:
+        end = None if self._ends[index] == math.inf else self._ends[index]
+        channel = None if self._channels[index] < 0 else self._channels[index]
+        return Segment(self._archives[index], self._files[index], self._starts[index], end, channel)
 
 
 class AudioDataset(Dataset):
-    """A subclass lists its `recordings`. They are decoded as batches ask for them."""
+    """A subclass lists its `utterances`. They are decoded as batches ask for them."""
 
     audio: Mapping[str, Any] | None = option({}, "How features are computed. With None there is no key `data`.")
     targets: VocabularySpec | None = option(
@@ -45,7 +75,7 @@ class AudioDataset(Dataset):
         None, "Changes each transcript before it is encoded.", aliases=("orth_post_process",)
     )
 
-    def recordings(self) -> Iterator[Recording]:
+    def utterances(self) -> Iterator[Utterance]:
         raise NotImplementedError
 
     def describe(self) -> None:
@@ -67,30 +97,38 @@ class AudioDataset(Dataset):
         return AudioFeatures({**known.saved(), **options} if isinstance(known, AudioFeatures) else options)
 
     def open(self) -> None:
-        self._archives: list[Archive] = []
-        self._files, self._tags = Strings(), Strings()
+        self._segments, self._tags = SegmentList(), Strings()
         self._seconds, self._text_lengths = array.array("d"), array.array("i")
         self._transcripts = TextColumn(self.vocabularies["classes"]) if self.targets is not None else None
-        for recording in self.recordings():
-            self._archives.append(recording.archive)
-            self._files.append(recording.file)
-            self._tags.append(recording.tag)
-            self._seconds.append(np.nan if recording.seconds is None else recording.seconds)
-            text = self._processed(recording.text)
+        header_of = functools.lru_cache(HEADERS_REMEMBERED)(Segment.header)
+        for utterance in self.utterances():
+            segment, seconds = utterance.segment, utterance.seconds
+            if self.audio is not None and not segment.is_whole:
+                try:
+                    header = header_of(Segment(segment.archive, segment.file))
+                    self._rate = self._rate or header.rate
+                    self._check_rate(segment, header.rate)
+                    seconds = len(segment.span(header)) / header.rate
+                except DataError as error:
+                    raise DataError(f"{utterance.listed_in}, line {utterance.line}: {error.message}") from None
+            self._segments.append(segment)
+            self._tags.append(utterance.tag)
+            self._seconds.append(np.nan if seconds is None else seconds)
+            text = self._processed(utterance.text)
             self._text_lengths.append(len(text))
             if self._transcripts:
-                self._transcripts.append(text, recording.listed_in, recording.line)
-        self._files.finish()
+                self._transcripts.append(text, utterance.listed_in, utterance.line)
+        self._segments.finish()
         self._tags.finish()
         if self._transcripts:
             self._transcripts.finish()
         self._epoch_seed: int | None = None
         self._remembered: dict[int, np.ndarray] = {}
-        if self.audio is not None and self._archives and not self._rate:
-            self._rate = self._archives[0].measure(self._files[0])[1]
+        if self.audio is not None and self._segments and not self._rate:
+            self._rate = self._segments[0].header().rate
 
     def __len__(self) -> int:
-        return len(self._archives)
+        return len(self._segments)
 
     def sequence(self, index: int) -> dict[str, np.ndarray]:
         return {key: values[0] for key, (values, _) in self.read(np.array([index]), list(self.templates)).items()}
@@ -126,24 +164,23 @@ class AudioDataset(Dataset):
     def _frames(self, index: int) -> np.ndarray:
         if self._epoch_seed is not None:
             random = np.random.RandomState([self._epoch_seed, index])
-            return self._extract(self._archives[index], self._files[index], random)
+            return self._extract(self._segments[index], random)
         if index in self._remembered:
             return self._remembered[index]
-        frames = self._extract(self._archives[index], self._files[index])
+        frames = self._extract(self._segments[index])
         if self._is_small:
             self._remembered[index] = frames
         return frames
 
-    def _extract(self, archive: Archive, file: str, random: np.random.RandomState | None = None) -> np.ndarray:
-        signal, rate = archive.samples(file)
-        self._check_rate(archive, file, rate)
+    def _extract(self, segment: Segment, random: np.random.RandomState | None = None) -> np.ndarray:
+        signal, rate = segment.samples()
+        self._check_rate(segment, rate)
         return self.features.extract(signal, rate, random)
 
-    def _check_rate(self, archive: Archive, file: str, rate: int) -> None:
+    def _check_rate(self, segment: Segment, rate: int) -> None:
         if self._rate not in (None, rate):
             raise DataError(
-                f"{archive.place(file)} has a sample rate of {rate} Hz, but the features are for {self._rate} Hz; "
-                "resample it"
+                f"{segment.place} has a sample rate of {rate} Hz, but the features are for {self._rate} Hz; resample it"
             )
 
     @functools.cached_property
@@ -152,8 +189,10 @@ class AudioDataset(Dataset):
         assert self._rate
         samples = np.round(np.asarray(self._seconds) * self._rate)
         for index in np.flatnonzero(np.isnan(samples)).tolist():
-            samples[index], rate = self._archives[index].measure(self._files[index])
-            self._check_rate(self._archives[index], self._files[index], rate)
+            segment = self._segments[index]
+            header = segment.header()  # Only whole recordings are left: `open` has measured the segments.
+            self._check_rate(segment, header.rate)
+            samples[index] = header.samples
         return self.features.count_frames(samples.astype(np.int64), self._rate).astype(np.int32)
 
     @functools.cached_property
@@ -167,7 +206,7 @@ class AudioDataset(Dataset):
         return None
 
     def _texts(self) -> Iterator[str]:
-        return (self._processed(recording.text) for recording in self.recordings())
+        return (self._processed(utterance.text) for utterance in self.utterances())
 
     def _processed(self, text: str) -> str:
         return self.targets_post_process(text) if self.targets_post_process and text else text

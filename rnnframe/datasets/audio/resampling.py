@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.audio.recordings import Archive
+from rnnframe.datasets.audio.recordings import Segment
+from rnnframe.datasets.io.archives import Archive
 from rnnframe.datasets.io.optional_packages import needed
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
@@ -47,7 +48,7 @@ def signal_of(given: Any, rate: int | None) -> tuple[np.ndarray, int]:
     """
     if isinstance(given, str | os.PathLike):
         path = Path(os.fspath(given).strip()).expanduser()
-        signal, own_rate = Archive(path.parent).samples(path.name)
+        signal, own_rate = Segment(Archive(path.parent), path.name).samples()
     elif is_samples_with_rate(given):
         if not (given[1] >= 1 and given[1] % 1 == 0):
             raise DataError(f"a sample rate must be a whole number of hertz, not {given[1]!r}")

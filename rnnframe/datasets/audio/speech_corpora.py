@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.audio.base import AudioDataset, Recording
-from rnnframe.datasets.audio.recordings import Archive
+from rnnframe.datasets.audio.base import AudioDataset, Utterance
+from rnnframe.datasets.audio.recordings import Segment
+from rnnframe.datasets.io.archives import Archive
 from rnnframe.datasets.io.files import FileName, existing, parse_literal, path_of
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.errors import DataError
@@ -30,7 +31,7 @@ class OggZipDataset(AudioDataset):
     path: list[FileName] | FileName = option(help="The zip files, or folders `NAME` that lie beside `NAME.txt`.")
     zip_audio_files_have_name_as_prefix: bool = option(True, "The audio lies in the folder `NAME` of the zip file.")
 
-    def recordings(self) -> Iterator[Recording]:
+    def utterances(self) -> Iterator[Utterance]:
         for path in map(existing, self.path if isinstance(self.path, list) else [self.path]):
             archive, name = (Archive(path.parent), path.name) if path.is_dir() else (Archive(path), path.stem)
             index = _index_name(archive, name, is_zip=not path.is_dir())
@@ -43,7 +44,8 @@ class OggZipDataset(AudioDataset):
                     raise DataError(f"{place}, line {line}: 'file' and 'text' must be strings, and 'duration' seconds")
                 if self.audio is not None and folder + file not in archive:
                     raise DataError(f"{place}, line {line}: there is no audio file {folder + file!r}")
-                yield Recording(archive, folder + file, str(entry.get("seq_name", file)), text, place, line, seconds)
+                tag = str(entry.get("seq_name", file))
+                yield Utterance(Segment(archive, folder + file), tag, text, place, line, seconds)
 
     def sorting_lengths(self) -> np.ndarray:
         """Sequences are sorted by their duration in hundredths of a second, whatever the features are."""
@@ -90,7 +92,7 @@ class LibriSpeechCorpus(AudioDataset):
     use_zip: bool = option(False, "The parts are zip files, with the folder `LibriSpeech` inside.")
     use_ogg: bool = option(False, "The audio files end in `.flac.ogg`.")
 
-    def recordings(self) -> Iterator[Recording]:
+    def utterances(self) -> Iterator[Utterance]:
         for part in self._parts():
             archive = Archive(part)
             lists = [name for name in archive.names() if name.endswith(".trans.txt")]
@@ -109,7 +111,7 @@ class LibriSpeechCorpus(AudioDataset):
             raise DataError(f"{path_of(self.path)} has no {kind} whose name starts with {self.prefix!r}")
         return parts
 
-    def _chapter(self, archive: Archive, name: str, part: str) -> Iterator[Recording]:
+    def _chapter(self, archive: Archive, name: str, part: str) -> Iterator[Utterance]:
         folder, place = PurePosixPath(name).parent, archive.place(name)
         for number, line in enumerate(archive.lines(name), 1):
             if not line.strip():
@@ -120,4 +122,4 @@ class LibriSpeechCorpus(AudioDataset):
             file = str(folder / f"{utterance}.flac{'.ogg' * self.use_ogg}")
             if self.audio is not None and file not in archive:
                 raise DataError(f"{place}, line {number}: there is no audio file {file!r}")
-            yield Recording(archive, file, f"{part}-{utterance}", match[4] or "", place, number)
+            yield Utterance(Segment(archive, file), f"{part}-{utterance}", match[4] or "", place, number)

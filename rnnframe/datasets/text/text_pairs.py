@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rnnframe.datasets.io.files import FileName, existing, path_of, read_lines
+from rnnframe.datasets.io.table_header import is_column_name
 from rnnframe.datasets.io.tables import ROWS_SAMPLED, Table, TableOptions
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.text.base import TextDataset
+from rnnframe.datasets.text.lexicon import entries_of
 from rnnframe.datasets.vocabularies.building import VocabularySpec, recipe_of, vocabulary_for
 from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary, composed, spellings_of
 from rnnframe.errors import ConfigError, DataError, blame
@@ -20,6 +23,8 @@ SEARCHED = ("search_data", "eval")
 
 Pair = tuple[int, Sequence[str]]
 """A line's number, with its source and its target."""
+
+log = logging.getLogger(__name__)
 
 
 @register_dataset
@@ -38,6 +43,9 @@ class TextPairsDataset(TextDataset, TableOptions):
     alternatives: bool = option(
         False, "Lines with the same source are one sequence, for which any of their targets is right. For test sets."
     )
+    lexicon_marks: bool | None = option(
+        None, "Leave out a table's `(2)` after words, `# comments` and probabilities. By default, if it is a lexicon."
+    )
 
     def describe(self) -> None:
         if self.shared_vocabulary and "target" in self.given_options and self.target != self.source:
@@ -55,6 +63,10 @@ class TextPairsDataset(TextDataset, TableOptions):
         source = path_of(self.file or self.source_file or "")
         paths = {"data": source, "classes": path_of(self.target_file or source)}
         self.load((paths, self._grouped(pairs) if self.alternatives else pairs))
+        if self.file:
+            self._table.report()
+        elif is_column_name(first := self.text(0, "data") or "") and is_column_name(self.text(0, "classes") or first):
+            log.warning("%s, line 1: %r may be a header, but every line is data", source, first)
 
     def references(self, index: int, key: str) -> list[str]:
         others = self._alternatives.get(index, []) if key == "classes" else []
@@ -86,7 +98,8 @@ class TextPairsDataset(TextDataset, TableOptions):
         table = Table(path, self, self._source_characters(), self._is_word_to_search)
         if table.separator == " " and not self.separator and not self._has_known_targets(table):
             table = Table(path, self, " ", self._is_word_to_search)
-        return ((line, (" ".join(source.split()), " ".join(target.split()))) for line, source, target in table)
+        self._table = table
+        return ((line, (source, target)) for line, source, target in entries_of(table, self.lexicon_marks))
 
     def _source_characters(self) -> str:
         """The characters that may occur within a source text, and so are unlikely to separate the columns."""

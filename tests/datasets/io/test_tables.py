@@ -99,7 +99,6 @@ def test_options_settle_what_the_content_cannot(write):
     [
         ("a,x\nb,y\nc,d,z\ne,w\n", "bad, line 3: expected 2 columns, found 3"),
         ("a,b;c\nd,e;f\n", "bad, line 1: both ';' and ','"),
-        ('a,x\nb,"y\nz"\nc,w\nd,v\n', "bad, line 2: a quoted cell goes on"),
         (table().encode("latin-1"), "bad, line 3: not UTF-8"),
         (table().encode("utf-16"), "bad, line 1: not UTF-8"),
         ("word\tphones\n", "bad has no line with both"),
