@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
 import itertools
-import math
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,8 @@ import numpy as np
 
 from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.io.files import FileName, existing
-from rnnframe.datasets.io.ragged import ByteFile, Column, Padded, StoredFrames, merged
+from rnnframe.datasets.io.hdf_arrays import HDFArray, OpenFiles, check_links, reading
+from rnnframe.datasets.io.ragged import Column, Padded, merged
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.templates import array_template, describe
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
@@ -23,97 +23,67 @@ from rnnframe.limits import MAX_SEQUENCE_LENGTH
 from rnnframe.options import option
 from rnnframe.tensor import Data
 
-BYTES_WORTH_A_CALL = 2048
 DENSE_TAGS = 16
 """If at least one tag in this many is wanted, reading their whole range is faster than reading each by index."""
 
-
-class ChunkedFrames:
-    """A chunked or compressed array, which must be read through the HDF library."""
-
-    def __init__(self, stored: Any) -> None:
-        self.stored = stored
-        self._frame_bytes = stored.dtype.itemsize * math.prod(stored.shape[1:])
-
-    def gather(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        ends = starts + lengths
-        first, last = starts.min(), ends.max()
-        if (last - first - lengths.sum()) * self._frame_bytes > len(starts) * BYTES_WORTH_A_CALL:
-            # Reading each span separately is twice as fast as one HDF selection of all spans.
-            spans = zip(starts.tolist(), ends.tolist(), strict=True)
-            return np.concatenate([self.stored[start:end] for start, end in spans])
-        shifts = ends - first - np.cumsum(lengths)
-        return self.stored[first:last][np.arange(lengths.sum()) + np.repeat(shifts, lengths)]
+log = logging.getLogger(__name__)
 
 
 class HDFFile:
     """One file. Only its lengths are held in memory."""
 
-    def __init__(self, path: Path) -> None:
-        import h5py
-
-        self.path = path
+    def __init__(self, path: Path, open_files: OpenFiles) -> None:
+        self.path, self._open_files = path, open_files
         self.templates: dict[str, Data] = {}
         self.columns: dict[str, Column] = {}
-        with self.reading():
-            self._file = h5py.File(path, "r")
-            self._bytes = ByteFile(open(path, "rb", buffering=0))  # noqa: SIM115 (ByteFile closes it)
-            self._read_layout()
+        with reading(path):
+            file = open_files.of(path).hdf
+            check_links(file, path)
+            self._read_layout(file)
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        try:
-            yield
-        except DataError:
-            raise
-        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:  # h5py raises all of these.
-            reason = str(error).partition("\n")[0]
-            raise DataError(f"{self.path} is damaged or no HDF file: {reason}") from None
-
-    def _read_layout(self) -> None:
-        file = self._file
+    def _read_layout(self, file: Any) -> None:
         if "seqLengths" not in file:
             raise DataError(f"{self.path} is no dataset: it has no 'seqLengths'")
         lengths = file["seqLengths"][...]
         lengths = lengths[:, None] if lengths.ndim == 1 else lengths
         self.size = len(lengths)
-        self._tags = file.get("seqTags")
-        if self._tags is not None and len(self._tags) != self.size:
-            raise DataError(f"{self.path} has {len(self._tags)} tags for {self.size} sequences")
+        self._has_tags = "seqTags" in file
+        if self._has_tags and len(file["seqTags"]) != self.size:
+            raise DataError(f"{self.path} has {len(file['seqTags'])} tags for {self.size} sequences")
         targets = sorted(file.get("targets/data", ()))
         first_target = 1 if "inputs" in file or lengths.shape[1] > len(targets) else 0
         if lengths.ndim != 2 or lengths.shape[1] < first_target + len(targets):
             raise DataError(f"{self.path}: 'seqLengths' needs a column for the inputs and for each of {targets}")
         if "inputs" in file and (len(file["inputs"]) or not targets):
-            self._add("data", file["inputs"], lengths[:, 0], file.attrs.get("inputPattSize"))
+            self._add("data", "inputs", lengths[:, 0], file.attrs.get("inputPattSize"))
         sizes = file["targets/size"].attrs if "targets/size" in file else {}
         for column, key in enumerate(targets, first_target):
             size = sizes.get(key, file.attrs.get("numLabels") if key == "classes" else None)
-            self._add(key, file["targets/data"][key], lengths[:, column], size)
+            self._add(key, f"targets/data/{key}", lengths[:, column], size)
 
-    def _add(self, key: str, stored: Any, lengths: np.ndarray, size: Any) -> None:
+    def _add(self, key: str, name: str, lengths: np.ndarray, size: Any) -> None:
+        stored = self._open_files.of(self.path).hdf[name]
         if stored.dtype.kind not in "biuf" or not stored.shape:
             return  # Data that is not numeric, such as raw text, cannot be a network's input.
         if lengths.min(initial=0) < 0 or lengths.max(initial=0) > MAX_SEQUENCE_LENGTH:
             raise DataError(f"{self.path}: the lengths of {key!r} must be from 0 to {MAX_SEQUENCE_LENGTH:,}")
         if (total := lengths.sum(dtype=np.int64)) > len(stored):
             raise DataError(f"{self.path}: 'seqLengths' gives {key!r} {total} frames, but it has {len(stored)}")
+        if total < len(stored):
+            log.warning("%s: 'seqLengths' covers only %d of the %d frames of %r", self.path, total, len(stored), key)
         classes = int(np.ravel(size)[0]) if size is not None and stored.ndim == 1 else 0
         self.templates[key] = array_template(key, (None, *stored.shape[1:]), stored.dtype, max(classes, 0) or None)
-        # An unchunked array is read as plain bytes, several times faster than through the HDF library.
-        offset = stored.id.get_offset() if stored.size and not self._file.userblock_size else None
-        plain = offset is not None and stored.dtype.kind != "b"
-        frames = StoredFrames(self._bytes, stored.dtype, stored.shape[1:], offset or 0) if plain else None
-        self.columns[key] = Column(frames or ChunkedFrames(stored), lengths)
+        self.columns[key] = Column(HDFArray(self._open_files, self.path, name), lengths)
 
     def tags(self, positions: np.ndarray) -> list[str] | None:
-        if self._tags is None:
+        if not self._has_tags:
             return None
         distinct, number = np.unique(positions, return_inverse=True)
         first, span = distinct[0], distinct[-1] + 1 - distinct[0]
-        with self.reading():
+        with reading(self.path):
+            tags = self._open_files.of(self.path).array("seqTags")
             dense = span <= DENSE_TAGS * len(distinct)
-            stored = self._tags[first : first + span][distinct - first] if dense else self._tags[distinct]
+            stored = tags[first : first + span][distinct - first] if dense else tags[distinct]
         return [_text(tag) for tag in stored[number].tolist()]
 
     def labels(self, key: str) -> list[str]:
@@ -122,9 +92,11 @@ class HDFFile:
         names = ["inputLabels" if key == "data" else f"targets/labels/{key}"]
         if key == ("classes" if "classes" in self.templates else "data"):
             names.append("labels")
-        for name in names:
-            if template.sparse and name in self._file and len(self._file[name]) == template.dim:
-                return [_text(label) for label in self._file[name][...].tolist()]
+        with reading(self.path):
+            file = self._open_files.of(self.path).hdf
+            for name in names:
+                if template.sparse and name in file and len(file[name]) == template.dim:
+                    return [_text(label) for label in file[name][...].tolist()]
         return []
 
 
@@ -139,36 +111,42 @@ class HDFDataset(Dataset):
     files: list[FileName] | FileName = option(help="The files, which hold the same data keys.")
 
     def open(self) -> None:
-        self._files = [
-            HDFFile(existing(name)) for name in (self.files if isinstance(self.files, list) else [self.files])
-        ]
-        if self._files and not any(file.size for file in self._files):
-            raise DataError(f"{self._files[0].path} has no sequences")
-        self._files = [file for file in self._files if file.size]
+        open_files = OpenFiles()
+        self._files: list[HDFFile] = []
+        names = self.files if isinstance(self.files, list) else [self.files]
+        for name in names:
+            if (file := HDFFile(existing(name), open_files)).size:
+                self._add(file)
+        if names and not self._files:
+            raise DataError(f"{file.path} has no sequences")
         self._starts = [0, *itertools.accumulate(file.size for file in self._files)]
-        for file in self._files[:1]:
+
+    def _add(self, file: HDFFile) -> None:
+        self._files.append(file)
+        first, labels = self._files[0], {key: names for key in file.templates if (names := file.labels(key))}
+        if file is first:
             self.templates = file.templates
-            labels = {key: file.labels(key) for key in self.templates}
-            self.vocabularies = {key: Vocabulary.of_names(names) for key, names in labels.items() if names}
-        for file in self._files[1:]:
-            if _contents(file) != _contents(self._files[0]):
-                first = self._files[0]
-                raise DataError(f"{file.path} holds {_contents(file)}, but {first.path} holds {_contents(first)}")
+            self.vocabularies = {key: Vocabulary.of_names(names) for key, names in labels.items()}
+        if _contents(file) != _contents(first):
+            raise DataError(f"{file.path} holds {_contents(file)}, but {first.path} holds {_contents(first)}")
+        for key in labels.keys() & self.vocabularies.keys():
+            if labels[key] != (known := self.vocabularies[key].labels):
+                if set(labels[key]) == set(known):
+                    raise DataError(f"{file.path} has the labels of {key!r} in another order than {first.path}")
+                log.warning("%s names the labels of %r otherwise than %s, whose names hold", file.path, key, first.path)
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def sequence(self, index: int) -> dict[str, np.ndarray]:
         file, position = self._find(index)
-        with file.reading():
-            return {key: column[position] for key, column in file.columns.items()}
+        return {key: column[position] for key, column in file.columns.items()}
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
         parts: dict[str, list[Any]] = {key: [] for key in keys}
         for file, rows, positions in self._by_file(indices):
-            with file.reading():
-                for key in keys:
-                    parts[key].append((rows, file.columns[key].read(positions)))
+            for key in keys:
+                parts[key].append((rows, file.columns[key].read(positions)))
         return {key: each[0][1] if len(each) == 1 else merged(each) for key, each in parts.items()}
 
     def lengths(self, key: str) -> np.ndarray:

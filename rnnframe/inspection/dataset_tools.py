@@ -16,6 +16,7 @@ from rnnframe.datasets import Batch, Dataset, HDFWriter, open_dataset
 from rnnframe.datasets.batching.batches import Batching, plan_batches
 from rnnframe.datasets.io.files import existing, is_named_like_text, parse_literal, read_lines
 from rnnframe.datasets.io.tables import Table, TableOptions
+from rnnframe.datasets.text.lexicon import entries_of
 from rnnframe.datasets.vocabularies.building import VocabularyRecipe
 from rnnframe.datasets.vocabularies.vocabulary import UNKNOWN
 from rnnframe.engine.experiment import DATASET_SETTINGS
@@ -104,8 +105,11 @@ def build_vocabulary(words: Sequence[str]) -> None:
 
 def _texts(name: str, column: int | None) -> Iterator[str]:
     if column is None:
-        return read_lines(name)
-    return (cells[column - 1] for _, *cells in Table(existing(name), TableOptions()))
+        yield from read_lines(name)
+        return
+    table = Table(existing(name), TableOptions())
+    yield from (cells[column - 1] for _, *cells in entries_of(table, None))
+    table.report()
 
 
 def _parser(description: str) -> argparse.ArgumentParser:

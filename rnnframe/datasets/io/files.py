@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+import bz2
 import contextlib
 import gzip
 import json
+import lzma
 import os
 import pickle
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -22,6 +25,7 @@ FileName = str | os.PathLike | Callable[[], Any]
 
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".pkl.gz")
 TEXT_SUFFIXES = (".tsv", ".csv", ".txt", ".dict")
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def path_of(name: FileName) -> Path:
@@ -40,12 +44,12 @@ def existing(name: FileName) -> Path:
 
 @contextlib.contextmanager
 def opened(name: FileName) -> Iterator[IO[bytes]]:
-    """The bytes of a file, unpacked if its name ends in `.gz`."""
+    """The bytes of a file, unpacked if its name ends in `.gz`, `.bz2` or `.xz`."""
     path = existing(name)
     try:
-        with gzip.open(path) if path.suffix == ".gz" else open(path, "rb") as file:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
             yield cast(IO[bytes], file)
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -83,6 +87,8 @@ def decode_lines(file: IO[bytes], name: str, final_empty: bool = False, lone_ret
 
 
 def _not_text(name: str, line: int) -> DataError:
+    if re.search(r"\.(zip|7z|zst|tgz|tar(\.\w+)?)$", name, re.IGNORECASE):
+        return DataError(f"{name} is an archive, but a text file is expected; unpack it")
     return DataError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8")
 
 
@@ -100,7 +106,7 @@ def is_pickle(path: Path) -> bool:
 
 
 def is_named_like_text(name: str) -> bool:
-    return name.lower().removesuffix(".gz").endswith(TEXT_SUFFIXES)
+    return re.sub(r"\.(gz|bz2|xz)$", "", name.lower()).endswith(TEXT_SUFFIXES)
 
 
 def read_literal(name: FileName) -> Any:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 import io
 import itertools
+import logging
+import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from rnnframe.datasets.io.files import FileName, opened, path_of, read_lines
@@ -19,26 +22,17 @@ WORDS_REMEMBERED = 1 << 16
 MOST_SENTENCES_LEARNT_FROM = 1_000_000
 _WORD_END = "</w>"
 
+log = logging.getLogger(__name__)
+
 
 class BytePairEncoding(Vocabulary):
-    """Byte-pair encoding as in subword-nmt: every piece but a word's last ends in `@@`."""
+    """Byte-pair encoding as in subword-nmt and fastBPE: every piece but a word's last ends in `@@`."""
 
     bpe_file: FileName = option(help="The merges, a pair a line, the most frequent first.")
 
     def _entries(self) -> dict[str, int]:
-        path = path_of(self.bpe_file)
-        self._ranks: dict[tuple[str, str], int] = {}
-        self._end_is_attached = False
-        for number, line in enumerate(read_lines(path), 1):
-            pair = line.split()
-            if number == 1 and line.startswith("#version:"):
-                self._end_is_attached = pair[-1] != "0.1"
-            elif len(pair) == 2 or (len(pair) == 3 and pair[2].isdecimal()):
-                self._ranks.setdefault((pair[0], pair[1]), number)
-            elif pair:
-                raise DataError(f"{path}, line {number}: expected two symbols to merge, found {line!r}")
-        if not self._ranks:
-            raise DataError(f"{path} holds no merges")
+        merges, self._end_is_attached = read_merges(path_of(self.bpe_file))
+        self._ranks = {pair: rank for rank, pair in enumerate(merges)}
         self._parts = {left + right: (left, right) for left, right in reversed(self._ranks)}
         self._pieces = functools.lru_cache(WORDS_REMEMBERED)(self._split)
         return super()._entries()
@@ -84,6 +78,35 @@ class BytePairEncoding(Vocabulary):
         return self._unmerged(parts[0], False) + self._unmerged(parts[1].removesuffix(_WORD_END), is_last)
 
 
+def read_merges(path: Path) -> tuple[list[tuple[str, str]], bool]:
+    """The distinct merges of a codes file, and whether `</w>` is attached to a word's last letter before any merge.
+
+    That is so in subword-nmt's version 0.2, and in fastBPE, which writes counts and no version.
+    """
+    merges: dict[tuple[str, str], None] = {}
+    version, has_counts = None, False
+    for number, line in enumerate(read_lines(path), 1):
+        symbols = re.findall(r"[^ \t]+", line)  # A no-break space may be a symbol.
+        if not merges and (match := re.match(r"\s*#\s*version:\s*([\d.]*)", line, re.IGNORECASE)):
+            version = match[1]
+        elif len(symbols) == 2 or (len(symbols) == 3 and symbols[2].isdecimal()):
+            merges[symbols[0], symbols[1]] = None
+            has_counts = len(symbols) == 3
+        elif line.strip():
+            raise DataError(f"{path}, line {number}: expected two symbols to merge, found {line!r}")
+    if not merges:
+        raise DataError(f"{path} holds no merges")
+    word_ends = {right for _, right in merges if right.endswith(_WORD_END)}
+    if not word_ends and any(left.startswith(("Ġ", "▁")) or right.startswith("##") for left, right in merges):
+        raise DataError(f"{path} holds the merges of a Hugging Face tokenizer, not those of subword-nmt or fastBPE")
+    if version is not None:
+        return list(merges), version not in ("0.1", "0.1.0")
+    is_attached = _WORD_END not in word_ends and (has_counts or bool(word_ends))
+    if is_attached and not has_counts:
+        log.warning("%s names no version, and is read as 0.2; subword-nmt and RETURNN would take it as 0.1", path)
+    return list(merges), is_attached
+
+
 def _merged(symbols: Sequence[str], pair: tuple[str, str]) -> list[str]:
     merged: list[str] = []
     for symbol in symbols:
@@ -101,7 +124,7 @@ class SentencePieces(Vocabulary):
     add_bos: bool = option(False, "Begin every sequence with the model's start label.")
     add_eos: bool = option(False, "End every sequence with the model's end label.")
 
-    vocab_file = None
+    vocab_file = vocab_numbers = None
     labels: list[str] = []
     unknown_label = None
 

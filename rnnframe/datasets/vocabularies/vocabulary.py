@@ -12,7 +12,7 @@ import numpy as np
 
 from rnnframe.datasets.io.files import FileName, path_of
 from rnnframe.datasets.savable import Savable, SavedFile
-from rnnframe.datasets.vocabularies.files import read_entries
+from rnnframe.datasets.vocabularies.files import Numbers, read_entries
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.options import Registry, option
 
@@ -36,6 +36,7 @@ class Vocabulary(Savable):
     """Words separated by white space. `labels[i]` is the entry with id `i`, and `len()` the number of ids."""
 
     vocab_file: FileName | None = option(None, "A dict from label to id, lines of `label id`, or a label a line.")
+    vocab_numbers: Numbers | None = option(None, "What the file's numbers are. By default, counts if they fall.")
     labels: list[str] = option([], "The labels in the order of their ids, in place of a file.")
     unknown_label: str | None = option("UNK", "Stands for what is not in the vocabulary. With None that is an error.")
     seq_postfix: list[int] | None = option(None, "Ids that follow every sequence, such as the end label.", minimum=0)
@@ -144,7 +145,7 @@ class Vocabulary(Savable):
             raise ConfigError("a vocabulary needs either 'vocab_file' or 'labels'")
         if not self.vocab_file:
             return {label: number for number, label in reversed(list(enumerate(self.labels)))}
-        ids = read_entries(path_of(self.vocab_file))
+        ids = read_entries(path_of(self.vocab_file), self.vocab_numbers)
         by_id = {number: label for label, number in sorted(ids.items())}
         self.labels = [by_id.get(number, f"<unused {number}>") for number in range(max(by_id) + 1)]
         return ids
