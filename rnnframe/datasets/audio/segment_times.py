@@ -43,13 +43,13 @@ class SegmentTimes:
         self._per_second = {role: self._unit(*column) for role, column in found.items()}
 
     def parse(self, cells: Sequence[str], line: int) -> tuple[float, float | None]:
-        """An empty start is the start of the recording. An empty end, or Kaldi's -1, is its end."""
+        """A row without any times is the whole recording. An end of -1, as in Kaldi, is the recording's end."""
         times = {}
         for (role, per_second), cell in zip(self._per_second.items(), cells, strict=True):
             if match := _TIME.fullmatch(cell):
                 hours, minutes, seconds = (float(part.replace(",", ".")) for part in match.groups("0"))
                 times[role] = (3600 * hours + 60 * minutes + seconds) / per_second
-            elif cell and not (role != "start" and re.fullmatch(r"-1([.,]0*)?", cell)):
+            elif any(cells) and not (role != "start" and re.fullmatch(r"-1([.,]0*)?", cell)):
                 raise DataError(
                     f"{self._table.path}, line {line}: expected the segment's {role} as in 61.5 or 1:01.5, "
                     f"found {cell!r}"

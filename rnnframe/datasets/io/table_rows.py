@@ -36,7 +36,7 @@ def rows_of(lines: Iterable[str], separator: str, note: Callable[[int, str], Non
                 note(number, "a quoted cell goes on in the next line" if cells else "an open quote is read as text")
             for _ in range(length - 1 if cells else 0):
                 next(numbered)
-        cells = cells or list(map(unquoted, line.split(None, 1) if separator == " " else line.split(separator)))
+        cells = cells or list(map(_unquoted, line.split(None, 1) if separator == " " else line.split(separator)))
         while cells and not cells[-1]:
             cells.pop()
         if cells:
@@ -56,7 +56,7 @@ def _csv_row(lines: Iterable[str], separator: str) -> tuple[list[str] | None, in
     return None if is_text else [cell.strip() for cell in cells], reader.line_num
 
 
-def unquoted(cell: str) -> str:
+def _unquoted(cell: str) -> str:
     cell = cell.strip()
     return cell[1:-1].replace('""', '"') if cell[:1] == '"' and _QUOTED.fullmatch(cell) else cell
 

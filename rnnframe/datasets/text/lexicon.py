@@ -21,6 +21,7 @@ def entries_of(table: Table, has_marks: bool | None) -> Iterator[tuple[int, str,
     With `has_marks` None, a table counts as a lexicon if most rows have a single word beside short symbols. In any
     other table, only a word that follows its plain form loses its number.
     """
+    rows: Iterator[tuple[int, str, str]]
     rows = ((line, " ".join(source.split()), " ".join(target.split())) for line, source, target in table)
     sample = list(itertools.islice(rows, ROWS_SAMPLED))
     rows = itertools.chain(sample, rows)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from rnnframe.datasets.io.files import decode_lines, is_pickle, parse_literal, read_lines, read_literal
 from rnnframe.datasets.io.table_header import is_column_name
-from rnnframe.datasets.io.table_rows import rows_of, unquoted
+from rnnframe.datasets.io.table_rows import rows_of
 from rnnframe.errors import DataError
 
 MOST_UNUSED_IDS = 1_000_000
@@ -23,7 +23,9 @@ Numbers = Literal["ids", "counts"]
 """What the numbers beside the labels are."""
 
 _LITERAL = re.compile(r"""\s*(#.*\n\s*)*[{\[]\s*(#.*\n\s*)*[ub]?("(\\.|[^"\n])*"|'(\\.|[^'\n])*')\s*[:,\]]""")
-_LABEL_AND_NUMBER = re.compile(r"\s*(\S+|\s)\s+(-?[0-9]{1,18}(\.[0-9]+)?(e[-+][0-9]{2})?)( #fairseq:overwrite)?\s*")
+_LABEL_AND_NUMBER = re.compile(r"\s*(\S+|\s)\s+(-?[0-9]{1,18}(\.[0-9]+)?([eE][-+][0-9]{2})?)( #fairseq:overwrite)?\s*")
+_SPREADSHEET_ROWS = {each: re.compile(rf'\S*[^\s{each}] *{each}[ "]*[0-9.]*[ "{each}]*') for each in ",;"}
+_SPREADSHEET_ROWS["\t"] = re.compile(r'"\S+"(\t.*)?')
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,8 @@ def read_entries(path: Path, numbers: Numbers | None = None) -> dict[str, int]:
             f"{path}: {last!r} has the id {entries[last]:,}, but there are only {len(entries):,} labels, and at most "
             f"{MOST_UNUSED_IDS:,} ids may be unused"
         )
+    if unused := entries[last] + 1 - len(set(entries.values())) - (0 not in entries.values()):
+        log.warning("%s: %d of the ids below that of %r are unused", path, unused, last)
     return entries
 
 
@@ -77,12 +81,12 @@ def _are_counts(numbers: list[int], path: Path) -> bool:
 
 def _without_csv(lines: list[str]) -> list[str]:
     """The lines of a spreadsheet's export, with a tab between label and number. Any other lines stay as they are."""
-    filled = [line for line in lines if line.strip()]
-    for separator in ",;":
-        if len(filled) > 1 and all(separator in line for line in filled):
-            rows = dict(rows_of(lines, separator))
-            if rows and all(cell.isdecimal() for cells in list(rows.values())[1:] for cell in cells[1:]):
-                return ["\t".join(rows.get(number, ())) for number in range(1, max(rows) + 1)]
+    while lines and lines[-1].strip(" \t") == "" and lines[-1] != " ":
+        lines.pop()
+    for separator, row in _SPREADSHEET_ROWS.items():
+        if 2 * sum(bool(row.fullmatch(line)) for line in lines) > max(sum(map(bool, lines)), 2):
+            rows = {number: "\t".join(filter(None, cells)) for number, cells in rows_of(lines, separator)}
+            return [rows.get(number, "") for number in range(1, max(rows, default=0) + 1)]
     return lines
 
 
@@ -94,7 +98,6 @@ def _from_lines(lines: list[str], path: Path) -> dict[str, float]:
         elif len(names) == 1:
             log.warning("%s, line %d: %r may be a header, but is read as a label", path, filled[0][0], names[0])
     is_numbered = bool(filled and _LABEL_AND_NUMBER.fullmatch(filled[0][1]))
-    is_quoted = len(filled) > 1 and all(line.startswith('"') for _, line in filled)
     numbers: dict[str, str] = {}
     first_lines: dict[str, int] = {}
     for line, text in filled if is_numbered else enumerate(lines, 1):
@@ -107,7 +110,6 @@ def _from_lines(lines: list[str], path: Path) -> dict[str, float]:
             label, number = match[1], match[2]
         else:
             raise DataError(f"{place}: expected a label and its id, as in the first line, found {text!r}")
-        label = unquoted(label) if is_quoted else label
         if numbers.setdefault(label, number) != number:
             raise DataError(f"{place}: {label!r} already stands in line {first_lines[label]}")
         first_lines.setdefault(label, line)
