@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import dataclasses
 import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -57,6 +58,21 @@ def experiment_of(model: ModelDescription, config: Config, settings: Mapping[str
     return Experiment(config, known=model)
 
 
+def preprocessing_of(experiment: Experiment, stage: TrainingStage) -> ModelDescription:
+    """A model's inputs, vocabularies and features, without its network and its weights."""
+    extern_data = experiment.inputs(stage.settings)
+    vocabularies = {key: found for key in extern_data if (found := experiment.vocabulary(key)) is not None}
+    encoder = experiment.input_encoder()
+    return ModelDescription(
+        network={},
+        extern_data=extern_data,
+        weights={},
+        vocabularies=vocabularies,
+        input_encoder=None if isinstance(encoder, Vocabulary) and "data" in vocabularies else encoder,
+        dataset_files=experiment.model_files.contents,
+    )
+
+
 def all_weights(
     stage: TrainingStage, stored: Mapping[str, np.ndarray] | None, origin: str, current: Weights | None = None
 ) -> Weights:
@@ -100,18 +116,12 @@ def _described(
     variables = {name: value for name, value in config.typed_dict.items() if name not in libraries}
     layers = {name: entry for name, entry in stage.net_dict.items() if name not in _ONLY_FOR_PRETRAINING}
     network = _self_contained(layers, variables)
-    extern_data = experiment.inputs(stage.settings)
-    vocabularies = {key: found for key in extern_data if (found := experiment.vocabulary(key)) is not None}
-    encoder = experiment.input_encoder()
-    return ModelDescription(
+    return dataclasses.replace(
+        preprocessing_of(experiment, stage),
         network=network,
-        extern_data=extern_data,
         weights=weights,
         settings=stage.settings.values(name for name in MODEL_SETTINGS if name in stage.settings.given_options),
-        vocabularies=vocabularies,
-        input_encoder=None if isinstance(encoder, Vocabulary) and "data" in vocabularies else encoder,
         global_step=global_step,
-        dataset_files=experiment.model_files.contents,
         classes=_own_classes(network, config),
         variables={
             name: value
