@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.devices import slurm
 from rnnframe.engine.devices.cpu import cores
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.lazy import tf
 
 MOST_BATCHES_AT_ONCE = 4
-FIRST_SLURM_PORT, SLURM_PORTS = 20_000, 10_000
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ class Cluster:
     def from_environment(cls) -> Cluster:
         if os.environ.get("TF_CONFIG", "{}").strip() not in ("", "{}"):
             return cls._from_tf_config(os.environ["TF_CONFIG"])
-        if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-            return cls(int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_STEP_NUM_TASKS"]))
+        if slurm.task_count() > 1:
+            return cls(slurm.own_task(), slurm.task_count())
         return cls()
 
     @classmethod
@@ -148,12 +148,8 @@ def _prepare(settings: Settings) -> str:
 
 def _join_workers() -> Any:
     if os.environ.get("TF_CONFIG", "{}").strip() in ("", "{}"):
-        port = FIRST_SLURM_PORT + int(os.environ.get("SLURM_JOB_ID", 0)) * 16 % SLURM_PORTS
-        # The resolver lists no task that lacks a GPU, so it is told of one each. Slurm hands out the real ones.
-        gpus = {"gpus_per_node": int(os.environ["SLURM_STEP_NUM_TASKS"]), "gpus_per_task": 1, "auto_set_gpu": False}
-        slurm = tf.distribute.cluster_resolver.SlurmClusterResolver(port_base=port, **gpus)
-        cluster, (job, index) = slurm.cluster_spec().as_dict(), slurm.get_task_info()
-        os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": job, "index": index}})
+        task = {"type": "worker", "index": slurm.own_task()}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": slurm.task_addresses()}, "task": task})
     log.info("waiting for the other workers")
     try:
         return tf.distribute.MultiWorkerMirroredStrategy()

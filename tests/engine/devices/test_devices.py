@@ -4,7 +4,8 @@ import socket
 
 import pytest
 
-from rnnframe.engine.devices.strategy import FIRST_SLURM_PORT, Cluster
+from rnnframe.engine.devices.slurm import FIRST_SLURM_PORT
+from rnnframe.engine.devices.strategy import Cluster
 from rnnframe.errors import ConfigError
 from tests.support.runs import FRAMES, WORDS, Project, assert_same_weights, exit_code, wait_until
 
