@@ -8,7 +8,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from rnnframe.cli import exit_status
-from rnnframe.engine.checkpoints.files import average_checkpoints
+from rnnframe.engine.checkpoints.averaging import average_checkpoints
 from rnnframe.engine.devices.startup import prepare_process
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from rnnframe.core.common_options import CommonOptions
 from rnnframe.core.initializers import initializer
 from rnnframe.core.layer_plan import LayerPlan, PlanDraft
-from rnnframe.core.params import Param
+from rnnframe.core.params import FeatureAxes, Param
 from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError
 from rnnframe.tensor.data import Data
@@ -103,12 +103,21 @@ class Declarations:
         dtype: str = "float32",
         parts: tuple[tuple[int, ...], ...] | None = None,
         device: str | None = None,
+        feature_axes: FeatureAxes | None = None,
     ) -> None:
         """A running statistic is declared with `trainable=False`."""
         l2 = self.scope.l2 + (self.common.L2 or 0) if trainable else 0.0
         trainable = trainable and self.common.trainable and self.scope.trainable
         self._open_draft.params[name] = Param(
-            self.param_path + name, tuple(shape), initializer(init), dtype, trainable, l2, parts, device=device
+            self.param_path + name,
+            tuple(shape),
+            initializer(init),
+            dtype,
+            trainable,
+            l2,
+            parts,
+            device=device,
+            feature_axes=feature_axes,
         )
 
     def declare_state(self, name: str, template: Data) -> None:

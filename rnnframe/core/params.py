@@ -14,6 +14,8 @@ from rnnframe.core.initializers import Initializer
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor
 
+FeatureAxes = tuple[int | None, int | None]
+
 
 def folder_name(layer_name: str) -> str:
     """A layer's name as checkpoints spell it, which is as a scope of TensorFlow 1."""
@@ -37,6 +39,8 @@ class Param:
     derived_from: tuple[str, ...] = ()
     """The names of the stored parameters that `derived` may read."""
     device: str | None = None
+    feature_axes: FeatureAxes | None = None
+    """Its axes over the layer's input and output features. By default the last two, where their sizes fit."""
 
     @property
     def size(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
@@ -15,6 +16,7 @@ import rnnframe.rec  # noqa: F401  (Importing it registers the loop layers.)
 from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset, model_files_for, open_dataset
 from rnnframe.datasets.dataset import InputEncoder
 from rnnframe.engine.checkpoints.files import existing_checkpoints, model_of
+from rnnframe.engine.checkpoints.labels import Labelling, VocabularyOf
 from rnnframe.engine.checkpoints.training_state import state_path
 from rnnframe.engine.config.callbacks import call_back
 from rnnframe.engine.config.extern_data import declared_inputs, declared_vocabulary, inputs_of
@@ -25,12 +27,15 @@ from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.reading import read_preprocessing
 from rnnframe.errors import ConfigError, UserError, unknown
 from rnnframe.network import Mode, Network, Plan
+from rnnframe.network.label_axes import label_axes
 from rnnframe.options import Classes, Configurable
 
 MODES = {"train": Mode.TRAIN, "eval": Mode.EVAL, "forward": Mode.FORWARD, "search": Mode.SEARCH, "check": Mode.TRAIN}
 DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
 STANDARD_INPUT = "-"
 ABSENT = object()
+
+log = logging.getLogger(__name__)
 
 
 class ConfigVariables(Protocol):
@@ -56,6 +61,11 @@ class TrainingStage:
     network: Network
     in_pretraining: bool
     copy_mode: CopyMode
+    vocabulary_of: VocabularyOf
+
+    def labelling(self, plan: Plan) -> Labelling:
+        """The labels that the rows of a plan's parameters stand for in this run."""
+        return Labelling.of(label_axes(plan, self.network.extern_data), self.vocabulary_of)
 
     @property
     def changes(self) -> Mapping[str, Any]:
@@ -125,7 +135,13 @@ class Experiment:
         mode = net_dict.get("#copy_param_mode") or Pretraining.of(settings).copy_param_mode
         copy_mode = Pretraining({"copy_param_mode": mode}).copy_param_mode
         self._stage = TrainingStage(
-            epoch, net_dict, settings, network, epoch <= len(self._pretraining_epochs), copy_mode
+            epoch,
+            net_dict,
+            settings,
+            network,
+            epoch <= len(self._pretraining_epochs),
+            copy_mode,
+            self._network_vocabulary,
         )
         return self._stage
 
@@ -173,7 +189,31 @@ class Experiment:
         spec = _at_epoch(spec, epoch)
         if name not in self._datasets or not same(self._datasets[name][0], spec):
             self._datasets[name] = (spec, open_dataset(spec, name, self.model_files))
+            self._warn_of_other_ids(self._datasets[name][1])
         return self._datasets[name][1]
+
+    def _network_vocabulary(self, key: str) -> Vocabulary | None:
+        """The vocabulary whose ids the network is given: the declared one, the training set's, or another."""
+        if (declared := declared_vocabulary(self.settings, key)) is not None:
+            return declared
+        if "train" in self._datasets:
+            return self._datasets["train"][1].vocabularies.get(key)
+        with contextlib.suppress(UserError):
+            for dataset in self._descriptions():
+                if key in dataset.vocabularies:
+                    return dataset.vocabularies[key]
+        return self._stored_model.vocabularies.get(key) if self._stored_model else None
+
+    def _warn_of_other_ids(self, dataset: Dataset) -> None:
+        """Compare a dataset's vocabularies with those of the first dataset that was opened."""
+        first = next(iter(self._described.values()), next(iter(self._datasets.values()))[1])
+        for key in sorted(dataset.vocabularies.keys() & first.vocabularies.keys()):
+            own, wanted = dataset.vocabularies[key].ids, first.vocabularies[key].ids
+            if moved := next((label for label in own if wanted.get(label, own[label]) != own[label]), None):
+                message = (
+                    "%s has another vocabulary for %r than %s: %r has the id %d and not %d, so its results are wrong"
+                )
+                log.warning(message, dataset, key, first, moved, own[moved], wanted[moved])
 
     def vocabulary(self, key: str, dataset: Dataset | None = None) -> Vocabulary | None:
         """The vocabulary of a data key: the dataset's own, the one in `extern_data`, or another dataset's."""

@@ -28,7 +28,7 @@ from rnnframe.storage.guard import (
 )
 
 _MODEL_SUFFIX = (
-    r"\.(state(\.previous)?|lock|setup\.json|(.*\.)?sample_rate|.*\.(words|characters|subwords)\.(json|model)"
+    r"\.(state(\.previous)?|lock|(.*\.)?sample_rate|.*\.(words|characters|subwords)\.(json|model)"
     r"|(pretrain\.)?(\d{3,}|average)\.(index|meta|data-\d+-of-\d+|labels\.json|abandoned))"
 )
 
@@ -73,7 +73,7 @@ def claim_beside_model(settings: Settings, what: str, path: str) -> None:
 def check_training_outputs(settings: Settings) -> None:
     """Claim the model's files and the learning-rate file, which training both reads and writes."""
     allow_rewriting(MODEL)
-    for path, _ in files_of(settings.model, r"\.(state(\.previous)?|lock|setup\.json)") if settings.model else ():
+    for path, _ in files_of(settings.model, r"\.(state(\.previous)?|lock)") if settings.model else ():
         claim_output(path, "a file of 'model'", MODEL)
     if not (history := history_path(settings)):
         return

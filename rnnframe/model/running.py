@@ -101,9 +101,11 @@ class RunnableModel:
         """The plan for a mode, after creating those of its variables that do not exist yet."""
         plan = self._network.plan(mode, layers)
         if plan.params.keys() - self._parameters.variables.keys():
-            first = preloaded(self._settings, plan.params, training=False)
+            first = preloaded(self._settings, plan, self._stage.labelling, training=False)
             with tf.device(device_of(self._settings)):
-                self._parameters.ensure(plan.params, completed_lazily(plan, first, self._given, self._origin))
+                self._parameters.ensure(
+                    plan.params, completed_lazily(plan, first, self._given, self._origin, self._stage.labelling)
+                )
         return plan
 
 

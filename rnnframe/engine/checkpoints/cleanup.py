@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Sequence
 
-from rnnframe.engine.checkpoints.files import checkpoint_files, existing_checkpoints, remove_checkpoint
+from rnnframe.engine.checkpoints.abandoned import current_checkpoints
+from rnnframe.engine.checkpoints.files import checkpoint_files, remove_checkpoint
 from rnnframe.engine.checkpoints.history import History
 from rnnframe.engine.checkpoints.ranking import find_key, ranked_epochs, scores_by_epoch
 from rnnframe.engine.config.settings import Settings
@@ -41,8 +42,8 @@ class Cleanup(Configurable):
         return kept
 
     def run(self, model: str, history: History, current: int) -> None:
-        """Delete the checkpoints that are not kept. Those after the `current` epoch belong to another run, and stay."""
-        found = {epoch: path for epoch, path in existing_checkpoints(model).items() if epoch <= current}
+        """Delete the checkpoints that are not kept. Abandoned ones and those after the `current` epoch stay."""
+        found = {epoch: path for epoch, path in current_checkpoints(model).items() if epoch <= current}
         for epoch in sorted(found.keys() - self.kept(found, history)) if found else ():
             if any(map(is_input, checkpoint_files(found[epoch]))):
                 continue  # The config names it, as with 'load' or 'preload_from_files'.

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rnnframe.engine.checkpoints.labels import Labelling
 from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.reading import read_weights
 from rnnframe.errors import DataError, unknown
 from rnnframe.lazy import tf
 from rnnframe.storage import failed_write, publish, scratch_beside
-from rnnframe.storage.guard import MODEL, check_write, guarded, note_input, reading_as
+from rnnframe.storage.guard import MODEL, check_write, note_input, reading_as
 
 Weights = dict[str, np.ndarray]
 GLOBAL_STEP = "global_step"
 DATA_SUFFIX, INDEX_SUFFIX = ".data-00000-of-00001", ".index"
 META_SUFFIX = ".meta"
 """RETURNN loads a checkpoint only if this file exists, and does not read it."""
+LABELS_SUFFIX, LABELS_VERSION = ".labels.json", 1
+ABANDONED_SUFFIX = ".abandoned"
 _ANY_SUFFIX = r"\.(index|meta|data-\d+-of-\d+|labels\.json|abandoned)"
 
 
@@ -104,7 +108,9 @@ def is_sound(path: str, weights: Mapping[str, Any] | None = None) -> bool:
     return all(np.array_equal(stored.get(name, ()), value, equal_nan=True) for name, value in (weights or {}).items())
 
 
-def write_checkpoint(prefix: str, weights: Mapping[str, Any], global_step: int) -> None:
+def write_checkpoint(
+    prefix: str, weights: Mapping[str, Any], global_step: int, labelling: Labelling | None = None
+) -> None:
     """Write a checkpoint. Its index file is published last, so any checkpoint that can be found is complete."""
     tensors = {**weights, GLOBAL_STEP: np.int64(global_step)}
     for name in checkpoint_files(prefix):
@@ -118,8 +124,13 @@ def write_checkpoint(prefix: str, weights: Mapping[str, Any], global_step: int) 
                 prefix=scratch, tensor_names=list(tensors), shape_and_slices=[""] * len(tensors), tensors=values
             )
             Path(scratch + META_SUFFIX).touch()
+            suffixes = [DATA_SUFFIX, META_SUFFIX]
+            if labelling and labelling.labels:
+                record = {"version": LABELS_VERSION, **labelling.as_json()}
+                Path(scratch + LABELS_SUFFIX).write_bytes(json.dumps(record).encode())
+                suffixes.append(LABELS_SUFFIX)
             remove_checkpoint(prefix)
-            for suffix in (DATA_SUFFIX, META_SUFFIX, INDEX_SUFFIX):
+            for suffix in (*suffixes, INDEX_SUFFIX):
                 publish(Path(scratch + suffix), Path(prefix + suffix))
     except OSError as error:
         raise failed_write(prefix, error) from error
@@ -131,31 +142,3 @@ def remove_checkpoint(prefix: str) -> None:
     Path(prefix + INDEX_SUFFIX).unlink(missing_ok=True)
     for path in checkpoint_files(prefix):
         os.unlink(path)
-
-
-@guarded()
-def average_checkpoints(paths: Sequence[str], output: str) -> None:
-    means = mean_of_checkpoints(paths)
-    write_checkpoint(prefix_of(output), means, int(means.pop(GLOBAL_STEP, 0)))
-
-
-def mean_of_checkpoints(paths: Sequence[str]) -> Weights:
-    """The mean of several checkpoints of one network. What is not a float comes from the last."""
-    if len(paths) == 1:
-        return read_checkpoint(paths[0])
-    totals: Weights = {}
-    for number, path in enumerate(paths):
-        weights = read_checkpoint(path)
-        if number and (odd := _first_difference(totals, weights)):
-            raise DataError(f"{paths[0]} and {path} are of different networks: they differ in {odd!r}")
-        for name, value in weights.items():
-            totals[name] = totals.get(name, 0) + value.astype(np.float64) if value.dtype.kind == "f" else value
-    return {
-        name: (totals[name] / len(paths)).astype(value.dtype) if value.dtype.kind == "f" else value
-        for name, value in weights.items()
-    }
-
-
-def _first_difference(first: Weights, second: Weights) -> str | None:
-    names: Iterable[str] = sorted(first.keys() | second.keys())
-    return next((n for n in names if n not in first or n not in second or first[n].shape != second[n].shape), None)

@@ -17,6 +17,7 @@ import numpy as np
 
 from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.checkpoints.history import History, format_history, parse_history
+from rnnframe.engine.checkpoints.labels import Labelling
 from rnnframe.engine.scores import ScoreTotals
 from rnnframe.errors import DataError
 from rnnframe.storage import replacing
@@ -65,6 +66,9 @@ class TrainingState:
     history: History
     weights: Weights
     optimizer: Weights
+    labelling: Labelling | None = None
+    setup: dict[str, Any] | None = None
+    """The datasets, layers and settings of the run. Like `labelling`, an older state lacks it."""
 
 
 def state_path(model: str) -> str:
@@ -76,7 +80,13 @@ def previous_state_path(model: str) -> str:
 
 
 def write_state(
-    model: str, progress: Progress, history: History, weights: Mapping[str, Any], optimizer: Mapping[str, Any]
+    model: str,
+    progress: Progress,
+    history: History,
+    weights: Mapping[str, Any],
+    optimizer: Mapping[str, Any],
+    labelling: Labelling,
+    setup: Mapping[str, Any],
 ) -> None:
     """Save the training state, and keep the previous one as a fallback.
 
@@ -84,6 +94,7 @@ def write_state(
     """
     fields = {_TOTALS_KEY if name == "totals" else name: x for name, x in dataclasses.asdict(progress).items()}
     header = {"version": FORMAT_VERSION, "progress": fields, "history": format_history(history)}
+    header |= {"labelling": labelling.as_json(), "setup": setup}
     with replacing(state_path(model)) as scratch:
         with zipfile.ZipFile(scratch, "w") as archive:
             archive.writestr("header.json", json.dumps(header))
@@ -110,8 +121,10 @@ def read_state(path: str) -> TrainingState:
         if not is_newer:
             totals = ScoreTotals(**header["progress"].pop(_TOTALS_KEY))
             progress = Progress(**header["progress"], totals=totals)
+            history = parse_history(header["history"], path)
+            labelling = Labelling.from_json(header["labelling"]) if "labelling" in header else None
             return TrainingState(
-                progress, parse_history(header["history"], path), groups["weights"], groups["optimizer"]
+                progress, history, groups["weights"], groups["optimizer"], labelling, header.get("setup")
             )
     except PermissionError as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from error

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from rnnframe.core.params import Param
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights, read_checkpoint
+from rnnframe.engine.checkpoints.labels import Labelling, RowMatcher
+from rnnframe.engine.checkpoints.vocabularies import stored_labelling
 from rnnframe.engine.config.settings import CopyMode, Settings
 from rnnframe.engine.model_folder.description import LazyWeights
 from rnnframe.errors import ConfigError, DataError, blame, nearest, unknown
@@ -16,6 +18,8 @@ from rnnframe.network import Plan
 from rnnframe.options import Configurable, option
 
 Params = Mapping[str, Param]
+LabellingOf = Callable[[Plan], Labelling]
+"""Gives the labels of a plan's parameters. It may open datasets, so it is called only if weights have labels too."""
 
 
 class Preload(Configurable):
@@ -29,7 +33,7 @@ class Preload(Configurable):
     ignore_params_prefixes: Sequence[str] = option((), "The same, by the start of their names.")
     var_name_mapping: Mapping[str, str] = option({}, "The checkpoint's name for a parameter, where it is another.")
 
-    def weights(self, params: Params) -> Weights:
+    def weights(self, params: Params, plan: Plan, labelling_of: LabellingOf) -> Weights:
         names = {name: name.removeprefix(self.prefix) for name in params if name.startswith(self.prefix)}
         if not names:
             near = nearest(self.prefix, {name[: len(self.prefix)] for name in params}, cutoff=0) or ""
@@ -43,7 +47,11 @@ class Preload(Configurable):
         }
         if self.ignore_missing and any(source in stored for source in sources.values()):
             sources = {name: source for name, source in sources.items() if source in stored}
-        return {name: _fitting(stored, source, params[name], self.filename) for name, source in sources.items()}
+        have = stored_labelling(self.filename)
+        matcher = RowMatcher(have, labelling_of(plan) if have.labels else Labelling(), self.filename)
+        return {
+            name: _fitting(stored, source, params[name], self.filename, matcher) for name, source in sources.items()
+        }
 
     def _ignores(self, name: str) -> bool:
         return name in self.ignore_params or name.startswith(tuple(self.ignore_params_prefixes))
@@ -57,19 +65,19 @@ def preloads(settings: Settings) -> dict[str, Preload]:
     return found
 
 
-def preloaded(settings: Settings, params: Params, *, training: bool) -> Weights:
+def preloaded(settings: Settings, plan: Plan, labelling_of: LabellingOf, *, training: bool) -> Weights:
     """The weights from `preload_from_files`. Entries apply in the order of their keys, and the first value wins."""
     weights: Weights = {}
     for key, preload in preloads(settings).items():
         if preload.init_for_train == training:
             with blame(f"preload_from_files[{key!r}]"):
-                left = {name: param for name, param in params.items() if name not in weights}
+                left = {name: param for name, param in plan.params.items() if name not in weights}
                 is_needed = any(name.startswith(preload.prefix) for name in left)
-                weights = preload.weights(left if is_needed else params) | weights
+                weights = preload.weights(left if is_needed else plan.params, plan, labelling_of) | weights
     return weights
 
 
-def loaded_on_init(plan: Plan, missing: Params) -> Weights:
+def loaded_on_init(plan: Plan, missing: Params, labelling_of: LabellingOf) -> Weights:
     """What the option `load_on_init` of subnetworks gives for the `missing` parameters."""
     weights: Weights = {}
     for layer in plan.layers:
@@ -82,24 +90,28 @@ def loaded_on_init(plan: Plan, missing: Params) -> Weights:
                 stored_as = {name: options.get("params_prefix", "") + name.removeprefix(prefix + inner) for name in own}
                 options["var_name_mapping"] = stored_as | options.get("var_name_mapping", {})
                 options.pop("params_prefix", None)
-                weights |= Preload(options | {"prefix": prefix + inner}).weights(own)
+                weights |= Preload(options | {"prefix": prefix + inner}).weights(own, plan, labelling_of)
     return weights
 
 
-def completed(plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str) -> Weights:
+def completed(
+    plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str, labelling_of: LabellingOf
+) -> Weights:
     """A plan's weights, taken from `first`, else from `stored`, else from `load_on_init`.
 
     If `stored` is given, it is an error for a parameter to be in none of them.
     """
-    return dict(completed_lazily(plan, first, stored, origin))
+    return dict(completed_lazily(plan, first, stored, origin, labelling_of))
 
 
 def completed_lazily(
-    plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str
+    plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str, labelling_of: LabellingOf
 ) -> Mapping[str, np.ndarray]:
     """`completed`, but each of `stored` is read and checked only when it is asked for."""
     rest = {name: param for name, param in plan.params.items() if name not in first}
-    weights = first | loaded_on_init(plan, {name: rest[name] for name in rest if name not in (stored or {})})
+    weights = first | loaded_on_init(
+        plan, {name: rest[name] for name in rest if name not in (stored or {})}, labelling_of
+    )
     if stored is None:
         return weights
     return LazyWeights(
@@ -107,10 +119,13 @@ def completed_lazily(
     )
 
 
-def _fitting(stored: Mapping[str, np.ndarray], name: str, param: Param, origin: str) -> np.ndarray:
+def _fitting(
+    stored: Mapping[str, np.ndarray], name: str, param: Param, origin: str, matcher: RowMatcher | None = None
+) -> np.ndarray:
     if name not in stored:
         raise DataError(f"{origin} does not fit the network: {unknown('parameter', name, set(stored) - {GLOBAL_STEP})}")
     value = np.asarray(stored[name])
+    value = matcher.matched(value, name, param.name) if matcher else value
     if value.shape != tuple(param.shape):
         raise DataError(f"{origin} does not fit the network: {name!r} is {value.shape}, expected {tuple(param.shape)}")
     return value

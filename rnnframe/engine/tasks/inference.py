@@ -9,7 +9,9 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
 from rnnframe.datasets import Batch
-from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights, epoch_of, mean_of_checkpoints
+from rnnframe.engine.checkpoints.averaging import mean_of_checkpoints
+from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights, epoch_of
+from rnnframe.engine.checkpoints.labels import Labelling, RowMatcher
 from rnnframe.engine.checkpoints.selection import chosen_checkpoints
 from rnnframe.engine.checkpoints.weights import completed, preloaded
 from rnnframe.engine.devices.strategy import Devices
@@ -41,14 +43,26 @@ class TrainedNetwork:
         log.info("using %s", self.origin)
 
     def stored(self) -> Weights:
-        """All that the checkpoints hold, `global_step` included."""
-        return mean_of_checkpoints(self._paths) if self._paths else {}
+        """All that the checkpoints hold, `global_step` included, with the rows in the order of this run's labels."""
+        if not self._paths:
+            return {}
+        weights, have = mean_of_checkpoints(self._paths)
+        return RowMatcher(have, self._wanted(have), self.origin).all(weights)
+
+    def _wanted(self, have: Labelling) -> Labelling:
+        wanted = Labelling.of(have.axes or {}, self.stage.vocabulary_of)
+        if have.axes is None and have.labels:  # The network must tell which axes have labels, if any label differs.
+            with contextlib.suppress(UserError):
+                now = {key: self.stage.vocabulary_of(key) for key in have.labels}
+                if any(each and tuple(each.labels) != have.labels[key] for key, each in now.items()):
+                    return self.stage.labelling(self.stage.network.plan(Mode.EVAL))
+        return wanted
 
     def weights(self, plan: Plan) -> Weights:
         stored = self.stored()
         self.global_step = int(stored.get(GLOBAL_STEP, 0))
-        first = preloaded(self.stage.settings, plan.params, training=False)
-        return completed(plan, first, stored, self.origin)
+        first = preloaded(self.stage.settings, plan, self.stage.labelling, training=False)
+        return completed(plan, first, stored, self.origin, self.stage.labelling)
 
     def parameters(self, plan: Plan) -> Parameters:
         parameters = Parameters(self.stage.settings.random_seed)

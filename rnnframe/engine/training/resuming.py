@@ -6,8 +6,10 @@ import dataclasses
 import logging
 import os
 
+from rnnframe.engine.checkpoints.abandoned import current_checkpoints
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights, epoch_of, existing_checkpoints, read_checkpoint
 from rnnframe.engine.checkpoints.history import EpochRecord, History, history_path, read_history
+from rnnframe.engine.checkpoints.labels import Labelling
 from rnnframe.engine.checkpoints.selection import checkpoint_of_epoch, last_sound_epoch
 from rnnframe.engine.checkpoints.training_state import (
     DamagedState,
@@ -17,7 +19,9 @@ from rnnframe.engine.checkpoints.training_state import (
     read_state,
     state_path,
 )
+from rnnframe.engine.checkpoints.vocabularies import stored_labelling
 from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.training.setup_record import Setup
 from rnnframe.errors import DataError
 
 log = logging.getLogger(__name__)
@@ -32,6 +36,8 @@ class Start:
     """The optimizer's variables. A training state has them, but a checkpoint does not."""
     origin: str = ""
     """The file that the weights come from."""
+    labelling: Labelling = dataclasses.field(default_factory=Labelling)
+    setup: Setup | None = None
 
 
 def find_start(settings: Settings) -> Start:
@@ -41,7 +47,8 @@ def find_start(settings: Settings) -> Start:
         # If this is the fallback state, the damaged newer one may have written one more checkpoint.
         newest = state.progress.newest_checkpoint + (path != state_path(settings.model or ""))
         if settings.start_epoch in ("auto", state.progress.start_epoch) and max(checkpoints, default=0) <= newest:
-            return Start(state.progress, _history_of(state, settings), state.weights, state.optimizer, path)
+            history, labelling = _history_of(state, settings), state.labelling or Labelling()
+            return Start(state.progress, history, state.weights, state.optimizer, path, labelling, state.setup)
     origin, epoch = _checkpoint_to_go_on_from(settings, checkpoints)
     weights = read_checkpoint(origin) if origin else None
     progress = Progress(max(epoch, 1), is_trained=epoch > 0, start_epoch=settings.start_epoch)
@@ -51,7 +58,7 @@ def find_start(settings: Settings) -> Start:
     kept = _earlier(history, progress)
     if stale := sorted(history.keys() - kept.keys()):
         log.warning("%s has scores from epoch %d on, which this run will replace", history_path(settings), stale[0])
-    return Start(progress, kept, weights, None, origin or "")
+    return Start(progress, kept, weights, None, origin or "", stored_labelling(origin) if origin else Labelling())
 
 
 def _saved_state(model: str) -> tuple[str, TrainingState | None]:
@@ -100,7 +107,7 @@ def _checkpoint_to_go_on_from(settings: Settings, checkpoints: dict[int, str]) -
         if epoch and (epoch in checkpoints or not settings.load):
             return checkpoint_of_epoch(settings, epoch), epoch
         return settings.load or settings.import_model_train_epoch1, epoch
-    own = {epoch: path for epoch, path in checkpoints.items() if epoch > loaded}
+    own = {epoch: path for epoch, path in current_checkpoints(settings.model).items() if epoch > loaded}
     if own:
         epoch = last_sound_epoch(own)
         return own[epoch], epoch

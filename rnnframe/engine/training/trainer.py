@@ -10,11 +10,13 @@ import time
 
 import numpy as np
 
-from rnnframe.datasets import Batching, BatchPlan, plan_batches
+from rnnframe.datasets import Batching, BatchPlan, Dataset, plan_batches
 from rnnframe.datasets.batching.ordering import Ordering
+from rnnframe.engine.checkpoints.abandoned import abandon_from, take_back
 from rnnframe.engine.checkpoints.cleanup import Cleanup
 from rnnframe.engine.checkpoints.files import Weights, checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
 from rnnframe.engine.checkpoints.history import META, EpochRecord, history_path, write_history
+from rnnframe.engine.checkpoints.labels import Labelling, RowMatcher
 from rnnframe.engine.checkpoints.training_state import write_state
 from rnnframe.engine.checkpoints.weights import carried_over, completed, preloaded, preloads
 from rnnframe.engine.config.settings import ScheduleSettings, TaskSettings
@@ -24,6 +26,7 @@ from rnnframe.engine.input_pipeline import counted, report_dropped, shards
 from rnnframe.engine.logging import Events, ProgressMeter, duration, listed
 from rnnframe.engine.output_guard import check_training_outputs, claim_checkpoints, protect_inputs
 from rnnframe.engine.training import early_stopping
+from rnnframe.engine.training.finite_weights import check_finite_weights
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate, epoch_rate
 from rnnframe.engine.training.locking import locked
@@ -31,6 +34,7 @@ from rnnframe.engine.training.optimizers import update_rule
 from rnnframe.engine.training.profiling import Profile
 from rnnframe.engine.training.resuming import Start, find_start
 from rnnframe.engine.training.scoring import score
+from rnnframe.engine.training.setup_record import Setup, fingerprint, name_changes, setup_of, warn_of_unknown_labels
 from rnnframe.engine.training.signals import StopRequest
 from rnnframe.errors import ConfigError
 from rnnframe.storage.guard import MODEL, guarded, reading_as
@@ -82,7 +86,11 @@ class Trainer:
         self.stage = experiment.stage(self.progress.epoch)
         for name, spec in {"train": self.stage.settings.train, **self.stage.datasets_to_score()}.items():
             self._check_dataset(name, spec)
+        self._has_relabelled = self._match_rows(start)
         self.learner = self._first_learner(start)
+        self._origin = start.origin
+        self._fingerprints: dict[str, tuple[Dataset, str]] = {}
+        self._name_changes(start)
         settings = experiment.settings
         claim_checkpoints(settings, self.progress.epoch + self.progress.is_trained)
         self.events = Events(settings.tf_log_dir) if settings.tf_log_dir and cluster.is_chief else None
@@ -94,8 +102,10 @@ class Trainer:
         self._announce()
         if self.model:
             self.experiment.model_files.store(self.model)
+            if self._resumes_state:
+                abandon_from(self.model, progress.epoch + progress.is_trained)
             if settings.save_epoch1_initial_model and not progress.global_step and not progress.is_trained:
-                write_checkpoint(checkpoint_path(self.model, 0), self.learner.weights, 0)
+                write_checkpoint(checkpoint_path(self.model, 0), self.learner.weights, 0, self._labelling())
         if progress.epoch + progress.is_trained > settings.num_epochs:
             log.info("all %s are trained; raise 'num_epochs' to go on", counted(settings.num_epochs, "epoch"))
         while self.progress.epoch <= settings.num_epochs:
@@ -113,7 +123,7 @@ class Trainer:
     def _check_that_workers_agree(self) -> None:
         places = self.devices.gathered([self.progress.epoch, self.progress.global_step])
         if any(place != places[0] for place in places):
-            raise ConfigError("the workers would start at different steps: 'model' must be in a folder that all shard")
+            raise ConfigError("the workers would start at different steps: 'model' must be in a folder that all share")
 
     def _check_dataset(self, name: str, spec: object) -> None:
         """Open and check a dataset now, so that a mismatch does not show only after the first epoch."""
@@ -122,13 +132,42 @@ class Trainer:
             inputs = training_plans(self.stage)[1].inputs
             plan_batches(dataset, self.stage.settings, epoch=self.stage.epoch, purpose="eval", extern_data=inputs)
 
+    def _labelling(self) -> Labelling:
+        return self.stage.labelling(training_plans(self.stage)[0])
+
+    def _match_rows(self, start: Start) -> bool:
+        """Bring the stored weights into the order of this run's labels. Returns whether any row has moved."""
+        matcher = RowMatcher(start.labelling, self._labelling(), start.origin)
+        start.weights = start.weights and matcher.all(start.weights)
+        if matcher.has_moved and start.optimizer:
+            start.optimizer = {}  # Its rows are in the old order.
+        return matcher.has_moved
+
+    def _setup(self) -> Setup:
+        specs = {"train": self.stage.settings.train, **self.stage.datasets_to_score()}
+        for name, spec in specs.items():
+            dataset = self.experiment.dataset(name, spec, self.stage.epoch)
+            if name not in self._fingerprints or self._fingerprints[name][0] is not dataset:
+                self._fingerprints[name] = dataset, fingerprint(dataset, self.learner.plan.inputs)
+        return setup_of(self.stage, {name: self._fingerprints[name][1] for name in specs})
+
+    def _name_changes(self, start: Start) -> None:
+        if start.setup:
+            name_changes(start.setup, now := self._setup(), start.origin)
+            is_other_corpus = start.setup["datasets"]["train"] != now["datasets"]["train"]
+        else:
+            is_other_corpus = bool(start.origin or existing_checkpoints(self.experiment.settings.model))
+        if is_other_corpus:
+            dataset = self.experiment.dataset("train", self.stage.settings.train, self.stage.epoch)
+            warn_of_unknown_labels(dataset, self.learner.plan.inputs)
+
     def _first_learner(self, start: Start) -> Learner:
         done, weights = start.progress, Weights()
         is_beginning = start.optimizer is None and not done.is_trained
         for plan in training_plans(self.stage):
             if is_beginning and not weights:
-                weights = preloaded(self.stage.settings, plan.params, training=True)
-            weights = completed(plan, weights, start.weights, start.origin)
+                weights = preloaded(self.stage.settings, plan, self.stage.labelling, training=True)
+            weights = completed(plan, weights, start.weights, start.origin, self.stage.labelling)
         if start.origin:
             place = (
                 f"after epoch {done.epoch}" if done.is_trained else f"at step {done.steps + 1} of epoch {done.epoch}"
@@ -162,7 +201,7 @@ class Trainer:
         keeps_all = all(name in kept and kept[name].shape == each.shape for name, each in self.learner.params.items())
         optimizer = {name: each.numpy() for name, each in self.learner.optimizer_state.items() if keeps_all}
         del self.learner
-        self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, ""))
+        self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, "", stage.labelling))
         learner.restore_optimizer(optimizer)
         log.info("epoch %d has a new network, with %s", stage.epoch, learner.size)
 
@@ -261,11 +300,11 @@ class Trainer:
             return
         path = checkpoint_path(self.model, self.progress.epoch)
         if not is_new and self.progress.epoch in existing_checkpoints(self.model):
-            if is_sound(path, self.learner.weights):
+            if is_sound(path, None if self._has_relabelled else self.learner.weights):
                 return
             log.warning("the checkpoint %s is damaged, cut short or outdated; writing it again from the state", path)
         with self.profile.timing("saving"):
-            write_checkpoint(path, self.learner.weights, self.progress.global_step)
+            write_checkpoint(path, self.learner.weights, self.progress.global_step, self._labelling())
 
     def _score(self) -> None:
         settings, progress, learner = self.stage.settings, self.progress, self.learner
@@ -290,11 +329,23 @@ class Trainer:
             self.events.add({"learning_rate": record.effective_rate or 0.0, **record.scores}, progress.global_step)
 
     def _save_state(self) -> None:
+        check_finite_weights(self.learner, self.progress)
         if self.model:
             progress, learner = self.progress, self.learner
             progress.newest_checkpoint = max([progress.epoch, *existing_checkpoints(self.model)])
             with self.profile.timing("saving"):
-                write_state(self.model, progress, self.history, learner.weights, learner.optimizer_state)
+                write_state(
+                    self.model,
+                    progress,
+                    self.history,
+                    learner.weights,
+                    learner.optimizer_state,
+                    self._labelling(),
+                    self._setup(),
+                )
+            abandon_from(self.model, progress.epoch)
+            if self._origin == checkpoint_path(self.model, progress.epoch - 1):
+                take_back(self._origin)
         self._saved_at = time.monotonic()
 
     def _stopped(self) -> SystemExit:

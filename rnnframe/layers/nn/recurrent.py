@@ -126,7 +126,9 @@ class RnnCell(Layer):
             if isinstance(init, str) and init in roles:
                 init = roles[init] if roles[init] is not None else 0.0 if init == "bias" else "glorot_uniform"
             parts = tuple(axis if isinstance(axis, tuple) else (axis,) for axis in axes)
-            self.declare_param(f"rec/{name}", map(sum, parts), init, parts=parts)
+            reads_input = len(axes) == 2 and isinstance(axes[0], tuple) and sum(axes[0]) >= self.input.width
+            rows = 0 if reads_input else None
+            self.declare_param(f"rec/{name}", map(sum, parts), init, parts=parts, feature_axes=(rows, None))
         for name, start in self.starts.items():
             if start == "var":
                 self.declare_param(self._start_param(name), [self.cell.width], 0.0)

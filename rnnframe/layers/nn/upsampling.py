@@ -58,7 +58,8 @@ class TransposedConv(Spatial, Activated):
         }
         features = self.out_features()
         window = self.filter_size if len(self.filter_size) > 1 else (*self.filter_size, 1)
-        self.declare_param(_WEIGHTS, [*window, features.dimension or 0, self.source.width], self.forward_weights_init)
+        shape = [*window, features.dimension or 0, self.source.width]
+        self.declare_param(_WEIGHTS, shape, self.forward_weights_init, feature_axes=(len(window) + 1, len(window)))
         if self.with_bias:
             self.declare_param("bias", [features.dimension or 0], self.bias_init)
         self.computed = self.source.with_replaced(grown).with_features(features)

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from rnnframe import Model
 from rnnframe.cli import main
-from rnnframe.engine.checkpoints.files import average_checkpoints, read_checkpoint, write_checkpoint
+from rnnframe.engine.checkpoints.averaging import average_checkpoints
+from rnnframe.engine.checkpoints.files import read_checkpoint, write_checkpoint
 from rnnframe.engine.checkpoints.training_state import read_state
 from rnnframe.engine.training.step import BatchStep
 from rnnframe.errors import DataError
