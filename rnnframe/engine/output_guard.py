@@ -6,6 +6,7 @@ import contextlib
 import glob
 import os
 import re
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,8 @@ def check_training_outputs(settings: Settings) -> None:
     """Claim the model's files and the learning-rate file, which training both reads and writes."""
     allow_rewriting(MODEL)
     for path, _ in files_of(settings.model, r"\.(state(\.previous)?|lock)") if settings.model else ():
-        claim_output(path, "a file of 'model'", MODEL)
+        with reading_as(MODEL):  # A config may read its own training state.
+            claim_output(path, "a file of 'model'", MODEL, is_own=zipfile.is_zipfile(path))
     if not (history := history_path(settings)):
         return
     what, has_records = "'learning_rate_file'", False

@@ -121,7 +121,7 @@ def test_checkpoints_with_other_labels_are_not_averaged(listed, built, tmp_path)
 def test_a_dataset_with_other_ids_is_named(listed, tmp_path):
     project = tagger(tmp_path, "dev = train | {'target': vocabulary('BAC', 'Vocabulary')}")
     warnings = project.run(**LISTED, task="eval", load=listed.folder / "model.001").err
-    assert "'B' has the id 0 and not 1" in warnings
+    assert "'A' has the id 1 and not 0" in warnings
 
 
 @pytest.mark.parametrize("has_state", [True, False])
