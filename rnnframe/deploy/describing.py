@@ -83,8 +83,8 @@ def all_weights(
     found = dict(current or {})
     for number, plan in enumerate(_plans(stage)):
         try:
-            first = preloaded(stage.settings, plan, stage.labelling, training=False)
-            own = completed_lazily(plan, first, stored, origin, stage.labelling)
+            first = preloaded(stage.settings, plan.params, stage.labeller(plan), training=False)
+            own = completed_lazily(plan, first, stored, origin, stage.labeller(plan))
             for name in plan.params.keys() - found.keys():
                 param = plan.params[name]
                 value = own[name] if name in own else param.initial_value(stage.settings.random_seed)

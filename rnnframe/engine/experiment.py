@@ -67,6 +67,10 @@ class TrainingStage:
         """The labels that the rows of a plan's parameters stand for in this run."""
         return Labelling.of(label_axes(plan, self.network.extern_data), self.vocabulary_of)
 
+    def labeller(self, plan: Plan) -> Callable[[], Labelling]:
+        """`labelling`, put off until it is needed."""
+        return functools.partial(self.labelling, plan)
+
     @property
     def changes(self) -> Mapping[str, Any]:
         return self.net_dict.get("#config") or {}

@@ -101,10 +101,10 @@ class RunnableModel:
         """The plan for a mode, after creating those of its variables that do not exist yet."""
         plan = self._network.plan(mode, layers)
         if plan.params.keys() - self._parameters.variables.keys():
-            first = preloaded(self._settings, plan, self._stage.labelling, training=False)
+            first = preloaded(self._settings, plan.params, self._stage.labeller(plan), training=False)
             with tf.device(device_of(self._settings)):
                 self._parameters.ensure(
-                    plan.params, completed_lazily(plan, first, self._given, self._origin, self._stage.labelling)
+                    plan.params, completed_lazily(plan, first, self._given, self._origin, self._stage.labeller(plan))
                 )
         return plan
 

@@ -18,8 +18,8 @@ from rnnframe.network import Plan
 from rnnframe.options import Configurable, option
 
 Params = Mapping[str, Param]
-LabellingOf = Callable[[Plan], Labelling]
-"""Gives the labels of a plan's parameters. It may open datasets, so it is called only if weights have labels too."""
+LabellingOf = Callable[[], Labelling]
+"""Gives the labels of the parameters. It may open datasets, so it is called only if weights have labels too."""
 
 
 class Preload(Configurable):
@@ -33,7 +33,7 @@ class Preload(Configurable):
     ignore_params_prefixes: Sequence[str] = option((), "The same, by the start of their names.")
     var_name_mapping: Mapping[str, str] = option({}, "The checkpoint's name for a parameter, where it is another.")
 
-    def weights(self, params: Params, plan: Plan, labelling_of: LabellingOf) -> Weights:
+    def weights(self, params: Params, labelling_of: LabellingOf) -> Weights:
         names = {name: name.removeprefix(self.prefix) for name in params if name.startswith(self.prefix)}
         if not names:
             near = nearest(self.prefix, {name[: len(self.prefix)] for name in params}, cutoff=0) or ""
@@ -48,7 +48,7 @@ class Preload(Configurable):
         if self.ignore_missing and any(source in stored for source in sources.values()):
             sources = {name: source for name, source in sources.items() if source in stored}
         have = stored_labelling(self.filename)
-        matcher = RowMatcher(have, labelling_of(plan) if have.labels else Labelling(), self.filename)
+        matcher = RowMatcher(have, labelling_of() if have.labels else Labelling(), self.filename)
         return {
             name: _fitting(stored, source, params[name], self.filename, matcher) for name, source in sources.items()
         }
@@ -65,15 +65,15 @@ def preloads(settings: Settings) -> dict[str, Preload]:
     return found
 
 
-def preloaded(settings: Settings, plan: Plan, labelling_of: LabellingOf, *, training: bool) -> Weights:
+def preloaded(settings: Settings, params: Params, labelling_of: LabellingOf = Labelling, *, training: bool) -> Weights:
     """The weights from `preload_from_files`. Entries apply in the order of their keys, and the first value wins."""
     weights: Weights = {}
     for key, preload in preloads(settings).items():
         if preload.init_for_train == training:
             with blame(f"preload_from_files[{key!r}]"):
-                left = {name: param for name, param in plan.params.items() if name not in weights}
+                left = {name: param for name, param in params.items() if name not in weights}
                 is_needed = any(name.startswith(preload.prefix) for name in left)
-                weights = preload.weights(left if is_needed else plan.params, plan, labelling_of) | weights
+                weights = preload.weights(left if is_needed else params, labelling_of) | weights
     return weights
 
 
@@ -90,12 +90,16 @@ def loaded_on_init(plan: Plan, missing: Params, labelling_of: LabellingOf) -> We
                 stored_as = {name: options.get("params_prefix", "") + name.removeprefix(prefix + inner) for name in own}
                 options["var_name_mapping"] = stored_as | options.get("var_name_mapping", {})
                 options.pop("params_prefix", None)
-                weights |= Preload(options | {"prefix": prefix + inner}).weights(own, plan, labelling_of)
+                weights |= Preload(options | {"prefix": prefix + inner}).weights(own, labelling_of)
     return weights
 
 
 def completed(
-    plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str, labelling_of: LabellingOf
+    plan: Plan,
+    first: Weights,
+    stored: Mapping[str, np.ndarray] | None,
+    origin: str,
+    labelling_of: LabellingOf = Labelling,
 ) -> Weights:
     """A plan's weights, taken from `first`, else from `stored`, else from `load_on_init`.
 
@@ -105,7 +109,11 @@ def completed(
 
 
 def completed_lazily(
-    plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str, labelling_of: LabellingOf
+    plan: Plan,
+    first: Weights,
+    stored: Mapping[str, np.ndarray] | None,
+    origin: str,
+    labelling_of: LabellingOf = Labelling,
 ) -> Mapping[str, np.ndarray]:
     """`completed`, but each of `stored` is read and checked only when it is asked for."""
     rest = {name: param for name, param in plan.params.items() if name not in first}

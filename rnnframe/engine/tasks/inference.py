@@ -61,8 +61,8 @@ class TrainedNetwork:
     def weights(self, plan: Plan) -> Weights:
         stored = self.stored()
         self.global_step = int(stored.get(GLOBAL_STEP, 0))
-        first = preloaded(self.stage.settings, plan, self.stage.labelling, training=False)
-        return completed(plan, first, stored, self.origin, self.stage.labelling)
+        first = preloaded(self.stage.settings, plan.params, self.stage.labeller(plan), training=False)
+        return completed(plan, first, stored, self.origin, self.stage.labeller(plan))
 
     def parameters(self, plan: Plan) -> Parameters:
         parameters = Parameters(self.stage.settings.random_seed)

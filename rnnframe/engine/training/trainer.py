@@ -166,8 +166,8 @@ class Trainer:
         is_beginning = start.optimizer is None and not done.is_trained
         for plan in training_plans(self.stage):
             if is_beginning and not weights:
-                weights = preloaded(self.stage.settings, plan, self.stage.labelling, training=True)
-            weights = completed(plan, weights, start.weights, start.origin, self.stage.labelling)
+                weights = preloaded(self.stage.settings, plan.params, self.stage.labeller(plan), training=True)
+            weights = completed(plan, weights, start.weights, start.origin, self.stage.labeller(plan))
         if start.origin:
             place = (
                 f"after epoch {done.epoch}" if done.is_trained else f"at step {done.steps + 1} of epoch {done.epoch}"
@@ -201,7 +201,7 @@ class Trainer:
         keeps_all = all(name in kept and kept[name].shape == each.shape for name, each in self.learner.params.items())
         optimizer = {name: each.numpy() for name, each in self.learner.optimizer_state.items() if keeps_all}
         del self.learner
-        self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, "", stage.labelling))
+        self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, "", stage.labeller(plan)))
         learner.restore_optimizer(optimizer)
         log.info("epoch %d has a new network, with %s", stage.epoch, learner.size)
 
