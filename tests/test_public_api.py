@@ -12,7 +12,7 @@ from rnnframe.core.registry import LAYERS
 from tests.support.doc_examples import ROOT, run_page
 
 GIVEN = {
-    "<hypothesis>": "model.searching.Hypothesis",
+    "<hypothesis>": "model.hypothesis.Hypothesis",
     "<labels>": "search.labels.LabelSet",
     "<inputs>": "search.scorer.ScorerInputs",
     "<gradients>": "model.Gradients",

@@ -16,8 +16,9 @@ from rnnframe.deploy.runtime import Runtime
 from rnnframe.deploy.saved_model import Keys, Signatures
 from rnnframe.deploy.stablehlo import EXAMPLE_FILE, SCRIPT_FILE, WEIGHTS_FILE, StableHlo
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, existing_checkpoints
-from rnnframe.engine.experiment import Experiment, output_layers
+from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
 from rnnframe.engine.model_folder.manifest import check_replaceable
+from rnnframe.engine.tasks.guided_search import GuidedSearch, configured_options
 from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.engine.training.learner import training_plans
 from rnnframe.errors import ConfigError
@@ -28,7 +29,7 @@ from rnnframe.inspection.command_line import (
     parse_bindings,
     parse_with_overrides,
 )
-from rnnframe.network import Mode, Parameters
+from rnnframe.network import Mode, Parameters, Plan
 from rnnframe.storage import StorageError, failed_write, replacing_folder
 from rnnframe.version import __version__
 
@@ -88,13 +89,16 @@ def _write_saved_model(experiment: Experiment, folder: Path) -> dict[str, Any]:
     network, settings = trained.stage.network, trained.stage.settings
     parameters = Parameters(settings.random_seed)
 
-    def runtime_for(mode: Mode) -> Runtime:
-        plan = network.plan(mode, output_layers(settings, mode))
+    def runtime_for(mode: Mode, plan: Plan | None = None) -> Runtime:
+        plan = plan or network.plan(mode, output_layers(settings, mode))
         parameters.ensure(plan.params, trained.weights(plan))
         return Runtime(plan, parameters, settings.changed({"eager": False}), trained.global_step)
 
     named = [mode for mode in (Mode.FORWARD, Mode.SEARCH) if f"{mode.value}_output_layer" in settings.given_options]
-    signatures = Signatures(runtime_for, required=named)
+    guided = None
+    if configured_options(experiment, settings).given:
+        guided = runtime_for(Mode.SEARCH, _search_plan(experiment, trained.stage))
+    signatures = Signatures(runtime_for, required=named, guided_search=guided)
     signatures.save(folder)
     keys = [key for key, template in network.extern_data.items() if template.sparse]
     return {"kind": "saved_model", **signatures.description(), "vocabularies": _vocabularies(experiment, keys, folder)}
@@ -108,11 +112,15 @@ def _write_stablehlo(experiment: Experiment, mode: Mode, sizes: Mapping[str, int
     if mode is Mode.TRAIN:
         plan, _ = training_plans(stage)
     else:
-        plan = stage.network.plan(mode, output_layers(stage.settings, mode))
+        plan = _search_plan(experiment, stage)
     program, parameters = StableHlo(plan, stage.settings, sizes), Parameters(stage.settings.random_seed)
     parameters.ensure(plan.params, trained.weights(plan) if trained else None)
     description = program.save(folder, parameters.numpy(), trained.global_step if trained else 0)
     return {"kind": "stablehlo", "sizes": dict(sizes), **description}
+
+
+def _search_plan(experiment: Experiment, stage: TrainingStage) -> Plan:
+    return GuidedSearch(experiment, stage, output_layers(stage.settings, Mode.SEARCH)).configured()[0]
 
 
 def _vocabularies(experiment: Experiment, keys: Iterable[str], folder: Path) -> dict[str, Any]:

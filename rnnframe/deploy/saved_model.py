@@ -34,16 +34,19 @@ class Signatures:
     """All the signatures that can be exported for a network.
 
     `runtime_for` plans the network for a mode. It is an error if the signature of a `required` mode cannot be made.
+    `guided_search` is the search under the config's search options, if it has any.
     """
 
-    def __init__(self, runtime_for: Callable[[Mode], Runtime], required: Iterable[Mode]) -> None:
+    def __init__(
+        self, runtime_for: Callable[[Mode], Runtime], required: Iterable[Mode], guided_search: Runtime | None = None
+    ) -> None:
         self._keys = Keys()
         self._variables: dict[str, Any] = {}
         self.functions: dict[str, Any] = {}
         self._details: dict[str, Any] = {}
         self._errors: dict[str, ConfigError] = {}
         self._attempt("forward", lambda: self._add_forward(runtime_for(Mode.FORWARD)))
-        self._attempt("search", lambda: self._add_search(runtime_for(Mode.SEARCH)))
+        self._attempt("search", lambda: self._add_search(runtime_for(Mode.SEARCH), guided_search))
         for mode in (*required, *([] if self.functions else [Mode.FORWARD])):
             if mode.value in self._errors:
                 raise self._errors[mode.value]
@@ -86,9 +89,10 @@ class Signatures:
         self._add(runtime, pieces.functions if pieces.state.specs else {"stream": pieces.functions["stream"]})
         self._details["stream"] = {"state": self._entries(pieces.state, pieces.state.templates)}
 
-    def _add_search(self, runtime: Runtime) -> None:
-        if runtime.plan.searches:
-            self._add(runtime, {"search": runtime.whole()})
+    def _add_search(self, runtime: Runtime, guided: Runtime | None) -> None:
+        """Search options are part of the whole search. A caller's own search gets the steps without them."""
+        if guided or runtime.plan.searches:
+            self._add(guided or runtime, {"search": (guided or runtime).whole()})
             self._attempt("step", lambda: self._add_steps(runtime))
 
     def _add_steps(self, runtime: Runtime) -> None:

@@ -15,10 +15,12 @@ from rnnframe.engine.checkpoints.weights import completed, preloaded
 from rnnframe.engine.experiment import output_layers
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, encoded
 from rnnframe.engine.tasks.guided_search import GuidedSearch, configured_options
-from rnnframe.errors import ConfigError, DataError
+from rnnframe.engine.tasks.searcher import Searcher
+from rnnframe.engine.tasks.target_scores import CONTEXT_OPTIONS, TargetScores
+from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.lazy import tf
+from rnnframe.model.hypothesis import Hypothesis
 from rnnframe.model.running import Inputs, RunnableModel
-from rnnframe.model.searching import Hypothesis, Searcher
 from rnnframe.network import Mode, Plan, Program
 from rnnframe.search.options import SearchOptions
 
@@ -37,9 +39,9 @@ class DecodingModel(RunnableModel):
         searcher, chosen = self._searcher(layer), self._search_options.changed(options)
         transcriber = searcher.transcriber
 
-        def best(batch: Inputs, own: SearchOptions) -> list[str]:
+        def best(batch: Inputs, own: SearchOptions, _: Sequence[int]) -> list[str]:
             if own.given or searcher.samples:
-                beams = searcher.beams(batch, own, self._global_step)
+                beams = searcher.beams(batch, own)
             else:
                 beams = transcriber.beams(self.search(batch, [transcriber.layer])[transcriber.layer])
             return [transcriber.plain(beam[0].labels) for beam in beams]
@@ -52,13 +54,34 @@ class DecodingModel(RunnableModel):
             return self.hypotheses([inputs], layer, **options)[0]
         searcher, chosen = self._searcher(layer), self._search_options.changed(options)
 
-        def lists(batch: Inputs, own: SearchOptions) -> list[list[Hypothesis]]:
+        def lists(batch: Inputs, own: SearchOptions, _: Sequence[int]) -> list[list[Hypothesis]]:
             return [
                 [Hypothesis(searcher.transcriber.plain(x.labels), *x) for x in beam[: own.n_best] if x.is_alive]
-                for beam in searcher.beams(batch, own, self._global_step)
+                for beam in searcher.beams(batch, own)
             ]
 
         return self._in_batches(lists, searcher, list(inputs), chosen)
+
+    def score(self, inputs: Any, targets: Any, layer: str | None = None, **options: Any) -> Any:
+        """The log-probability of each input's target, with its end label. A target is a text or a list of labels."""
+        if _is_one(inputs):
+            return self.score([inputs], [targets], layer, **options)[0]
+        inputs, targets = list(inputs), [targets] if isinstance(targets, str) else list(targets)
+        if len(inputs) != len(targets):
+            raise DataError(f"expected a target for each of the {len(inputs)} inputs, found {len(targets)}")
+        searcher, chosen = self._searcher(layer), self._search_options.changed(options)
+        for name in options.keys() - CONTEXT_OPTIONS:
+            raise ConfigError(f"search option {name!r} cannot change a target's probability")
+        if searcher not in self._target_scores:
+            self._target_scores[searcher] = TargetScores(searcher)
+        scores, labels = self._target_scores[searcher], []
+        for number, target in enumerate(targets):
+            with blame(f"target {number}"):
+                labels.append(scores.labels_of(target))
+        chosen = SearchOptions({name: value for name, value in chosen.given.items() if name in CONTEXT_OPTIONS})
+        return self._in_batches(
+            lambda batch, own, numbers: scores(batch, [labels[n] for n in numbers], own), searcher, inputs, chosen
+        )
 
     def batch_of(self, inputs: Sequence[Any]) -> Inputs:
         """The batch that `decode` makes of a list of strings, audio files or arrays of samples."""
@@ -85,10 +108,15 @@ class DecodingModel(RunnableModel):
     def _searchers(self) -> dict[str, Searcher]:
         return {}
 
+    @functools.cached_property
+    def _target_scores(self) -> dict[Searcher, TargetScores]:
+        return {}
+
     def _searcher(self, layer: str | None) -> Searcher:
         layer = layer or output_layers(self._settings, Mode.SEARCH)[0]
         if layer not in self._searchers:
-            self._searchers[layer] = Searcher(GuidedSearch(self._experiment, self._stage, [layer]), self._program_for)
+            search = GuidedSearch(self._experiment, self._stage, [layer])
+            self._searchers[layer] = Searcher(search, self._program_for, self._global_step)
         return self._searchers[layer]
 
     def _program_for(self, plan: Plan) -> Program:
@@ -100,7 +128,7 @@ class DecodingModel(RunnableModel):
 
     def _in_batches(
         self,
-        answer: Callable[[Inputs, SearchOptions], list[Any]],
+        answer: Callable[[Inputs, SearchOptions, Sequence[int]], list[Any]],
         searcher: Searcher,
         inputs: list[Any],
         options: SearchOptions,
@@ -120,7 +148,8 @@ class DecodingModel(RunnableModel):
             batch: Inputs = {"data": (np.zeros(len(numbers)), None)}
             if reads_data:
                 batch = encoded(self._encoder, {f"input {n}": inputs[n] for n in numbers}).inputs
-            answers += answer(batch, options.for_inputs(numbers))
+            with tf.device(device_of(self._settings)):
+                answers += answer(batch, options.for_inputs(numbers), numbers)
         return answers
 
 

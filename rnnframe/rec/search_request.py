@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from rnnframe.errors import ConfigError, blame
 from rnnframe.rec.ended_hypotheses import STOP_RULES
 from rnnframe.rec.search_site import SearchSite
 from rnnframe.search.constraints import NO_LABEL, label_rows
+from rnnframe.search.ctc_prefix_scorer import CtcOutput, CtcPrefixScorer
 from rnnframe.search.guide import Guide
 from rnnframe.search.option_scorers import scorers_for
 from rnnframe.search.options import SearchOptions
@@ -24,13 +25,16 @@ CTC_BEAM_WITH_SCORERS = 16
 class SearchRequest:
     """It is made for every batch, and is cheap. Requests with equal `key`s share one plan and one trace."""
 
-    def __init__(self, site: SearchSite, options: SearchOptions, seeds: Sequence[int] = (0,)) -> None:
+    def __init__(
+        self, site: SearchSite, options: SearchOptions, seeds: Sequence[int], find_ctc: Callable[[], CtcOutput]
+    ) -> None:
         """`seeds`, one for each input or one for all, stand in for the option `seed`."""
         self.site, self.options, self.labels = site, options, site.labels
         for name, reason in self._misfits():
             if name in options.given:
                 raise ConfigError(f"search option {name!r} does not fit this model: {reason}")
-        self.scorers = _by_unique_name(scorers_for(options, self.labels))
+        joint = [] if options.ctc_scale is None else [CtcPrefixScorer(find_ctc(), options.ctc_scale)]
+        self.scorers = _by_unique_name([*joint, *scorers_for(options, self.labels)])
         if self.scorers and site.merges_repeats:
             raise ConfigError(f"{min(self.scorers)!r} does not fit a loop whose repeats are merged; use 'ctc_decode'")
         self.sets_aside = bool(
@@ -62,6 +66,7 @@ class SearchRequest:
                 (name, "it has a blank, so its steps are not its labels") for name in ("prompt", "first_labels")
             )
         if not self.labels.ends:
+            yield "ctc_scale", "it has no attention decoder with an end label"
             yield from ((name, "it has no end label") for name in ("force_end", "stop_rule"))
         if len(self.site.choices) > 1:
             yield from ((name, "its loop has several 'choice' layers") for name in ("prompt", "stop_rule"))
@@ -80,6 +85,8 @@ class SearchRequest:
             raise ConfigError("search option 'stop_rule' needs a 'length_penalty'")
         if options.max_length is not None and self.labels.blank is None:
             yield "max_length", options.max_length
+        if options.ctc_scale is not None:
+            yield "ctc_scale", options.ctc_scale
         if options.force_end:
             yield "force_end", True
         if options.first_labels:

@@ -59,6 +59,12 @@ class SearchSite:
         return (self.choices[-1] if self.choices else self.searcher).path
 
     @property
+    def target(self) -> str:
+        """The data key that the choice gives in training."""
+        keys = (layer.common.target_key for layer in (*self.choices[-1:], self.searcher))
+        return next(filter(None, keys), self.searcher.scope.default_target)
+
+    @property
     def paths(self) -> frozenset[str]:
         """Those of the layers that search options steer."""
         decisions = [layer for layer in self.after if isinstance(layer, Decide)]

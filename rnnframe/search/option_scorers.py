@@ -10,7 +10,7 @@ from rnnframe.search.labels import LabelSet
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.scorer import Scorer
 
-_WITHOUT_SCORER = ("lm", "lm_scale", "word_bonus", "lexicon", "hotwords", "ctc_scale", "ilm_scale", "language")
+_WITHOUT_SCORER = ("lm", "lm_scale", "word_bonus", "lexicon", "hotwords", "ilm_scale", "language")
 
 _OF_ONE_OPTION: dict[str, Callable[..., Scorer]] = {
     "min_length": MinLength,

@@ -23,6 +23,8 @@ class ScorerInputs:
     """Those of `Scorer.tables`, `Scorer.numbers` and `Scorer.prepare`."""
     sequence: Tensor
     """For each row, the number of its input in the batch."""
+    width: Tensor = 1
+    """How many rows each input has. They are neighbours."""
     step_output: Tensor = None
     """For each row, the output of `Scorer.step_network` after its labels so far."""
 

@@ -18,6 +18,7 @@ from rnnframe.search.guide import Guide
 from rnnframe.search.scorer import ScorerInputs, State
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.rows import Hypotheses
 
 
 def scorer_links(choice: Layer, guide: Guide) -> dict[str, Layer]:
@@ -167,6 +168,7 @@ class ScorerLayer(AfterChoice):
         inputs = dataclasses.replace(
             run.store.prepared[self.path],
             sequence=run.environment.sequence_of(run.rows),
+            width=run.rows.width if isinstance(run.rows, Hypotheses) else 1,
             step_output=run["network"].placeholder if "network" in self.links else None,
         )
         state, size = self._advanced(run, inputs), self.guide.labels.size

@@ -17,6 +17,8 @@ def steered(run: Call, beam: Beam, guide: Guide, log_probs: Tensor, scale: float
     if guide.scorers:
         extra = summed_scores(run, guide)[0]
         extra = extra if run.rows is rows else tf.gather(extra, rows.index_in(run.rows))
+    if "ctc_scale" in guide.numbers:  # The decoder's weight is what the CTC output leaves.
+        extra -= environment.fed["ctc_scale"] * scale * log_probs
     if not guide.numbers & {"prompt", "first_labels", "force_end"}:
         return log_probs, extra
     sequence = environment.sequence_of(rows)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rnnframe import ConfigError, Model
-from rnnframe.model import searching
+from rnnframe.engine.tasks import searcher
 from tests.support import text_models
 from tests.support.text_models import (
     INPUTS,
@@ -94,8 +94,8 @@ def test_all_options_together_under_xla(make, check):
 
 
 def test_changing_numbers_does_not_trace_again(monkeypatch):
-    traces, traced = [], searching.traced
-    monkeypatch.setattr(searching, "traced", lambda *arguments: traces.append(1) or traced(*arguments))
+    traces, traced = [], searcher.traced
+    monkeypatch.setattr(searcher, "traced", lambda *arguments: traces.append(1) or traced(*arguments))
     model = attention_model()
     check_attention(model, **EVERYTHING)
     changed = {"min_length": 1, "no_repeat_ngram": 3, "prefix": ["c c", "b", ""], "suppress": [], "max_length": 4}

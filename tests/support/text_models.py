@@ -38,8 +38,8 @@ def attention_network(**choice):
     }
 
 
-def attention_model(network=None, **settings):
-    params = {"frames/W": FRAMES, "decoder/rec/bigram/W": BIGRAMS}
+def attention_model(network=None, params=(), **settings):
+    params = {"frames/W": FRAMES, "decoder/rec/bigram/W": BIGRAMS, **dict(params)}
     return Model(network or attention_network(), extern_data(LABELS), params, **settings)
 
 
@@ -49,8 +49,8 @@ def ctc_model(**settings):
     return Model({"output": output}, extern_data(LABELS[1:]), {"output/W": FRAMES}, **settings)
 
 
-def frames_of(text):
-    return FRAMES[["xyz".index(word) for word in text.split()]]
+def frames_of(text, weights=FRAMES):
+    return weights[["xyz".index(word) for word in text.split()]]
 
 
 def next_log_probs(text, previous):
@@ -67,10 +67,10 @@ def attention_results(text, steps=STEPS, start=0):
     return {x: attention_log_prob(text, x, start) for x in (*ended, *itertools.product((1, 2, 3), repeat=steps))}
 
 
-def ctc_results(text, blank=3):
+def ctc_results(text, blank=3, weights=FRAMES):
     """The log-probability of each label sequence, summed over its alignments."""
-    log_probs, totals = np.array([log_softmax(frame) for frame in frames_of(text)]), {}
-    for path in itertools.product(range(4), repeat=len(log_probs)):
+    log_probs, totals = np.array([log_softmax(frame) for frame in frames_of(text, weights)]), {}
+    for path in itertools.product(range(weights.shape[1]), repeat=len(log_probs)):
         labels = tuple(label for label, _ in itertools.groupby(path) if label != blank)
         totals[labels] = np.logaddexp(totals.get(labels, -np.inf), log_probs[range(len(path)), path].sum())
     return totals

@@ -10,11 +10,13 @@ from typing import Any
 from rnnframe.datasets import Dataset
 from rnnframe.engine.config.settings import Settings, best_reading
 from rnnframe.engine.experiment import Experiment, TrainingStage
-from rnnframe.engine.tasks.hypotheses import Transcriber
+from rnnframe.engine.tasks.hypotheses import Transcriber, ctc_layers
 from rnnframe.errors import ConfigError
 from rnnframe.network import Mode, Plan
+from rnnframe.network.graph import reachable
 from rnnframe.rec.search_request import SearchRequest
 from rnnframe.rec.search_site import SearchSite
+from rnnframe.search.ctc_prefix_scorer import CtcOutput
 from rnnframe.search.options import SearchOptions
 
 
@@ -52,15 +54,44 @@ class GuidedSearch:
         plan = self._planned(None) if self._added_search else self.plain
         return SearchSite.find(plan, self.layers[0], self._plain_transcriber.vocabulary)
 
+    def request(self, options: SearchOptions, seeds: Sequence[int] = (0,)) -> SearchRequest:
+        return SearchRequest(self.site, options, seeds, lambda: self._ctc_output)
+
     def plan(self, request: SearchRequest) -> Plan:
         return dataclasses.replace(self._planned(request.guide), fed=request.tables() | request.numbers)
 
-    def configured(self) -> tuple[Plan, SearchOptions]:
-        """The plan under the config's options, for any number of inputs."""
+    def configured_options(self) -> SearchOptions:
+        """The config's, which must fit any number of inputs."""
         options = configured_options(self.experiment, self.stage.settings)
         for name in options.for_each_input:
             raise ConfigError(f"in a config, search option {name!r} is one text for all inputs, not a list")
-        return self.plan(SearchRequest(self.site, options)) if options.given else self.plain, options
+        return options
+
+    def configured(self) -> tuple[Plan, SearchOptions]:
+        """The plan under the config's options, and those."""
+        options = self.configured_options()
+        return self.plan(self.request(options)) if options.given else self.plain, options
+
+    @functools.cached_property
+    def _ctc_output(self) -> CtcOutput:
+        """The layer trained with CTC. Of several it is the deepest one that has the decoder's target, if any has."""
+        layers = list(ctc_layers(self.stage.net_dict, self.experiment))
+        if not layers:
+            raise ConfigError("search option 'ctc_scale' does not fit this model: no layer has the loss 'ctc'")
+        plan, target = self.stage.network.plan(Mode.SEARCH, layers), self.site.target
+        outputs = []
+        for name, layer in plan.output_layers.items():
+            options, classes = self.transcriber(plan, name).ctc_options, layer.output.width
+            same_target = (layer.common.target_key or self.stage.settings.target) == target
+            depth = len(list(reachable([layer], lambda layer: layer.inputs)))
+            outputs.append(
+                (
+                    same_target,
+                    depth,
+                    CtcOutput(name, classes, options["blank_index"], options["input_type"], same_target),
+                )
+            )
+        return max(outputs)[-1]
 
     @functools.cached_property
     def _plain_transcriber(self) -> Transcriber:

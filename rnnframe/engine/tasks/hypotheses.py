@@ -109,6 +109,16 @@ def _is_ctc_loss(name: str | None, experiment: Experiment) -> bool:
         return name is not None and name in LOSSES and issubclass(LOSSES[name], Ctc)
 
 
+def ctc_layers(net_dict: Mapping[str, Any], experiment: Experiment) -> Iterator[str]:
+    """The paths of the layers outside loops that have a CTC loss."""
+    for name, entry in net_dict.items():
+        if name.startswith("#") or not isinstance(entry, Mapping):
+            continue
+        if _is_ctc_loss(entry.get("loss"), experiment):
+            yield name
+        yield from (f"{name}/{inner}" for inner in ctc_layers(entry.get("subnetwork") or {}, experiment))
+
+
 def _options_of(net_dict: Mapping[str, Any], path: str) -> Mapping[str, Any]:
     if path in net_dict:
         return net_dict[path]
