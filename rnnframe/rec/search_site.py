@@ -92,16 +92,19 @@ def _labels_of(loop: RecLayer, choice: Choice, after: list[Layer], spelling: Spe
     blank = dropped if choice.blank is None else choice.blank
     given = choice.common.initial_output
     start = given if isinstance(given, int) and given != blank else 0
-    return LabelSet(choice.output.dim, blank, _end_labels(loop, choice) if blank is None else (), start, spelling)
+    return LabelSet(
+        choice.output.dim, blank, _end_labels(loop, choice, spelling) if blank is None else (), start, spelling
+    )
 
 
-def _end_labels(loop: RecLayer, choice: Choice) -> tuple[int, ...]:
-    """The labels for which the layer "end" is true, if it depends on the label alone."""
+def _end_labels(loop: RecLayer, choice: Choice, spelling: Spelling | None) -> tuple[int, ...]:
+    """The labels for which the layer "end" is true. If it reads more than the label, they are the vocabulary's."""
     if loop.end is None:
         return ()
-    between = [x for x in reachable([loop.end], lambda x: [] if x is choice else x.inputs) if x is not choice]
+    read = list(reachable([loop.end], lambda x: [] if x is choice else x.inputs))
+    between = [layer for layer in read if layer is not choice]
     if any(x.runs_in_each_step or x.params or x.scope.loop is not loop for x in between):
-        return ()
+        return tuple(sorted(spelling.end_ids)) if spelling and choice in read else ()
     rows = Rows(choice.output.width)
     values: dict[Layer, Data] = {choice: choice.output.replace(placeholder=tf.range(rows.count), rows=rows)}
     ends = run_layers(ordered(between, lambda layer: layer.inputs), Environment({}, rows), values)[loop.end]

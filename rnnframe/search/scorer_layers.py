@@ -20,6 +20,8 @@ from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.rows import Hypotheses
 
+UNUSED = "#unused"
+
 
 def scorer_links(choice: Layer, guide: Guide) -> dict[str, Layer]:
     """Make the layers of the guide's scorers beside a choice, and give the links that the choice must add."""
@@ -140,6 +142,8 @@ class ScorerLayer(AfterChoice):
 
     def plan(self) -> Data:
         declared = self.scorer.states(self.guide.labels)
+        if not declared:  # A loop calls `first_state` only for layers with a state.
+            self.declare_state(UNUSED, Data.of([BATCH], "bool"))
         for name, (shape, dtype) in declared.items():
             dims = [self._dim(size, f"{name} {axis}") for axis, size in enumerate(shape)]
             self.declare_state(name, Data.of([BATCH, *dims], dtype))
@@ -181,7 +185,8 @@ class ScorerLayer(AfterChoice):
         return tf.broadcast_to(scores, [run.rows.count, size])
 
     def _advanced(self, run: Call, inputs: ScorerInputs) -> State:
-        if not self.states:
+        if unused := run.state_vars.get(UNUSED):
+            unused.set_final_value(unused.current)
             return {}
         label, _, is_new = self.previous_label(run)
         old = {name: self._with_room(var.current, var.preallocated) for name, var in run.state_vars.items()}

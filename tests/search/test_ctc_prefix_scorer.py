@@ -20,9 +20,7 @@ def joint_model(weights, blank=-1, **settings):
     return attention_model(network, {"ctc/W": weights}, **settings)
 
 
-@pytest.mark.parametrize(
-    ("classes", "blank", "sharpness", "settings"), [(5, 4, 1, {}), (4, 0, 8, {"eager": True})]
-)
+@pytest.mark.parametrize(("classes", "blank", "sharpness", "settings"), [(5, 4, 1, {}), (4, 0, 8, {"eager": True})])
 def test_it_equals_enumeration(classes, blank, sharpness, settings):
     weights = np.random.default_rng(1).normal(size=(3, classes)).astype("float32") * sharpness
     found = joint_model(weights, blank, **settings).hypotheses(INPUTS, ctc_scale=0.3, beam_size=50, max_length=3)
