@@ -120,7 +120,8 @@ class MaskedComputation(Holding, CompositeLayer):
         if self.in_loop and not self.reads_sequence:
             self.link_holding(self.mask or "")
             self.inner.run_where(self.links["mask"])
-        self.source_layers = [self.inner.build(self.name, {"from": "data", **self.unit})]
+        place: Place[Layer] = Place(param_path=self._place.param_path)
+        self.source_layers = [self.inner.build(self.name, {"from": "data", **self.unit}, place)]
         if "mask" in self.links:
             self.initial = InitialOutput(self, self.source_layers[0])
             self.links |= self.initial.links

@@ -1,11 +1,12 @@
 """Search options and scorers against the enumeration of all results."""
 
 import collections
+import itertools
 
 import numpy as np
 import pytest
 
-from rnnframe import ConfigError, Model
+from rnnframe import ConfigError, Model, Scorer
 from rnnframe.engine.tasks import searcher
 from tests.support import text_models
 from tests.support.text_models import (
@@ -202,3 +203,43 @@ def test_options_need_a_search():
     )
     with pytest.raises(ConfigError, match="reads no 'choice' loop and no CTC output"):
         tagger.decode(INPUTS, beam_size=2)
+
+
+class SummedBonus(Scorer):
+    """It has no state of its own. Its network sums a row of bonuses for the start and for each label so far."""
+
+    name = "lm"
+
+    def step_network(self, labels):
+        rows = {"class": "linear", "from": "data", "n_out": 4, "with_bias": False}
+        return {"class": "subnetwork", "subnetwork": {"rows": rows, "output": {"class": "cumsum", "from": "rows"}}}
+
+    def label_scores(self, inputs, state):
+        return inputs.step_output
+
+    def total(self, labels, ends=True):
+        sums = np.cumsum(text_models.BONUS[[0, *labels]], 0)
+        return sum(sums[place, label] for place, label in enumerate(labels))
+
+
+def test_a_scorers_network_runs_once_for_each_label():
+    check_attention(attention_model(params={"lm/rows/W": text_models.BONUS[:4]}, eager=True), scorers=[SummedBonus()])
+    check_ctc(ctc_model({"lm/rows/W": text_models.BONUS[:3]}, eager=True), scorers=[SummedBonus()])
+
+
+def test_a_loop_without_an_end_label_scores_the_end_after_its_last_frame():
+    network, scorer = attention_network(), PairBonus(0.5)
+    network["decoder"]["from"] = "frames"
+    del network["decoder"]["unit"]["end"]
+    found = attention_model(network, eager=True).hypotheses(INPUTS[1:], scorers=[scorer], beam_size=ALL)
+    for text, hypotheses in zip(INPUTS[1:], found, strict=True):
+        paths = {x: attention_log_prob(text, x) for x in itertools.product(range(4), repeat=len(text.split()))}
+        assert_ranked(hypotheses, {x: (log_prob + scorer.total(x), log_prob) for x, log_prob in paths.items()})
+
+
+def test_an_end_that_reads_more_than_the_label_takes_the_vocabularys_end_labels():
+    network = attention_network()
+    step = network["decoder"]["unit"]
+    step |= {"at_label": step["end"], "late": {"class": "compare", "from": ":i", "value": 9}}
+    step["end"] = {"class": "combine", "kind": "logical_or", "from": ["at_label", "late"]}
+    check_attention(attention_model(network, eager=True), min_length=2)

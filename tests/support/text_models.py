@@ -43,10 +43,10 @@ def attention_model(network=None, params=(), **settings):
     return Model(network or attention_network(), extern_data(LABELS), params, **settings)
 
 
-def ctc_model(**settings):
+def ctc_model(params=(), **settings):
     """Its labels are a, b and c. The blank is the last class."""
     output = {"class": "softmax", "from": "data", "with_bias": False, "target": "classes", "loss": "ctc"}
-    return Model({"output": output}, extern_data(LABELS[1:]), {"output/W": FRAMES}, **settings)
+    return Model({"output": output}, extern_data(LABELS[1:]), {"output/W": FRAMES, **dict(params)}, **settings)
 
 
 def frames_of(text, weights=FRAMES):

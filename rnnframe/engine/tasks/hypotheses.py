@@ -54,8 +54,8 @@ class Transcriber:
         self._is_ctc = not self.template.sparse and _is_ctc_loss(options.get("loss"), experiment)
         self._blank = blank_among(self.template, ctc_blank_index(options.get("loss_opts"))) if self._is_ctc else None
         in_log_space = self._is_ctc and (options.get("loss_opts") or {}).get("output_in_log_space")
-        self.ctc_options = {"blank_index": self._blank, "input_type": "logits" if in_log_space else "prob"}
-        self.ctc_options = self.ctc_options if self._is_ctc else {}
+        ctc_options = {"blank_index": self._blank, "input_type": "logits" if in_log_space else "prob"}
+        self.ctc_options: dict[str, Any] = ctc_options if self._is_ctc else {}
         """If the layer is a CTC output, what a `ctc_decode` must know to search it."""
         holds_labels = self.template.sparse or self.template.dtype.startswith(("int", "uint"))
         axes = len(self.template.shape) - (self.template.time_dim is not None)
