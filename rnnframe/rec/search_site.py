@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from rnnframe.network.graph import ordered, reachable
 from rnnframe.network.runner import run_layers
 from rnnframe.rec.ctc_decode import CtcDecode, DropBlanks
 from rnnframe.rec.layer import RecLayer
+from rnnframe.rec.masked import KeptFrames
+from rnnframe.rec.nodes import Stacked
 from rnnframe.search.choice import Choice, Decide
 from rnnframe.search.labels import LabelSet, Spelling
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.rows import Rows
+from rnnframe.tensor.rows import Rows, per_row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,10 +78,14 @@ class SearchSite:
         """The net dict's own."""
         return self.searcher.beam_size if isinstance(self.searcher, CtcDecode) else self.choices[-1].beam_size
 
-    @property
+    @functools.cached_property
     def merges_repeats(self) -> bool:
-        """Whether a loop picks a path whose equal neighbours are merged afterwards."""
-        return not self.is_ctc and any(isinstance(x, DropBlanks) and x.merge_repeats for x in self.after)
+        """Whether a loop picks a path in which more than a step's own class decides if that is a label."""
+        if self.is_ctc:
+            return False
+        masks = _masks(self.searcher, self.after)
+        is_merged = any(isinstance(layer, DropBlanks) and layer.merge_repeats for layer in self.after)
+        return is_merged or any(_labels_where(mask, self.choices[-1]) is None for mask in masks)
 
 
 def _choices(loop: RecLayer) -> list[Choice]:
@@ -88,24 +95,31 @@ def _choices(loop: RecLayer) -> list[Choice]:
 def _labels_of(loop: RecLayer, choice: Choice, after: list[Layer], spelling: Spelling | None) -> LabelSet:
     if choice.output.dim is None:
         raise ConfigError(f"search options need a fixed set of labels, but {choice.path!r} chooses among positions")
-    dropped = next((layer.blank for layer in after if isinstance(layer, DropBlanks)), None)
-    blank = dropped if choice.blank is None else choice.blank
+    ends = _labels_where(loop.end, choice) if loop.end else set()
+    blanks = [choice.blank, *(layer.blank for layer in after if isinstance(layer, DropBlanks))]
+    for kept in filter(None, (_labels_where(mask, choice) for mask in _masks(loop, after))):
+        dropped = set(range(choice.output.dim)) - kept - (ends or set())
+        blanks += dropped if len(dropped) == 1 else ()
+    blank = next((label for label in blanks if label is not None), None)
+    if ends is None and spelling and loop.end and choice in reachable([loop.end], lambda layer: layer.inputs):
+        ends = set(spelling.end_ids)
     given = choice.common.initial_output
     start = given if isinstance(given, int) and given != blank else 0
-    return LabelSet(
-        choice.output.dim, blank, _end_labels(loop, choice, spelling) if blank is None else (), start, spelling
-    )
+    return LabelSet(choice.output.dim, blank, tuple(sorted(ends or ())) if blank is None else (), start, spelling)
 
 
-def _end_labels(loop: RecLayer, choice: Choice, spelling: Spelling | None) -> tuple[int, ...]:
-    """The labels for which the layer "end" is true. If it reads more than the label, they are the vocabulary's."""
-    if loop.end is None:
-        return ()
-    read = list(reachable([loop.end], lambda x: [] if x is choice else x.inputs))
-    between = [layer for layer in read if layer is not choice]
-    if any(x.runs_in_each_step or x.params or x.scope.loop is not loop for x in between):
-        return tuple(sorted(spelling.end_ids)) if spelling and choice in read else ()
+def _masks(loop: Layer, after: list[Layer]) -> list[Layer]:
+    """The loop's flags by which a `masked_computation` after it keeps some steps, as published transducers do."""
+    masks = (layer.links["mask"] for layer in after if isinstance(layer, KeptFrames))
+    return [mask.inner for mask in masks if isinstance(mask, Stacked) and mask.owner is loop]
+
+
+def _labels_where(flag: Layer, choice: Choice) -> set[int] | None:
+    """The labels for which a layer of the loop is true. None means that it reads more than the label."""
+    between = [x for x in reachable([flag], lambda x: [] if x is choice else x.inputs) if x is not choice]
+    if any(x.runs_in_each_step or x.params or x.scope.loop is not choice.scope.loop for x in between):
+        return None
     rows = Rows(choice.output.width)
     values: dict[Layer, Data] = {choice: choice.output.replace(placeholder=tf.range(rows.count), rows=rows)}
-    ends = run_layers(ordered(between, lambda layer: layer.inputs), Environment({}, rows), values)[loop.end]
-    return tuple(np.flatnonzero(ends.placeholder).tolist()) if ends.batch_dim else ()
+    flags = run_layers(ordered(between, lambda layer: layer.inputs), Environment({}, rows), values)[flag]
+    return set(np.flatnonzero(per_row(flags, rows).placeholder).tolist())

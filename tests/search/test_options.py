@@ -243,3 +243,14 @@ def test_an_end_that_reads_more_than_the_label_takes_the_vocabularys_end_labels(
     step |= {"at_label": step["end"], "late": {"class": "compare", "from": ":i", "value": 9}}
     step["end"] = {"class": "combine", "kind": "logical_or", "from": ["at_label", "late"]}
     check_attention(attention_model(network, eager=True), min_length=2)
+
+
+def test_a_class_that_a_mask_removes_after_the_loop_is_the_blank():
+    network = attention_network()
+    network["decoder"]["from"], step = "frames", network["decoder"]["unit"]
+    step["emits"] = step.pop("end") | {"kind": "not_equal"}
+    network["kept"] = {"class": "masked_computation", "from": "decoder", "mask": "decoder/emits"}
+    network["kept"]["unit"], network["output"]["from"] = {"class": "copy"}, "kept"
+    found = attention_model(network, eager=True).hypotheses(INPUTS[2], prefix="b a", max_length=2, beam_size=ALL)
+    expected = sorted((attention_log_prob(INPUTS[2], x) for x in [(0, 2, 1), (2, 0, 1), (2, 1, 0)]), reverse=True)
+    assert [(x.text, x.score) for x in found] == [("b a", pytest.approx(score)) for score in expected]
