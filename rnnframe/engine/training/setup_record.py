@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import logging
 import zlib
@@ -13,6 +14,7 @@ import numpy as np
 from rnnframe.datasets import Batching, Dataset
 from rnnframe.engine.config.settings import OptimizerSettings, ScheduleSettings
 from rnnframe.engine.experiment import TrainingStage
+from rnnframe.errors import UserError
 from rnnframe.network import NetworkSettings
 
 Setup = dict[str, dict[str, str]]
@@ -81,9 +83,9 @@ def _sample(dataset: Dataset, key: str, count: int) -> np.ndarray:
     """The values of evenly spaced sequences, one after another."""
     parts = []
     for index in np.unique(np.linspace(0, len(dataset) - 1, count).astype(np.int64)):
-        values, _ = dataset.read(np.array([index]), [key])[key]
-        parts.append(values.ravel())
-    return np.concatenate(parts)
+        with contextlib.suppress(UserError):  # Training may skip a sequence that cannot be read, or else reports it.
+            parts.append(dataset.read(np.array([index]), [key])[key][0].ravel())
+    return np.concatenate(parts) if parts else np.zeros(0)
 
 
 def _differing(before: Setup, now: Setup, group: str) -> dict[str, tuple[str | None, str | None]]:
