@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
 
+from rnnframe.cli.standard_output import OutputFailed, watched_output
 from rnnframe.engine.devices.startup import prepare_process
 from rnnframe.errors import ConfigError, UserError, unknown
 from rnnframe.storage.guard import guarded
@@ -48,12 +48,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     Without `arguments`, it reads `sys.argv` and also applies process-wide settings, as a program's entry point may.
     """
     words = list(sys.argv[1:] if arguments is None else arguments)
-    if not words or {"-h", "--help"} & set(words):
-        print(HELP, file=sys.stdout if words else sys.stderr)
-        return 0 if words else 2
+    if not words:
+        print(HELP, file=sys.stderr)
+        return 2
+    if {"-h", "--help"} & set(words):
+        return exit_status(lambda: print(HELP))
     if "--version" in words:
-        print(f"rnnframe {__version__}")
-        return 0
+        return exit_status(lambda: print(f"rnnframe {__version__}"))
     if arguments is None:
         prepare_process()
     status = exit_status(lambda: _run([word for word in words if word != "--traceback"]), "--traceback" in words)
@@ -65,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def exit_status(command: Callable[[], object], with_traceback: bool = False) -> int:
     """Run a command and return its exit status. A user error is printed as one message, without a traceback."""
     try:
-        with guarded():
+        with watched_output(), guarded():
             command()
     except UserError as error:
         if with_traceback:
@@ -75,8 +76,10 @@ def exit_status(command: Callable[[], object], with_traceback: bool = False) -> 
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # This happens when piping into `head`. The flush at exit must not fail either.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OutputFailed as error:
+        print(f"error: cannot write to standard output: {error.strerror}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # This happens when piping into `head`.
         return BROKEN_PIPE_STATUS
     except SystemExit as stop:
         if not isinstance(stop.code, int):

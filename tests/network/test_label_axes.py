@@ -44,3 +44,22 @@ def test_a_table_and_a_ctc_output_outside_training():
         "output": {"class": "softmax", "from": "embedded", "n_out": 5, "loss": "ctc", "with_bias": False},
     }
     assert axes_of(network, Mode.FORWARD) == {"table/table": [(0, 0, "data")], "output/W": [(1, 0, "classes")]}
+
+
+def test_transposed_weights():
+    transposed = {"n_out": 4, "use_transposed_weights": True, "with_bias": False}
+    network = {
+        "embedded": {"class": "linear", "from": "data", **transposed},
+        "output": {"class": "softmax", "from": "embedded", "loss": "ce", **transposed},
+    }
+    assert axes_of(network, Mode.TRAIN) == {"embedded/W": [(1, 0, "data")], "output/W": [(0, 0, "classes")]}
+
+
+def test_a_tied_output_layer_moves_with_its_embedding():
+    tied = {"use_transposed_weights": True, "reuse_params": {"map": {"W": {"reuse_layer": "embedded"}, "b": None}}}
+    network = {
+        "embedded": {"class": "linear", "from": "data:classes", "n_out": 3},
+        "output": {"class": "softmax", "from": "embedded", "loss": "ce"},
+    }
+    network["output"] |= tied
+    assert axes_of(network, Mode.TRAIN) == {"embedded/W": [(0, 0, "classes")], "output/b": [(0, 0, "classes")]}

@@ -170,7 +170,8 @@ class Linear(Activated):
         features = self.out_features()
         shape = (self.input.width, features.dimension or 0)
         order = -1 if self.use_transposed_weights else 1
-        self.declare_param("W", shape[::order], self.forward_weights_init, parts=(self.input_parts, shape[1:])[::order])
+        parts, axes = (self.input_parts, shape[1:])[::order], (0, 1)[::order]
+        self.declare_param("W", shape[::order], self.forward_weights_init, parts=parts, feature_axes=(axes[0], axes[1]))
         if self.with_bias:
             self.declare_param("b", shape[1:], self.bias_init)
         return self.activated_template(self.input.with_features(features))
