@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -37,6 +38,12 @@ def blame(place: str) -> Iterator[None]:
     except UserError as error:
         error.place = error.place or place
         raise
+
+
+def warn_of_no_effect(names: Iterable[str], circumstance: str) -> None:
+    """Name options that were given, but that other options leave without effect."""
+    for name in sorted(names):
+        warnings.warn(f"{name!r} has no effect {circumstance}", stacklevel=1)
 
 
 def printable(text: str) -> str:

@@ -11,7 +11,7 @@ from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.registry import DATASETS, register_dataset
 from rnnframe.datasets.templates import array_template
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
-from rnnframe.errors import ConfigError, DataError, unknown
+from rnnframe.errors import ConfigError, DataError, unknown, warn_of_no_effect
 from rnnframe.options import option
 
 
@@ -31,6 +31,9 @@ class ArrayDataset(Dataset):
             counts["seq_tags"] = len(self.seq_tags)
         if len(set(counts.values())) > 1:
             raise DataError(f"{self}: the keys differ in their number of sequences: {counts}")
+        warn_of_no_effect(
+            (self.output_dim or {}).keys() - self._columns.keys(), f"in 'output_dim': {self} lacks that key"
+        )
         for key in self.labels.keys() - self._columns.keys():
             raise ConfigError(f"{self}: labels: {unknown('data key', key, self._columns)}")
         for key, column in self._columns.items():

@@ -17,7 +17,7 @@ from rnnframe.datasets.io.hdf_arrays import HDFArray, OpenFiles, check_links, re
 from rnnframe.datasets.io.ragged import Column, Padded, merged
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.templates import array_template, describe
-from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
+from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary
 from rnnframe.errors import DataError
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
 from rnnframe.options import option
@@ -126,7 +126,7 @@ class HDFDataset(Dataset):
         first, labels = self._files[0], {key: names for key in file.templates if (names := file.labels(key))}
         if file is first:
             self.templates = file.templates
-            self.vocabularies = {key: Vocabulary.of_names(names) for key, names in labels.items()}
+            self.vocabularies = {key: _vocabulary(key, names) for key, names in labels.items()}
         if _contents(file) != _contents(first):
             raise DataError(f"{file.path} holds {_contents(file)}, but {first.path} holds {_contents(first)}")
         for key in labels.keys() & self.vocabularies.keys():
@@ -179,6 +179,15 @@ class HDFDataset(Dataset):
     def _find(self, index: int) -> tuple[HDFFile, int]:
         number = bisect.bisect(self._starts, index) - 1
         return self._files[number], index - self._starts[number]
+
+
+def _vocabulary(key: str, names: Sequence[str]) -> Vocabulary:
+    """Labels of one character each are written without spaces, as in RETURNN.
+
+    Plain input keeps the spaces between its labels, unless the space is a label itself.
+    """
+    are_characters = all(len(name) == 1 for name in names) and (key != "data" or " " in names)
+    return (CharacterTargets if are_characters else Vocabulary).of_names(names)
 
 
 def _contents(file: HDFFile) -> str:

@@ -16,7 +16,7 @@ from rnnframe.datasets.io.ragged import Padded
 from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.datasets.registry import describe_dataset, open_dataset, register_dataset
 from rnnframe.datasets.templates import array_template
-from rnnframe.errors import ConfigError, DataError, unknown
+from rnnframe.errors import ConfigError, DataError, unknown, warn_of_no_effect
 from rnnframe.options import option
 
 _ORDER_OPTIONS = (
@@ -27,6 +27,7 @@ _ORDER_OPTIONS = (
     "random_seed_offset",
     "seq_order_seq_lens_file",
 )
+_CHOOSING_OPTIONS = ("fixed_random_subset", "seq_list_filter_file")
 
 
 @register_dataset
@@ -71,6 +72,15 @@ class MetaDataset(Dataset):
                 if getattr(lead, name) is not None:
                     setattr(self, name, getattr(lead, name))
             self.selection = Selection(self)
+        self._warn_of_unused_options(self if self.seq_list_file else lead)
+
+    def _warn_of_unused_options(self, chooser: Dataset) -> None:
+        """`chooser` is the dataset whose options choose the sequences."""
+        in_force = {x: getattr(self, x) for x in ("seq_ordering", "partition_epoch", "epoch_wise_filter", "chunking")}
+        in_force |= {x: getattr(chooser, x) for x in _CHOOSING_OPTIONS}
+        for name, part in self._parts.items():
+            unused = [x for x, value in in_force.items() if getattr(part, x) not in (None, value)]
+            warn_of_no_effect(unused, f"on the part {name!r} of {self}; give it to the whole")
 
     def _open_parts(self, opener: Callable[[Any, str, ModelFiles], Dataset]) -> None:
         if not self.data_map:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable
 
 from rnnframe.network import Plan
+from rnnframe.network.network import LIKELIHOOD
 
 LARGEST_EXPONENT = 700.0
 
@@ -26,13 +27,15 @@ class ScoreTotals:
 
     def loss(self) -> float:
         """The sum of all mean losses."""
-        return sum(self._mean(total, layer) for layer, total in self.losses.items())
+        return sum(self._mean(self.losses[layer], layer) for layer in _without_twins(self.losses))
 
     def scores(self, dataset: str, with_exp: bool = False) -> dict[str, float]:
         means = {}
-        for layer, total in self.losses.items():
-            mean = means[f"{dataset}_score_{layer}"] = self._mean(total, layer)
+        for layer in _without_twins(self.losses):
+            means[f"{dataset}_score_{layer}"] = self._mean(self.losses[layer], layer)
             if with_exp:
+                plain = layer + LIKELIHOOD if layer + LIKELIHOOD in self.losses else layer
+                mean = self._mean(self.losses[plain], plain)
                 means[f"{dataset}_score_{layer}:exp"] = math.exp(mean) if not mean > LARGEST_EXPONENT else math.inf
         means |= {f"{dataset}_error_{layer}": self._mean(total, layer) for layer, total in self.errors.items()}
         return {key: means[full] for key, full in _keys(dataset, self.losses, self.errors, with_exp).items()}
@@ -53,10 +56,17 @@ def planned_keys(plan: Plan, dataset: str, with_exp: bool) -> dict[str, str]:
     return _keys(dataset, losses, [name for name, loss in plan.losses.items() if loss.error], with_exp)
 
 
+def _without_twins(losses: Iterable[str]) -> list[str]:
+    """The plain twin of a smoothed loss is no score of its own. It gives that loss's perplexity."""
+    return [name for name in losses if not name.endswith(LIKELIHOOD)]
+
+
 def _keys(dataset: str, losses: Iterable[str], errors: Iterable[str], with_exp: bool) -> dict[str, str]:
     """As in RETURNN, a key names its layer only if there are several of its kind."""
     keys: dict[str, str] = {}
-    scores = [f"{layer}{variant}" for layer in losses for variant in (("", ":exp") if with_exp else ("",))]
+    scores = [
+        f"{layer}{variant}" for layer in _without_twins(losses) for variant in (("", ":exp") if with_exp else ("",))
+    ]
     for stem, layers in ((f"{dataset}_score", scores), (f"{dataset}_error", list(errors))):
         keys |= {stem if len(layers) == 1 else f"{stem}_{layer}": f"{stem}_{layer}" for layer in sorted(layers)}
     return keys

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rnnframe.engine.checkpoints.cleanup import Cleanup
 from rnnframe.engine.checkpoints.weights import Preload
 from rnnframe.engine.config.pretrain import Pretraining
-from rnnframe.engine.config.returnn_settings import IGNORED_BY_REASON, REFUSED_SETTINGS
+from rnnframe.engine.config.returnn_settings import ALL_TASKS, IGNORED_BY_REASON, REFUSED_SETTINGS
 from rnnframe.engine.config.settings import GROUPS
+from rnnframe.engine.training.moving_average import EmaOptions
 from rnnframe.engine.training.optimizers import SGD, Adam
 from rnnframe.options import REQUIRED, Configurable, describe_type
 
@@ -21,10 +22,15 @@ A setting is a top-level variable of the config file. `++name value` on the comm
 file runs; `++name config:EXPRESSION` is evaluated among the file's variables afterwards. `None` gives the default.
 Other variables are the config's own, but an unused one that nearly spells a setting gets a warning.
 [Training](training.md) shows the settings at work."""
+REFUSALS = """\
+A setting is refused by the tasks whose result it would change, and by `check`; the other tasks warn. The same holds in
+a stage's `#config`. `Model` and the export refuse those of a search, and `Model` any that it is given as a keyword."""
+REFUSAL_HEADER = ("Name", "Tasks", "Why, or what to do")
 NESTED: dict[str, type[Configurable]] = {
     "Keys of `pretrain`": Pretraining,
     "Keys of an entry of `preload_from_files`": Preload,
     "Keys of `cleanup_old_models`": Cleanup,
+    "Keys of `optimizer` for every class": EmaOptions,
     "Keys of `optimizer` for `adam`, `nadam` and `adamw`": Adam,
     "Keys of `optimizer` for `sgd`": SGD,
 }
@@ -33,9 +39,12 @@ NESTED: dict[str, type[Configurable]] = {
 def settings_page() -> str:
     sections = [(title, _options(group)) for title, group in (GROUPS | NESTED).items()]
     ignored = [(", ".join(f"`{name}`" for name in names), reason) for reason, names in IGNORED_BY_REASON.items()]
-    refused = [(f"`{name}`", f"{advice[0].upper()}{advice[1:]}.") for name, (_, advice) in REFUSED_SETTINGS.items()]
+    refused = [
+        (f"`{name}`", "all" if tasks == ALL_TASKS else ", ".join(tasks), f"{advice[0].upper()}{advice[1:]}.")
+        for name, (advice, tasks, *_) in REFUSED_SETTINGS.items()
+    ]
     sections.append(("Accepted and ignored", table(("Names", "Why"), ignored)))
-    sections.append(("Refused when switched on", table(("Name", "Why, or what to do"), refused)))
+    sections.append(("Refused when switched on", f"{REFUSALS}\n\n{table(REFUSAL_HEADER, refused)}"))
     return "\n\n".join([INTRODUCTION, *(f"## {title}\n\n{table}" for title, table in sections)]) + "\n"
 
 
@@ -50,7 +59,7 @@ def _rows(group: type[Configurable]) -> Iterator[tuple[str, ...]]:
         yield names, describe_type(declared.type), default, declared.help
 
 
-def table(header: tuple[str, ...], rows: list[tuple[str, ...]] | list[tuple[str, str]]) -> str:
+def table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
     lines = [header, ("---",) * len(header), *rows]
     return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
 

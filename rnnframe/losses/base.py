@@ -71,6 +71,11 @@ class Loss(Layer):
         return type(self).error is not Loss.error
 
     @property
+    def likelihood_options(self) -> Mapping[str, Any] | None:
+        """If options such as label smoothing make `value` other than a log-likelihood, the options without them."""
+        return None
+
+    @property
     def scored(self) -> Data:
         """The template of the layer's output. It is `input`, unless the loss reads what that layer reads."""
         return self.input

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from rnnframe.core.activations import SMALLEST_PROBABILITY
 from rnnframe.core.call import Call
@@ -56,6 +58,13 @@ class CrossEntropy(Framewise):
     label_smoothing: float = option(0.0, "The share of the target spread over the other classes.", minimum=0, maximum=1)
     focal_loss_factor: float = option(0.0, "Weigh each frame by (1 - p) to this power.", minimum=0)
     fake_upper_bound: float | None = option(None, "Cap a frame's reported loss, but not its gradient.")
+
+    @property
+    def likelihood_options(self) -> Mapping[str, Any] | None:
+        shaping = {"label_smoothing", "focal_loss_factor", "fake_upper_bound"}
+        if not any(getattr(self, name) for name in shaping):
+            return None
+        return {name: getattr(self, name) for name in self.given_options & self.options().keys() - shaping}
 
     def link(self) -> None:
         super().link()

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from rnnframe.metrics.bleu import corpus_bleu
 
+BLEU_ORDER = 4
+
 
 class Comparison(NamedTuple):
     """One hypothesis, as plain text, beside the texts that count as right."""
@@ -17,17 +19,25 @@ class Comparison(NamedTuple):
     labels: int
 
 
-def error_rates(comparisons: Sequence[Comparison]) -> dict[str, float]:
-    """Error rates in percent, and BLEU. Words are split at white space, and the closest reference counts."""
+def error_rates(comparisons: Sequence[Comparison], are_words: bool = True) -> dict[str, float]:
+    """Those error rates in percent that fit the texts, and BLEU if it does. The closest reference counts.
+
+    `are_words` says that white space separates words, and not phones or the numbers of labels.
+    """
     words = [
         closest_edit_distance(each.text.split(), [text.split() for text in each.references]) for each in comparisons
     ]
-    return {
-        "word error rate": 100 * sum(errors for errors, _ in words) / max(sum(length for _, length in words), 1),
+    rates = {
         "label error rate": 100 * sum(c.label_errors for c in comparisons) / max(sum(c.labels for c in comparisons), 1),
         "sequence error rate": 100 * sum(errors > 0 for errors, _ in words) / len(words),
-        "BLEU": corpus_bleu([each.text for each in comparisons], [each.references for each in comparisons]),
     }
+    if not are_words:
+        return rates
+    rates = {"word error rate": 100 * sum(errors for errors, _ in words) / max(sum(n for _, n in words), 1), **rates}
+    # Without a reference as long as BLEU's longest n-gram, even a perfect result would score 0.
+    if any(len(text.split()) >= BLEU_ORDER for each in comparisons for text in each.references):
+        rates["BLEU"] = corpus_bleu([each.text for each in comparisons], [each.references for each in comparisons])
+    return rates
 
 
 def closest_edit_distance(found: Sequence[Hashable], references: Sequence[Sequence[Hashable]]) -> tuple[int, int]:

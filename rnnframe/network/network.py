@@ -20,6 +20,8 @@ from rnnframe.network.templates import blame_layer, plan_beams, plan_templates
 from rnnframe.options import own_classes, visible_classes
 from rnnframe.tensor.data import Data
 
+LIKELIHOOD = ":likelihood"
+
 
 class Network:
     """`config` is the config file's object, which the config's own code can ask for."""
@@ -37,7 +39,7 @@ class Network:
         self._classes = visible_classes() | getattr(config, "classes", {})
         """A class that is registered later under the same name is for later networks."""
         self.extern_data = {key: self._template(key, entry) for key, entry in extern_data.items()}
-        self._plans: dict[tuple[Mode, tuple[str, ...]], Plan] = {}
+        self._plans: dict[tuple[Mode, tuple[str, ...], bool], Plan] = {}
         self._guide: object = None
 
     def guided(self, guide: object, further_layers: Mapping[str, Any]) -> Network:
@@ -46,12 +48,15 @@ class Network:
         other.net_dict, other._guide, other._plans = {**self.net_dict, **further_layers}, guide, {}
         return other
 
-    def plan(self, mode: Mode, layers: Sequence[str] = ()) -> Plan:
-        """The plan that computes the mode's losses, if it has any, and the outputs of `layers`."""
-        key = (mode, tuple(layers))
+    def plan(self, mode: Mode, layers: Sequence[str] = (), likelihoods: bool = False) -> Plan:
+        """The plan that computes the mode's losses, if it has any, and the outputs of `layers`.
+
+        With `likelihoods`, a smoothed loss gets a plain twin of weight 0, whose name ends in `LIKELIHOOD`.
+        """
+        key = (mode, tuple(layers), likelihoods)
         if key not in self._plans:
             with own_classes(self._classes):
-                self._plans[key] = self._planned(mode, layers)
+                self._plans[key] = self._planned(mode, layers, likelihoods)
         return self._plans[key]
 
     def _template(self, key: str, entry: Any) -> Data:
@@ -62,13 +67,13 @@ class Network:
                 raise ConfigError(f"expected a dict such as {{'dim': 40}}, found {entry!r:.80}")
             return Data(**{"available_for_inference": key != self.settings.target, **entry, "name": f"data:{key}"})
 
-    def _planned(self, mode: Mode, requested: Sequence[str]) -> Plan:
+    def _planned(self, mode: Mode, requested: Sequence[str], likelihoods: bool) -> Plan:
         root = RootScope(self.net_dict, self.extern_data, self.settings, mode, self.config)
         root.guide = self._guide
         outputs = {name: root.resolve(name) for name in requested}
         if not [*root.roots(), *outputs]:
             raise ConfigError("the network has no layer named 'output', and none with a loss")
-        losses = link_all(root)
+        losses = link_all(root, likelihoods)
         layers = plan_templates([*root.made, *outputs.values()])
         params = share_params(layers)
         wanted = [node for loss in losses.values() for node in (loss.value, loss.error) if node]
@@ -95,33 +100,37 @@ def outside_loops(layer: Layer) -> Layer:
     return layer
 
 
-def link_all(root: RootScope) -> dict[str, PlannedLoss]:
-    losses = {}
+def link_all(root: RootScope, likelihoods: bool = False) -> dict[str, PlannedLoss]:
+    losses: dict[str, PlannedLoss] = {}
     for layer in root.made:  # The list grows as references are resolved.
         with blame_layer(layer):
             layer.link()
             link_lenders(layer)
             if layer.has_effect:
                 outside_loops(layer)
-            if layer.common.loss and (loss := _link_loss(layer)):
-                losses[layer.path] = loss
+            if layer.common.loss:
+                losses |= _link_loss(layer, likelihoods)
     return losses
 
 
-def _link_loss(layer: Layer) -> PlannedLoss | None:
+def _link_loss(layer: Layer, likelihoods: bool) -> dict[str, PlannedLoss]:
     scope, common = layer.scope, layer.common
     assert isinstance(scope, NetScope)
     kind = LOSSES[common.loss]
     defined_for_extra = isinstance(scope, ExtraScope) and layer.name in scope.own and scope.mode.has_losses
     if not (scope.has_losses or defined_for_extra) or (common.loss_only_on_non_search and scope.search):
-        return None
+        return {}
     scored = scope.loop.stacked(layer) if scope.loop and kind.over_sequence else layer
     loss = kind(layer, scored)
     nodes = [loss if loss.has_value else None, LossError(loss) if loss.has_error else None]
     scope.add(loss)
     value, error = (node and outside_loops(node if node is loss else scope.add(node)) for node in nodes)
     scale = loss.scale * (1.0 if common.loss_scale is None else common.loss_scale)
-    return PlannedLoss(value, error, scale, loss.use_normalized_loss)
+    planned = {layer.path: PlannedLoss(value, error, scale, loss.use_normalized_loss)}
+    if likelihoods and (options := loss.likelihood_options) is not None:
+        twin = outside_loops(scope.add(kind(layer, scored, options)))
+        planned[layer.path + LIKELIHOOD] = PlannedLoss(twin, None, 0.0, False)
+    return planned
 
 
 def _refuse_targets(inputs: Iterable[Layer], running: Sequence[Layer]) -> None:

@@ -19,7 +19,7 @@ from rnnframe.datasets.io.files import FileName, existing, path_of
 from rnnframe.datasets.io.tables import Table, TableOptions
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.vocabularies.building import VocabularySpec
-from rnnframe.errors import ConfigError, DataError, UserError
+from rnnframe.errors import ConfigError, DataError, UserError, warn_of_no_effect
 from rnnframe.options import option
 
 _UNREAD_SUFFIXES = (*ARCHIVE_SUFFIXES, ".m4a", ".mp4", ".aac", ".wma", ".webm", ".amr", ".wav.gz")
@@ -43,6 +43,8 @@ class AudioTableDataset(AudioDataset, TableOptions):
     )
 
     def open(self) -> None:
+        if not self.file:
+            warn_of_no_effect(self.given_options & TableOptions.options().keys(), f"on {self}, which reads no table")
         super().open()
         if self.file:
             self._table.report()

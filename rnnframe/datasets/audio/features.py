@@ -13,7 +13,7 @@ from rnnframe.datasets.audio.resampling import signal_of
 from rnnframe.datasets.io.files import FileName, path_of, read_lines
 from rnnframe.datasets.io.optional_packages import needed
 from rnnframe.datasets.savable import Savable
-from rnnframe.errors import ConfigError, DataError, blame
+from rnnframe.errors import ConfigError, DataError, blame, warn_of_no_effect
 from rnnframe.options import Configurable, option
 
 PER_SEQUENCE = "per_seq"
@@ -22,6 +22,12 @@ DELTA_WIDTH = 9
 
 Statistic = FileName | float | list[float] | None
 Kind = Literal["mfcc", "log_mel_filterbank", "db_mel_filterbank", "log_log_mel_filterbank", "linear_spectrogram", "raw"]
+
+_NOT_READ_BY = {
+    "raw": {"window_len", "step_len", "feature_options"},
+    "linear_spectrogram": {"fmin", "fmax", "min_amp", "n_mels"},
+    "mfcc": {"min_amp"},
+}
 
 
 class SpectrumOptions(Configurable):
@@ -90,6 +96,10 @@ class AudioFeatures(Savable):
         with blame("random_permute"):
             changes = self.random_permute if isinstance(self.random_permute, Mapping) else {}
             self._perturbation = Perturbation(changes) if self.random_permute else None
+        given_names = self.given_options | self._spectrum.given_options
+        warn_of_no_effect(given_names & _NOT_READ_BY.get(self.features, {"n_mels"}), f"on {self.features!r} features")
+        if self.features == "raw" and (self.num_feature_filters or 1) != 1:
+            warn_of_no_effect(["num_feature_filters"], "on 'raw' features")
         self._filters = 1 if self.features == "raw" else self.num_feature_filters or 40
         if self.features == "mfcc" and self._filters > self._spectrum.n_mels:
             raise ConfigError(f"{self._spectrum.n_mels} mel filters cannot give {self._filters} coefficients")

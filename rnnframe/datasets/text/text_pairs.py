@@ -15,7 +15,7 @@ from rnnframe.datasets.text.base import TextDataset
 from rnnframe.datasets.text.lexicon import entries_of
 from rnnframe.datasets.vocabularies.building import VocabularySpec, recipe_of, vocabulary_for
 from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary, composed, spellings_of
-from rnnframe.errors import ConfigError, DataError, blame
+from rnnframe.errors import ConfigError, DataError, blame, warn_of_no_effect
 from rnnframe.options import option
 
 SEARCHED = ("search_data", "eval")
@@ -58,6 +58,8 @@ class TextPairsDataset(TextDataset, TableOptions):
         self.add_key("classes", target)
 
     def open(self) -> None:
+        if not self.file:
+            warn_of_no_effect(self.given_options & TableOptions.options().keys(), f"on {self}, which reads no table")
         self._alternatives: dict[int, list[str]] = {}
         pairs = self._pairs()
         source = path_of(self.file or self.source_file or "")

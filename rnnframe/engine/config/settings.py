@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from rnnframe.datasets import Batching
-from rnnframe.engine.config.returnn_settings import IGNORED_SETTINGS
+from rnnframe.engine.config.returnn_settings import IGNORED_SETTINGS, REFUSED_SETTINGS, refuse_unsupported
 from rnnframe.errors import ConfigError
 from rnnframe.network import NetworkSettings
 from rnnframe.options import Configurable, Option, option
@@ -111,6 +111,9 @@ class ScheduleSettings(Configurable):
         1.0, "The factor otherwise.", aliases=("learning_rate_growth",), minimum=0
     )
     newbob_relative_error_threshold: float = option(-0.01, "Progress stalls when the relative change is above this.")
+    newbob_relative_error_grow_threshold: float | None = option(
+        None, "Under `newbob_multi_epoch`, the rate grows only when that change is below this."
+    )
     newbob_relative_error_div_by_old: bool = option(False, "Relate a change to the old score, not the new one.")
     newbob_error_threshold: float = option(-0.01, "The same for the plain change, under `newbob_abs`.")
     newbob_multi_num_epochs: int = option(5, "`newbob_multi_epoch` averages so many changes.", minimum=1)
@@ -136,11 +139,14 @@ class OutputSettings(Configurable):
     search_options: Mapping[str, Any] | None = option(None, "The [search options](search.md#options), by name.")
     forward_data: Any = option(None, "The dataset to forward. By default `eval`.")
     forward_output_layer: str = option("output", "The layer to write.")
+    forward_use_search: bool = option(False, "Run the network as a search does, so that a `choice` chooses its labels.")
     forward_batch_size: int | None = option(None, "`batch_size` while forwarding.", minimum=0)
     output_file: str | None = option(None, "The HDF file that `forward` writes.")
     forward_override_hdf_output: bool = option(False, "Whether an existing `output_file` may be replaced.")
     eval_output_file: str | None = option(None, "A JSON file for the scores of `eval`, or the error rates of `search`.")
-    calculate_exp_loss: bool = option(False, "Also report e to the power of each score, such as a perplexity.")
+    calculate_exp_loss: bool = option(
+        False, "Also report e to the power of each score: for `ce` the perplexity, without label smoothing."
+    )
 
 
 class LoggingSettings(Configurable):
@@ -180,7 +186,9 @@ class Settings(
     ignored_options = IGNORED_SETTINGS
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
-        self.given = {key: os.fspath(value) if _is_path(value) else value for key, value in (given or {}).items()}
+        refuse_unsupported(given or {})
+        given = {key: value for key, value in (given or {}).items() if key not in REFUSED_SETTINGS}
+        self.given = {key: os.fspath(value) if _is_path(value) else value for key, value in given.items()}
         version = self.options()["behavior_version"].checked(self.given.get("behavior_version") or 0, self.option_noun)
         # Configs switch a setting off with None, whatever its type.
         super().__init__({key: value for key, value in self.given.items() if value is not None}, version)

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 def run(experiment: Experiment, cluster: Cluster) -> None:
     trained = TrainedNetwork(experiment, Mode.EVAL)
     stage, settings = trained.stage, trained.stage.settings
-    plan = stage.network.plan(Mode.EVAL)
+    plan = stage.network.plan(Mode.EVAL, likelihoods=settings.calculate_exp_loss)
     if not plan.losses:
         raise ConfigError("there is nothing to score: no layer has a 'loss'")
     specs = stage.datasets_to_score()

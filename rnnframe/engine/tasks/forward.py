@@ -12,6 +12,8 @@ from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, report_dropped
 from rnnframe.engine.logging import ProgressMeter
 from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.tasks.answering import Answering
+from rnnframe.engine.tasks.guided_search import GuidedSearch
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
 from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.errors import ConfigError
@@ -29,27 +31,34 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     check_outputs(experiment, "output_file")
     if os.path.exists(path) and not experiment.settings.forward_override_hdf_output:
         raise ConfigError(f"{path} exists already. To replace it, pass ++forward_override_hdf_output true")
+    mode = Mode.SEARCH if experiment.settings.forward_use_search else Mode.FORWARD
     trained = TrainedNetwork(experiment, Mode.FORWARD)
     settings, layer = trained.stage.settings, trained.stage.settings.forward_output_layer
-    plan = trained.stage.network.plan(Mode.FORWARD, (layer,))
+    plan = trained.stage.network.plan(mode, (layer,))
+    if mode is Mode.SEARCH and plan.outputs[layer].sparse:  # Labels are found under the config's search options.
+        plan, _ = GuidedSearch(experiment, trained.stage, (layer,)).configured()
     template = plan.outputs[layer]
     if template.batch_dim is None:
         raise ConfigError(f"cannot write layer {layer!r} by sequence: its output {template} has no batch axis")
+    if template.beam:
+        raise ConfigError(f"cannot write layer {layer!r} by sequence: it holds a beam. Write a 'decide' layer on it")
     name = "eval" if settings.forward_data is None and settings.eval is not None else "forward_data"
     dataset = experiment.dataset(name, getattr(settings, name), trained.stage.epoch)
-    write_dumps(trained, Mode.FORWARD, dataset, name)
+    write_dumps(trained, mode, dataset, name)
     size_setting = "batch_size" if settings.forward_batch_size is None else "forward_batch_size"
     batching = settings.changed({"batch_size": getattr(settings, size_setting)})
     batches = plan_batches(dataset, batching, purpose="search", extern_data=plan.inputs)
     report_dropped(batches)
     outputs = Outputs(trained, plan, Devices(settings, Cluster()), size_setting)
+    answering = Answering()
     with (
         HDFWriter(path, {"data": template}) as writer,
         ProgressMeter("forward", len(batches)) as meter,
-        contextlib.closing(batches.batches()) as stream,
-        outputs.of_all(stream) as answers,
+        contextlib.closing(answering.of_batches(outputs, batches, range(len(batches)))) as answers,
     ):
         for batch, results in answers:
             writer.add_batch({"data": (results[layer].values, results[layer].lengths)}, batch.tags)
             meter.advance(len(batch))
-    log.info("wrote layer %r for %s to %s", layer, counted(batches.num_seqs, "sequence"), path)
+        answering.check_any()
+    log.info("wrote layer %r for %s to %s", layer, counted(answering.answered, "sequence"), path)
+    answering.check_all()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from rnnframe.datasets import Dataset, Vocabulary
 from rnnframe.engine.experiment import Experiment, TrainingStage
+from rnnframe.engine.scores import as_json
 from rnnframe.errors import ConfigError
 from rnnframe.losses import LOSSES
 from rnnframe.losses.ctc import Ctc, ctc_blank_index
@@ -149,7 +149,7 @@ class HypothesisWriter:
         if self.file_format == "jsonl":
             records = {each.layer: self._record(each, beam) for each, beam in pairs}
             fields = {"layers": records} if len(pairs) > 1 else next(iter(records.values()))
-            return json.dumps({"tag": tag, **fields}, ensure_ascii=False) + "\n"
+            return as_json({"tag": tag, **fields}) + "\n"
         if len(pairs) == 1:
             return f"{tag!r}: {self._source(*pairs[0])},\n"
         layers = "".join(f"{each.layer!r}: {self._source(each, beam)},\n" for each, beam in pairs)

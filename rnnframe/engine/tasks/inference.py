@@ -14,6 +14,7 @@ from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights, epoch_of
 from rnnframe.engine.checkpoints.labels import Labelling, RowMatcher
 from rnnframe.engine.checkpoints.selection import chosen_checkpoints
 from rnnframe.engine.checkpoints.weights import completed, preloaded
+from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.devices.tracing import in_threads, to_numpy, traced
 from rnnframe.engine.experiment import Experiment
@@ -38,6 +39,7 @@ class TrainedNetwork:
         self._paths = paths
         epoch = epoch_of(paths[-1]) if paths else None
         self.stage = experiment.final_stage() if epoch is None else experiment.stage(epoch)
+        refuse_unsupported(experiment.config.typed_dict, (mode or Mode.SEARCH).value)
         self.origin = f"{'the mean of ' * (len(paths) > 1)}{', '.join(paths)}" or "'preload_from_files'"
         self.global_step = 0
         log.info("using %s", self.origin)
@@ -84,7 +86,7 @@ class Outputs:
     def __init__(self, trained: TrainedNetwork, plan: Plan, devices: Devices, size_setting: str = "batch_size") -> None:
         self._size_setting = size_setting
         functions = [self._on_device(trained, plan, name) for name in devices.names]
-        self._threads = 1 if trained.stage.settings.eager else len(functions) * devices.batches_at_once
+        self.threads = 1 if trained.stage.settings.eager else len(functions) * devices.batches_at_once
         self._idle: queue.SimpleQueue[Callable[[Batch], dict[str, Result]]] = queue.SimpleQueue()
         for function in functions * devices.batches_at_once:
             self._idle.put(function)
@@ -100,7 +102,7 @@ class Outputs:
     def of_all(
         self, batches: Iterable[Batch]
     ) -> contextlib.closing[Generator[tuple[Batch, dict[str, Result]], None, None]]:
-        return contextlib.closing(in_threads(self, batches, self._threads))
+        return contextlib.closing(in_threads(self, batches, self.threads))
 
     @staticmethod
     def _on_device(trained: TrainedNetwork, plan: Plan, device: str) -> Callable[[Batch], dict[str, Result]]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rnnframe.datasets import Batch
+from rnnframe.datasets import Batch, Vocabulary
 from rnnframe.engine.tasks.hypotheses import Beam, Transcriber
 from rnnframe.metrics.error_rates import Comparison, closest_edit_distance
+
+FEWEST_PHONES, MOST_PHONES, LONGEST_PHONE = 10, 256, 3
 
 
 def compared(transcriber: Transcriber, batch: Batch, beams: Sequence[Beam]) -> list[Comparison]:
@@ -24,6 +26,22 @@ def compared(transcriber: Transcriber, batch: Batch, beams: Sequence[Beam]) -> l
         if references:
             comparisons.append(Comparison(transcriber.plain(labels), references, *errors))
     return comparisons
+
+
+def spells_words(target: Vocabulary | None, source: Vocabulary | None) -> bool:
+    """Whether white space in the target's texts separates words.
+
+    It does not if the labels have no names, or look like phones: few, short and not merged. If there are very few,
+    as "yes" and "no" are, the source must be letters too. The label error rate is then the figure to read.
+    """
+    if target is None:
+        return False
+    names = [label for label in target.labels if not label.startswith(("<", "["))]
+    if len(names) > MOST_PHONES or target.merged(target.joint.join(names)).split() != names:
+        return True
+    short = sum(len(name) <= LONGEST_PHONE and not name.isdigit() for name in names)
+    is_spelt = source is not None and not source.joint
+    return short < 0.9 * len(names) or (len(names) < FEWEST_PHONES and not is_spelt)
 
 
 def _without_end(labels: Sequence[int], ends: set[int]) -> Sequence[int]:

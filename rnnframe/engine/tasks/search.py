@@ -8,7 +8,7 @@ import queue
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rnnframe.datasets import Dataset, plan_batches
 from rnnframe.engine.devices.strategy import Cluster, Devices
@@ -16,16 +16,17 @@ from rnnframe.engine.experiment import STANDARD_INPUT, Experiment, output_layers
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
 from rnnframe.engine.logging import ProgressMeter, duration
 from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.tasks.answering import Answering, warn_of_nan
 from rnnframe.engine.tasks.evaluate import write_scores
 from rnnframe.engine.tasks.guided_search import GuidedSearch
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
 from rnnframe.engine.tasks.hypotheses import Beam, HypothesisWriter
 from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
-from rnnframe.engine.tasks.references import compared
+from rnnframe.engine.tasks.references import compared, spells_words
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.metrics.error_rates import Comparison, error_rates
 from rnnframe.network import Mode, Result
-from rnnframe.storage import replacing
+from rnnframe.storage import writing
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class SearchTask:
         search = GuidedSearch(experiment, stage, layers, dataset)
         self.plan, options = search.configured()
         self.transcribers = [search.transcriber(self.plan, layer) for layer in layers]
+        self.answering = Answering()
         self.n_best = options.n_best
         lists = {
             x.layer for x in self.transcribers if x.has_beam and (self.n_best or search.plain.outputs[x.layer].beam)
@@ -73,32 +75,53 @@ class SearchTask:
         numbers = range(cluster.worker, len(batches), cluster.workers)
         entries: list[tuple[int, str]] = []
         comparisons: dict[str, list[Comparison]] = {each.layer: [] for each in self.scored}
-        with ProgressMeter("search", len(numbers)) as meter, outputs.of_all(map(batches.read, numbers)) as answers:
+        with (
+            ProgressMeter("search", len(numbers)) as meter,
+            contextlib.closing(self.answering.of_batches(outputs, batches, numbers)) as answers,
+        ):
             for batch, results in answers:
                 beams = self._beams(results)
                 entries += zip(batch.indices.tolist(), self.writer.entries(batch.tags, beams), strict=True)
                 for each in self.scored:
                     comparisons[each.layer] += compared(each, batch, beams[each.layer])
                 meter.advance(len(batch))
-        shards = devices.gathered([entries, comparisons])
+        shards = devices.gathered([entries, comparisons, self.answering.failures])
         if not cluster.is_chief:
             return
-        self._write(text for _, text in sorted(entry for entries, _ in shards for entry in entries))
-        log.info("decoded %s in %s", counted(batches.num_seqs, "sequence"), duration(time.monotonic() - started))
-        joined = {layer: [Comparison(*each) for _, own in shards for each in own[layer]] for layer in comparisons}
-        write_scores(self.settings, {layer: _reported(layer, each) for layer, each in joined.items() if each})
+        texts = dict(entry for own, _, _ in shards for entry in own)
+        self.answering.answered, self.answering.failures = len(texts), [each for *_, own in shards for each in own]
+        self.answering.check_any()
+        self._write(texts.get(index, self._gap) for index in sorted(batches.order.tolist()))
+        log.info("decoded %s in %s", counted(len(texts), "sequence"), duration(time.monotonic() - started))
+        self.answering.check_all()  # Error rates over a part of the corpus would mislead.
+        joined = {layer: [Comparison(*each) for _, own, _ in shards for each in own[layer]] for layer in comparisons}
+        source = dataset.vocabularies.get("data")
+        are_words = {each.layer: spells_words(each.vocabulary, source) for each in self.scored}
+        write_scores(self.settings, {x: _reported(x, each, are_words[x]) for x, each in joined.items() if each})
 
     def decode_lines(self, encode: Encoder) -> None:
         outputs = Outputs(self.trained, self.plan, Devices(self.settings, Cluster()))
         log.info("reading lines from standard input")
         self._write(self._answers(encode, outputs))
+        self.answering.check_all()
+
+    @property
+    def _gap(self) -> str:
+        """What stands for an input without an answer. Plain lines have no tags, so they must keep their places."""
+        return "\n" if self.writer.file_format == "txt" else ""
 
     def _answers(self, encode: Encoder, outputs: Outputs) -> Iterator[str]:
+        def entries(lines: Sequence[tuple[int, bytes]]) -> list[str]:
+            places = {f"standard input, line {number + 1}": line for number, line in lines}
+            batch = encoded(lambda line: encode(_text_of(line)), places)
+            beams = self._beams(warn_of_nan(batch, outputs(batch)))
+            return self.writer.entries([f"line-{number}" for number, _ in lines], beams)
+
         most = self.settings.max_seqs or 0
         lines = []
         for lines in _lines_as_they_come(most if most > 0 else MOST_INPUTS_AT_ONCE):
-            batch = encoded(encode, {f"standard input, line {number + 1}": line for number, line in lines})
-            yield from self.writer.entries([f"line-{number}" for number, _ in lines], self._beams(outputs(batch)))
+            yield from (entry or self._gap for entry in self.answering.of_group(lines, entries))
+        self.answering.check_any()
         if not lines and self.settings.search_data is None:
             raise ConfigError("there is nothing to search: 'search_data' is not set, and standard input is empty")
 
@@ -114,19 +137,26 @@ class SearchTask:
                 sys.stdout.buffer.write(entry.encode())
                 sys.stdout.buffer.flush()
             return
-        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(self.writer.framed(entries))
+        with writing(path) as file:
+            file.writelines(entry.encode() for entry in self.writer.framed(entries))
         log.info("wrote %s", path)
 
 
-def _reported(layer: str, comparisons: list[Comparison]) -> dict[str, float]:
-    rates = error_rates(comparisons)
+def _reported(layer: str, comparisons: list[Comparison], are_words: bool) -> dict[str, float]:
+    rates = error_rates(comparisons, are_words)
     figures = ", ".join(f"{name} {value:.2f}{'' if name == 'BLEU' else ' %'}" for name, value in rates.items())
     log.info("layer %r, %s: %s", layer, counted(len(comparisons), "reference"), figures)
     return rates
 
 
-def _lines_as_they_come(most: int) -> Iterator[list[tuple[int, str]]]:
+def _text_of(line: bytes) -> str:
+    try:
+        return line.decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise DataError("the text is not UTF-8") from None
+
+
+def _lines_as_they_come(most: int) -> Iterator[list[tuple[int, bytes]]]:
     """Yield standard input in groups of up to `most` lines, numbered from 0.
 
     It waits for the first line of a group, and then takes only those that have already arrived.
@@ -141,12 +171,9 @@ def _lines_as_they_come(most: int) -> Iterator[list[tuple[int, str]]]:
         arrived.put(None)
 
     threading.Thread(target=read, name="rnnframe-input", daemon=True).start()
-    group: list[tuple[int, str]] = []
+    group: list[tuple[int, bytes]] = []
     for number, line in enumerate(iter(arrived.get, None)):
-        try:
-            group.append((number, line.decode("utf-8-sig").rstrip("\r\n")))
-        except UnicodeDecodeError:
-            raise DataError(f"standard input, line {number + 1}: the text is not UTF-8") from None
+        group.append((number, line))
         if len(group) == most or arrived.empty():
             yield group
             group = []

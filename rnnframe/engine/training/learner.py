@@ -11,6 +11,7 @@ from typing import Any
 
 from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.checkpoints.training_state import Progress
+from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.experiment import TrainingStage
 from rnnframe.engine.input_pipeline import Shard, counted
@@ -31,13 +32,15 @@ class Diverged(UserError):
 
 def training_plans(stage: TrainingStage) -> tuple[Plan, Plan]:
     """The plans for training and for scoring."""
-    plan = stage.network.plan(Mode.TRAIN)
+    refuse_unsupported(stage.changes, "train")
+    likelihoods = stage.settings.calculate_exp_loss
+    plan = stage.network.plan(Mode.TRAIN, likelihoods=likelihoods)
     plan.check_runnable()
     if not any(loss.value for loss in plan.losses.values()):
         raise ConfigError("there is nothing to train: no layer has a 'loss'")
     if not any(param.trainable for param in plan.params.values()):
         raise ConfigError("there is nothing to train: the network has no trainable parameters")
-    return plan, stage.network.plan(Mode.EVAL)
+    return plan, stage.network.plan(Mode.EVAL, likelihoods=likelihoods)
 
 
 class Learner:

@@ -58,7 +58,10 @@ def _factor(settings: Settings, rates: dict[int, float], scores: dict[int, float
         threshold = settings.newbob_relative_error_threshold
     if math.isnan(change):
         return 1.0
-    return settings.newbob_learning_rate_decay if change > threshold else settings.newbob_learning_rate_growth
+    if change > threshold:
+        return settings.newbob_learning_rate_decay
+    needed = settings.newbob_relative_error_grow_threshold if control == "newbob_multi_epoch" else None
+    return settings.newbob_learning_rate_growth if needed is None or change < needed else 1.0
 
 
 def _relative_change(settings: Settings, old: float, new: float, rate: float) -> float:

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.training.moving_average import EmaOptions
-from rnnframe.errors import ConfigError, blame, unknown
+from rnnframe.errors import ConfigError, blame, unknown, warn_of_no_effect
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import Configurable, option
 
 Variables = Mapping[str, Any]
-ADAM_EPSILON = 1e-16
+EPSILON = 1e-16
 OLD_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
 KERAS_SPELLINGS = {"beta1": "beta_1", "beta2": "beta_2", "decay": "rho", "use_nesterov": "nesterov"}
 
 
 class Rule(Protocol):
+    @property
+    def is_lazy(self) -> bool:
+        """Whether it leaves those rows of an embedding alone that a step has not looked up."""
+
     def build(self, variables: Variables) -> dict[str, Any]:
         """Create the state for updating `variables`, and return it by a name that is the same in every run."""
 
@@ -29,6 +35,16 @@ class Rule(Protocol):
 
 def zeros_like(variable: Any) -> Any:
     return tf.Variable(tf.zeros(variable.shape, variable.dtype), trainable=False)
+
+
+@contextlib.contextmanager
+def _unread_rows_kept(lookup_counts: Mapping[str, Tensor], tables: Callable[[str], Sequence[Any]]) -> Iterator[None]:
+    """Undo what the block does to the rows that were not looked up, in the variables that `tables` gives by name."""
+    saved = [(each, tf.identity(each), counts) for name, counts in lookup_counts.items() for each in tables(name)]
+    yield
+    for variable, before, counts in saved:
+        is_read = tf.reshape(counts > 0, [-1, *[1] * (len(variable.shape) - 1)])
+        variable.assign(tf.where(is_read, variable, before))
 
 
 class _Fused(Configurable):
@@ -53,31 +69,42 @@ class SGD(_Fused):
     momentum: float = option(0.0, "The share of the last update that is kept.", minimum=0)
     nesterov: bool = option(False, "Nesterov's form of momentum.", aliases=("use_nesterov",))
 
+    @property
+    def is_lazy(self) -> bool:
+        return bool(self.momentum)
+
     def slot_names(self) -> tuple[str, ...]:
         return ("momentum",) if self.momentum else ()
 
     def apply(self, grads: Mapping[str, Tensor], rate: Tensor, lookup_counts: Mapping[str, Tensor]) -> None:
         self.decay(rate)
-        for name, variable in self.variables.items():
-            if not self.momentum:
+        if not self.momentum:
+            for name, variable in self.variables.items():
                 tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=grads[name])
-                continue
-            tf.raw_ops.ResourceApplyMomentum(
-                var=variable.handle,
-                accum=self.slots["momentum"][name].handle,
-                lr=rate,
-                grad=grads[name],
-                momentum=self.momentum,
-                use_nesterov=self.nesterov,
-            )
+            return
+        sums = self.slots["momentum"]
+        with _unread_rows_kept(lookup_counts, lambda name: (self.variables[name], sums[name])):
+            for name, variable in self.variables.items():
+                tf.raw_ops.ResourceApplyMomentum(
+                    var=variable.handle,
+                    accum=sums[name].handle,
+                    lr=rate,
+                    grad=grads[name],
+                    momentum=self.momentum,
+                    use_nesterov=self.nesterov,
+                )
 
 
 class Adam(_Fused):
     beta1: float = option(0.9, "The decay of the gradient's mean.", aliases=("beta_1",), minimum=0, maximum=1)
     beta2: float = option(0.999, "The decay of its square's mean.", aliases=("beta_2",), minimum=0, maximum=1)
-    epsilon: float = option(ADAM_EPSILON, "Added to the root of the latter.", minimum=0)
+    epsilon: float = option(EPSILON, "Added to the root of the latter.", minimum=0)
 
     nesterov: ClassVar[bool] = False
+
+    @property
+    def is_lazy(self) -> bool:
+        return self.nesterov
 
     def slot_names(self) -> tuple[str, ...]:
         return ("mean", "square")
@@ -91,15 +118,12 @@ class Adam(_Fused):
         count = tf.cast(self.count.assign_add(1), "float32")
         shared = {name: tf.constant(getattr(self, name)) for name in ("beta1", "beta2", "epsilon")}
         shared |= {"beta1_power": shared["beta1"] ** count, "beta2_power": shared["beta2"] ** count, "lr": rate}
-        for name, variable in self.variables.items():
-            mean, square = self.slots["mean"][name].handle, self.slots["square"][name].handle
-            before = tf.identity(variable) if self.nesterov and name in lookup_counts else None
-            tf.raw_ops.ResourceApplyAdam(
-                var=variable.handle, m=mean, v=square, grad=grads[name], use_nesterov=self.nesterov, **shared
-            )
-            if before is not None:
-                is_used = tf.reshape(lookup_counts[name] > 0, [-1, *[1] * (len(variable.shape) - 1)])
-                variable.assign(tf.where(is_used, variable, before), read_value=False)
+        with _unread_rows_kept(lookup_counts if self.is_lazy else {}, lambda name: [self.variables[name]]):
+            for name, variable in self.variables.items():
+                mean, square = self.slots["mean"][name].handle, self.slots["square"][name].handle
+                tf.raw_ops.ResourceApplyAdam(
+                    var=variable.handle, m=mean, v=square, grad=grads[name], use_nesterov=self.nesterov, **shared
+                )
 
 
 class AdamW(Adam):
@@ -113,10 +137,13 @@ class Nadam(Adam):
 
 
 FUSED: dict[str, type[SGD | Adam]] = {"sgd": SGD, "adam": Adam, "adamw": AdamW, "nadam": Nadam}
+VERSION_ONE = ("rmsprop", "adagrad", "adadelta", "ftrl")
 OTHER_NAMES = {"gradientdescent": "sgd", "momentum": "sgd"}
 
 
 class KerasRule:
+    is_lazy = False
+
     def __init__(self, chosen: Any, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
         kind = _keras_class(chosen) if isinstance(chosen, str) else chosen
         accepted = inspect.signature(kind).parameters.keys() - {"kwargs", "learning_rate"}
@@ -124,7 +151,11 @@ class KerasRule:
         for key in given.keys() - accepted:
             raise ConfigError(unknown("option", key, accepted))
         # Making one starts TensorFlow, which must wait until the devices are set up.
-        self._make = functools.partial(kind, **{key: defaults[key] for key in defaults.keys() & accepted} | given)
+        self.options = {key: defaults[key] for key in defaults.keys() & accepted} | given
+        self._make = functools.partial(self._adapted(kind), **self.options)
+
+    def _adapted(self, kind: Any) -> Any:
+        return kind
 
     def build(self, variables: Variables) -> dict[str, Any]:
         try:
@@ -143,6 +174,34 @@ class KerasRule:
         self.optimizer.apply([grads[name] for name in self.variables], list(self.variables.values()))
 
 
+class VersionOneRule(KerasRule):
+    """RMSProp, Adagrad, Adadelta and FTRL as in TensorFlow 1, which RETURNN uses.
+
+    Keras has their formulas, but starts RMSProp's mean square at 0 and not at 1, and decays the state of unread rows.
+    """
+
+    def __init__(self, chosen: Any, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+        self._slots: dict[str, list[Any]] = collections.defaultdict(list)
+        super().__init__(chosen, options, defaults)
+        self.is_lazy = chosen != "adagrad" and not any(
+            map(self.options.get, ("weight_decay", "gradient_accumulation_steps"))
+        )
+
+    def _adapted(self, kind: Any) -> Any:
+        def add_slot(optimizer: Any, reference_variable: Any, name: str, initializer: Any = "zeros") -> Any:
+            start = "ones" if name == "velocity" else initializer
+            slot = kind.add_variable_from_reference(optimizer, reference_variable, name, start)
+            self._slots[reference_variable.path].append(slot)
+            return slot
+
+        return type(kind.__name__, (kind,), {"add_variable_from_reference": add_slot})
+
+    def apply(self, grads: Mapping[str, Tensor], rate: Tensor, lookup_counts: Mapping[str, Tensor]) -> None:
+        counts = lookup_counts if self.is_lazy else {}
+        with _unread_rows_kept(counts, lambda name: (self.variables[name], *self._slots[name])):
+            super().apply(grads, rate, lookup_counts)
+
+
 def _keras_class(name: str) -> Any:
     base = tf.keras.optimizers.Optimizer
     members = inspect.getmembers(tf.keras.optimizers, lambda each: inspect.isclass(each) and issubclass(each, base))
@@ -155,7 +214,10 @@ def _keras_class(name: str) -> Any:
 def ema_options(settings: Settings) -> EmaOptions:
     given = settings.optimizer if isinstance(settings.optimizer, Mapping) else {}
     with blame("setting 'optimizer'"):
-        return EmaOptions({key: given[key] for key in given.keys() & EmaOptions.options().keys()})
+        ema = EmaOptions({key: given[key] for key in given.keys() & EmaOptions.options().keys()})
+    if "use_ema" not in ema.given_options:
+        warn_of_no_effect(ema.given_options, "without the optimizer's option 'use_ema'")
+    return ema
 
 
 def update_rule(settings: Settings) -> Rule:
@@ -180,4 +242,7 @@ def update_rule(settings: Settings) -> Rule:
         fused = FUSED.get(chosen)
         if fused and (fused is Nadam or options.keys() <= {*fused.spellings(), *fused.ignored_options}):
             return fused({key: value for key, value in defaults.items() if key in fused.options()} | options)
-        return KerasRule(chosen, options, ({"epsilon": ADAM_EPSILON} if fused else {}) | defaults)
+        if chosen in VERSION_ONE:
+            own = {"epsilon": EPSILON} if chosen == "adagrad" else {}  # RETURNN's has none.
+            return VersionOneRule(chosen, options, {"epsilon": EPSILON} | defaults | own)
+        return KerasRule(chosen, options, ({"epsilon": EPSILON} if fused else {}) | defaults)

@@ -11,7 +11,7 @@ from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.tracing import scalar, traced
 from rnnframe.engine.training.moving_average import STATE_PREFIX, MovingAverage
-from rnnframe.engine.training.optimizers import Nadam, Variables, ema_options, update_rule, zeros_like
+from rnnframe.engine.training.optimizers import Variables, ema_options, update_rule, zeros_like
 from rnnframe.engine.training.state_migration import without_keras_ema
 from rnnframe.kernels.embedding import LookupStatistics
 from rnnframe.lazy import Tensor, tf
@@ -37,11 +37,11 @@ def squared_norms(grads: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def sparse_gradients(settings: Settings) -> SparseGradients | None:
     """How these settings want an embedding's gradient treated. None means like any other gradient.
 
-    RETURNN keeps that gradient as one row for each lookup. It clips these rows before they are summed, and its Nadam
-    moves only the rows that were looked up. Published recipes were tuned that way.
+    RETURNN keeps that gradient as one row for each lookup. It clips these rows before they are summed, and some of its
+    optimizers move only the rows that were looked up. Published recipes were tuned that way.
     """
     clips = settings.gradient_clip or settings.gradient_clip_norm or settings.gradient_clip_global_norm
-    if _changes_before_clipping(settings) or not (clips or isinstance(update_rule(settings), Nadam)):
+    if _changes_before_clipping(settings) or not (clips or update_rule(settings).is_lazy):
         return None
     return SparseGradients(settings.gradient_clip or 0.0)
 

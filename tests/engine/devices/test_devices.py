@@ -87,7 +87,7 @@ def test_two_slurm_tasks_search_into_one_file_in_corpus_order(speller, tmp_path)
     settings = {"task": "search", "search_output_file": tmp_path / "out.txt", "log": tmp_path / "log"}
     assert [exit_code(each) for each in [speller.start(task, **settings) for task in two_slurm_tasks()]] == [0, 0]
     assert (tmp_path / "out.txt").read_text().splitlines() == list(WORDS.values())
-    assert "5 references: word error rate 0.00" in (tmp_path / "log").read_text()
+    assert "5 references: label error rate 0.00" in (tmp_path / "log").read_text()
 
 
 def test_the_cluster_comes_from_tf_config_or_slurm(monkeypatch):

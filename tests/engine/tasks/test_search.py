@@ -30,7 +30,7 @@ task = "search"
 def test_hypotheses_go_to_standard_output_in_corpus_order_and_the_log_does_not(speller):
     output = speller.run(task="search")
     assert output.out.splitlines() == list(WORDS.values())
-    assert "5 references: word error rate 0.00 %, label error rate 0.00 %" in output.err
+    assert "5 references: label error rate 0.00 %, sequence error rate 0.00 %\n" in output.err
 
 
 def test_the_formats_agree(speller, tmp_path):
@@ -160,7 +160,7 @@ def test_a_test_set_is_scored_into_a_file_and_never_overwritten(speller, tmp_pat
     assert "which a dataset reads" in speller.error(**settings, search_output_file=path)
     speller.run(**settings, load_epoch="best", eval_output_file=tmp_path / "scores.json")
     rates = json.loads((tmp_path / "scores.json").read_text())["best"]
-    assert (rates["word error rate"], rates["sequence error rate"]) == (20, 50)
+    assert rates == {"label error rate": 20, "sequence error rate": 50}
 
 
 @pytest.mark.parametrize("name", ["config.py", "model.030.index", "model.scores", "model.data.characters.json"])

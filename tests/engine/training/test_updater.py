@@ -5,6 +5,7 @@ import tensorflow as tf
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.training.updater import Changes, Updater, squared_norms
 from rnnframe.errors import ConfigError
+from rnnframe.kernels.embedding import LookupStatistics
 
 RATE = 0.1
 RANDOM = np.random.default_rng(0)
@@ -52,6 +53,15 @@ def sgd(grads=GRADS, momentum=0.0):
     return weights
 
 
+def rmsprop(decay=0.9, momentum=0.0):
+    weights, square, velocity = START, 1, 0
+    for grad in GRADS:
+        square = decay * square + (1 - decay) * grad**2
+        velocity = momentum * velocity + RATE * grad / np.sqrt(square + 1e-16)
+        weights = weights - velocity
+    return weights
+
+
 def within(grads, limit, axes):
     return grads * np.minimum(1, limit / np.sqrt((grads**2).sum(axes, keepdims=True)))
 
@@ -68,6 +78,8 @@ def within(grads, limit, axes):
         ({"optimizer": {"class": "adamw", "weight_decay": 0.5}}, adam(decay=0.5)),
         ({"optimizer": {"class": "adam", "amsgrad": False, "beta1": 0.8}}, adam(beta1=0.8)),
         ({"optimizer": tf.keras.optimizers.SGD}, sgd()),
+        ({"rmsprop": True}, rmsprop()),
+        ({"optimizer": {"class": "RMSProp", "decay": 0.5, "momentum": 0.3}}, rmsprop(0.5, 0.3)),
         ({"gradient_clip": 0.5}, sgd(GRADS.clip(-0.5, 0.5))),
         ({"gradient_clip_norm": 2}, sgd(within(GRADS, 2, 2))),
         ({"gradient_clip_global_norm": 2.7}, sgd(within(GRADS, 2.7, (1, 2)))),
@@ -82,11 +94,33 @@ def test_updates_follow_their_formulas(settings, wanted):
     np.testing.assert_allclose(updated(**settings), wanted, atol=2e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "reference"),
+    [
+        ("momentum", {"momentum": 0.5}, tf.compat.v1.train.MomentumOptimizer),
+        ("rmsprop", {"momentum": 0.5, "centered": True, "epsilon": 1e-3}, tf.compat.v1.train.RMSPropOptimizer),
+        ("adadelta", {"epsilon": 1e-3}, tf.compat.v1.train.AdadeltaOptimizer),
+        ("ftrl", {}, tf.compat.v1.train.FtrlOptimizer),
+        ("adagrad", {}, tf.compat.v1.train.AdagradOptimizer),
+    ],
+)
+def test_an_embedding_is_updated_as_by_tensorflow_1(name, options, reference):
+    ours, theirs, optimizer = tf.Variable(GRADS[0]), tf.Variable(GRADS[0]), reference(RATE, **options)
+    updater = Updater(Settings({"optimizer": {"class": name, **options}, "eager": True}), {"W": ours}, ["W"], "CPU:0")
+    for step, row in enumerate([0, 1, 1, 0]):
+        counts = tf.one_hot(row, 2)
+        grads = {"W": counts[:, None] * GRADS[step]}
+        lookups = {"W": LookupStatistics(counts=counts, squared_norm=tf.constant(1.0))}
+        updater(Changes(grads, squared_norms(grads), {}, lookups), RATE, step)
+        optimizer.apply_gradients([(tf.IndexedSlices(tf.constant(GRADS[step, [row]]), tf.constant([row])), theirs)])
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
 def test_other_names_are_those_of_keras():
-    variable, optimizer = tf.Variable(START), tf.keras.optimizers.RMSprop(RATE, rho=0.5)
+    variable, optimizer = tf.Variable(START), tf.keras.optimizers.Adamax(RATE, beta_1=0.5)
     for pair in GRADS:
         optimizer.apply([tf.constant(pair[0])], [variable])
-    np.testing.assert_allclose(updated(optimizer={"class": "RMSProp", "decay": 0.5})[0], variable, atol=1e-6)
+    np.testing.assert_allclose(updated(optimizer={"class": "AdaMax", "beta1": 0.5})[0], variable, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["nadam", "lion"])
