@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import math
-import re
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rnnframe.datasets.audio.truncation import doubt_about_length, is_cut_short, states_length
 from rnnframe.datasets.io.archives import Archive
 from rnnframe.datasets.io.files import existing
 from rnnframe.datasets.io.optional_packages import needed
@@ -20,13 +22,7 @@ from rnnframe.limits import MAX_SEQUENCE_LENGTH
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aiff", ".aif", ".sph", ".au", ".caf", ".w64")
 MOST_OVERSHOOT = 0.1
 """A segment may end this many seconds after its recording, because the times in corpora are rounded."""
-MOST_BYTES_MISSING = 128
-"""Some programs count the header into the size of the samples."""
-
-_UNKNOWN_LENGTH = 2**62
-_STREAMED_SIZES = (0x7F000000, 0x7FFF0000, 0x80000000, 0xFFFF0000)
-"""A program that writes to a pipe cannot know the size, and puts one of these, or a little more, into the header."""
-_WRONG_SIZE = re.compile(r"^ *(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+SAMPLES_SKIPPED_AT_ONCE = 1 << 20
 
 log = logging.getLogger(__name__)
 
@@ -82,10 +78,13 @@ class Segment(NamedTuple):
         """The segment's samples and their rate. The rest of the recording is not read."""
         with self._sound() as sound:
             span = self.span(AudioHeader(sound.frames, sound.samplerate, sound.channels))
-            if span.start:
+            if span.start and sound.seekable():
                 sound.seek(span.start)
+            else:  # Some telephone codecs can only be decoded from their start.
+                for position in range(0, span.start, SAMPLES_SKIPPED_AT_ONCE):
+                    sound.read(min(SAMPLES_SKIPPED_AT_ONCE, span.start - position), "int16")
             channels = sound.read(len(span), always_2d=True)
-            if len(channels) < len(span) and not self._has_estimated_length(sound):
+            if len(channels) < len(span) and (self.end is not None or states_length(sound, self._bytes)):
                 raise self._cut_short()
             signal = channels.mean(axis=1) if self.channel is None else channels[:, self.channel]
             if not len(signal) or not np.isfinite(signal).all():
@@ -104,35 +103,25 @@ class Segment(NamedTuple):
                 source = stack.enter_context(self.archive.seekable(self.file))
             try:
                 with soundfile.SoundFile(source) as sound:
-                    self._check_complete(sound)
+                    if is_cut_short(sound, self._bytes):
+                        raise self._cut_short()
+                    if doubt := doubt_about_length(sound, self._bytes):
+                        _warn_once(self.place, doubt)
                     yield sound
             except soundfile.LibsndfileError as error:
                 raise DataError(f"{self.place} is damaged or no audio file: {error.error_string}") from None
 
-    def _check_complete(self, sound: Any) -> None:
-        """libsndfile reads what is left of a truncated file without an error, and only notes the loss in its log."""
-        notes = sound.extra_info
-        for promised, found in (map(int, sizes) for sizes in _WRONG_SIZE.findall(notes)):
-            is_streamed = any(0 <= promised - size <= 0xFFFF for size in _STREAMED_SIZES)
-            if promised - found > MOST_BYTES_MISSING and not is_streamed:
-                raise self._cut_short()
-        count = re.search(rb"sample_count -i (\d+)", self._first_bytes(1024)) if sound.format == "NIST" else None
-        if sound.frames >= _UNKNOWN_LENGTH or (count and int(count[1]) > sound.frames):
-            raise self._cut_short()
-        if "lacks an end-of-stream" in notes:
-            if "Junk after the last page" in notes:
-                raise self._cut_short()
-            log.warning("%s may be cut short: its last page does not end the stream", self.place)
-
-    def _has_estimated_length(self, sound: Any) -> bool:
-        """An MP3 file states its length only in an optional first frame. Without it, a whole file may seem short."""
-        if sound.format != "MP3" or self.end is not None:
-            return False
-        return not re.search(rb"\0(Xing|Info)\0", self._first_bytes(1 << 20))
-
-    def _first_bytes(self, count: int) -> bytes:
-        with self.archive.open(self.file) as file:
+    def _bytes(self, start: int, count: int) -> bytes:
+        """Some bytes of the file. A negative start counts from its end."""
+        with self.archive.seekable(self.file) as file:
+            file.seek(start if start >= 0 else max(file.seek(0, os.SEEK_END) + start, 0))
             return file.read(count)
 
     def _cut_short(self) -> DataError:
         return DataError(f"{self.place} is cut short: it ends before its last sample; copy or convert it again")
+
+
+@functools.lru_cache(1 << 16)
+def _warn_once(place: str, doubt: str) -> None:
+    """A recording is read again in every epoch."""
+    log.warning("%s %s", place, doubt)

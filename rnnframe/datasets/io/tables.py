@@ -150,8 +150,8 @@ class Table:
         lines = list(itertools.islice(self._lines(), table[0].line))
         *prose_above, prose = (f"{self.separator} " in lines[row.line - 1] for row in (*above, table[0]))
         is_prose = self.separator in ",;" and all(prose_above) and not prose
-        is_narrower = all(len(row.cells) < len(table[0].cells) for row in above)
-        return is_prose or is_narrower or is_set_apart(above, table) or first_row_stands_out(table)
+        has_other_cells = set(map(_form, above)).isdisjoint(map(_form, table))
+        return is_prose or has_other_cells or is_set_apart(above, table) or first_row_stands_out(table)
 
     def _has_header(self, body: Sequence[Row]) -> bool:
         line, cells = body[0]
@@ -166,3 +166,8 @@ class Table:
                 self.note(line, f"{cells} {_MAY_BE_HEADER}")
             return False
         return True
+
+
+def _form(row: Row) -> tuple[bool, ...]:
+    """Which of a row's cells have letters."""
+    return tuple(any(map(str.isalpha, cell)) for cell in row.cells)
