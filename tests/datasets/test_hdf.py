@@ -1,3 +1,5 @@
+import os
+
 import h5py
 import numpy as np
 import pytest
@@ -98,3 +100,70 @@ def test_bad_files_are_named(tmp_path, write):
     ):
         with pytest.raises(DataError, match=message):
             open_dataset(files)
+
+
+def stored_as(kind, tmp_path):
+    """A file whose inputs are stored in an unusual way, maybe in `features.hdf`. Its values are small integers."""
+    content = [{**each, "data": np.round(each["data"] * 99)} for each in sequences()]
+    frames = np.concatenate([each["data"] for each in content])
+    with h5py.File(tmp_path / "features.hdf", "w") as file:
+        file["x"] = frames
+    with h5py.File(by_hand(tmp_path / "a.hdf", content), "r+") as file:
+        del file["inputs"]
+        if kind == "link":
+            file["inputs"] = h5py.ExternalLink("features.hdf", "/x")
+        elif kind == "virtual":
+            layout = h5py.VirtualLayout(frames.shape, frames.dtype)
+            layout[:] = h5py.VirtualSource("features.hdf", "x", frames.shape)
+            file.create_virtual_dataset("inputs", layout)
+        elif kind == "big-endian":
+            file["inputs"] = frames.astype(">f4")
+        elif kind == "raw file":
+            file.create_dataset("inputs", data=frames, external=str(tmp_path / "raw"))
+        else:
+            shifted = h5py.h5t.STD_I32LE.copy()
+            shifted.set_precision(12)
+            shifted.set_offset(4)
+            h5py.h5d.create(file.id, b"inputs", shifted, h5py.h5s.create_simple(frames.shape))
+            file["inputs"][...] = frames
+    return content
+
+
+@pytest.mark.parametrize("kind", ["link", "virtual", "big-endian", "raw file", "12 bits"])
+def test_an_array_is_read_however_it_is_stored(tmp_path, kind):
+    content = stored_as(kind, tmp_path)
+    dataset = open_dataset(tmp_path / "a.hdf")
+    np.testing.assert_equal([dataset.sequence(index) for index in range(11)], content)
+    assert dataset.sequence(0)["data"].dtype.isnative
+
+
+@pytest.mark.parametrize("kind", ["link", "virtual"])
+def test_a_missing_linked_file_is_named(tmp_path, kind):
+    stored_as(kind, tmp_path)
+    (tmp_path / "features.hdf").unlink()
+    with pytest.raises(DataError, match=r"'inputs' .* in features\.hdf, which cannot be opened"):
+        open_dataset(tmp_path / "a.hdf")
+
+
+def test_files_that_number_their_labels_differently_are_refused(tmp_path):
+    files = [by_hand(tmp_path / name, sequences()) for name in ("a.hdf", "b.hdf")]
+    with h5py.File(files[1], "r+") as file:
+        file["targets/labels/classes"][:2] = [b"b", b"a"]
+    with pytest.raises(DataError, match=r"b\.hdf has the labels of 'classes' in another order"):
+        open_dataset(files)
+
+
+def test_more_files_than_a_process_may_open(tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = [by_hand(tmp_path / f"{n}.hdf", sequences(3, seed=n), simple=n % 2) for n in range(60)]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 40, limits[1]))
+    try:
+        dataset = open_dataset(files)
+        np.testing.assert_equal(dataset.sequence(4), sequences(3, seed=1)[1])
+        assert plan_batches(dataset, Batching({"max_seqs": 180}))[0].tags[::3] == [f"{n}-0" for n in range(60)]
+        by_hand(tmp_path / "0.hdf", sequences(4))
+        with pytest.raises(DataError, match=r"0\.hdf was changed"):
+            dataset.sequence(0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

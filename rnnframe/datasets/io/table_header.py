@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 
 from rnnframe.datasets.io.table_rows import Row
 
-MOST_ROWS_OF_EVIDENCE = 10
+MOST_TITLE_ROWS = 200
+HEADER_CANDIDATES = 5
 SHARE_OF_FULL_ROWS = 0.75
 LONGEST_SYMBOL = 3
 
@@ -24,6 +25,7 @@ _TARGET = (
 _TEXT = r"text|sentence|utterance|words"
 _START = r"(start|begin|onset|offset)( ?(time|s|ms|sec|seconds))*"
 _LIST = r"tokens?|symbols?|names?|items?|vocab(ulary)?|(test )?word ?(s|list)|wort|wörter|mots?|palabras?|column ?1"
+_AUDIO_FILE = re.compile(r"\.(wav|flac|og[ga]|mp3|opus|sph|aiff?|au|caf|w64)$", re.IGNORECASE)
 
 
 def _positions(pattern: str, cells: Sequence[str]) -> list[int]:
@@ -46,44 +48,61 @@ def named_columns(cells: Sequence[str]) -> tuple[int, int] | None:
     return next((pair for side in sides for pair in itertools.product(*side) if pair[0] != pair[1]), None)
 
 
-def is_title(leading: Sequence[Row], body: Sequence[Row], is_entry: Callable[[str], bool]) -> bool:
-    """Whether leading rows of one cell are a title. They may also be words that have no reference."""
+def count_titles(rows: Sequence[Row], separator: str, has_header: bool, is_entry: Callable[[str], bool]) -> int:
+    """The number of rows above the header or, if there is none, above the data."""
+    if separator == " ":  # Spaces split a title into cells too, so only comments count as titles.
+        count = next((n for n, row in enumerate(rows) if not re.fullmatch("#+|;;;.*", row.cells[0])), 0)
+    else:
+        count = next((n for n, row in enumerate(rows[:MOST_TITLE_ROWS]) if sum(map(bool, row.cells)) > 1), 0)
+    for number, row in enumerate(rows[count : count + HEADER_CANDIDATES], count):
+        above, table = rows[count:number], rows[number:]
+        if named_columns(row.cells) and (not above or _are_unlike(above, table) or has_foreign_header(table)):
+            return number
+    if not count or has_header or separator == " ":
+        return count
+    # Rows of one cell above the data may also be words that have no reference.
+    cells, body = [" ".join(row.cells) for row in rows[:count]], rows[count:]
     full = sum(len(row.cells) > 1 for row in body)
-    cells = [" ".join(row.cells) for row in leading]
-    if is_set_apart(leading, body) or len(cells[0].split()) > max(len(row.cells[0].split()) for row in body):
-        return full >= max(SHARE_OF_FULL_ROWS * len(body), min(len(leading), MOST_ROWS_OF_EVIDENCE))
-    are_words = any(map(is_entry, cells)) or (len(cells) > 1 and all(map(str.isalpha, cells)))
-    return full == len(body) > len(leading) + 1 and not are_words
+    if _is_set_apart(rows[:count], body) or len(cells[0].split()) > max(len(row.cells[0].split()) for row in body):
+        return count * (full >= max(SHARE_OF_FULL_ROWS * len(body), min(count, 10)))
+    are_words = any(map(is_entry, cells)) or (count > 1 and all(map(str.isalpha, cells)))
+    return count * (full == len(body) > count + 1 and not are_words)
 
 
-def is_set_apart(leading: Sequence[Row], body: Sequence[Row]) -> bool:
-    """Whether the table's only blank lines follow the leading rows."""
-    return body[0].line > leading[-1].line + 1 and body[-1].line - body[0].line < len(body)
-
-
-def first_row_stands_out(rows: Sequence[Row]) -> bool:
-    """Whether the first row is a header in any language: it has a word above phones or above file names."""
+def has_foreign_header(rows: Sequence[Row]) -> bool:
+    """Whether the first row is a header in any language: it has a word above file names or above phones."""
+    if len(rows) > 1 and all(_AUDIO_FILE.search(row.cells[0]) for row in rows[1:]):
+        return "." not in rows[0].cells[0]
     if len(rows) < 4 or any(len(row.cells) < 2 for row in rows[:4]) or rows[0].cells[0][:1] in ("<", "[", "!"):
         return False
-    if all(re.search(r"\.(wav|flac|ogg|mp3|opus)$", row.cells[0], re.IGNORECASE) for row in rows[1:]):
-        return "." not in rows[0].cells[0]
-    name, *phones = (row.cells[1].partition(" #")[0] for row in rows if len(row.cells) > 1)
-    longest = max(map(_longest_token, phones))
-    return longest <= LONGEST_SYMBOL and _longest_token(name) > longest + 1
+    first, *others = (longest_token(row.cells[1].partition(" #")[0]) for row in rows if len(row.cells) > 1)
+    return max(others) <= LONGEST_SYMBOL and first > max(others) + 1
 
 
-def may_be_header(rows: Sequence[Row]) -> bool:
-    """Whether the first row has only usual column names, or only single words above a table of sentences."""
-    sentences = [len(row.cells) > 1 and all(" " in cell for cell in row.cells) for row in rows[1:]]
-    is_terse = sum(sentences) > max(SHARE_OF_FULL_ROWS * len(sentences), 2) and " " not in "".join(rows[0].cells)
-    return len(rows) > 1 and (is_terse or all(map(is_column_name, rows[0].cells)))
+def doubtful_row(rows: Sequence[Row]) -> Row | None:
+    """A row at the top of a table without a header that might be one, or a title, but might also be data."""
+    for number, row in enumerate(rows[: min(HEADER_CANDIDATES, len(rows) - 1)], 1):
+        if all(map(is_column_name, row.cells[:1] if number == 1 else row.cells)) or named_columns(row.cells):
+            return row
+        if len(rows) > number + 3 and _are_unlike(rows[:number], rows[number:]):
+            return rows[0]
+    first, *sentences = [sum(" " in cell for cell in row.cells) for row in rows]
+    return rows[0] if not first and sentences.count(2) > max(SHARE_OF_FULL_ROWS * len(sentences), 2) else None
 
 
-def are_symbols(text: str) -> bool:
-    """Whether a text has only short tokens, as a pronunciation does."""
-    return _longest_token(text) <= LONGEST_SYMBOL
-
-
-def _longest_token(text: str) -> int:
+def longest_token(text: str) -> int:
+    """The most letters in a token. A pronunciation has only short ones."""
     letters = (sum(unicodedata.category(each) in ("Lu", "Ll", "Lo") for each in token) for token in text.split())
     return max(letters, default=0)
+
+
+def _are_unlike(leading: Sequence[Row], body: Sequence[Row]) -> bool:
+    """Whether the leading rows are set apart, have letters in other columns, or alone are prose."""
+    above, below = ({tuple(any(map(str.isalpha, c)) for c in row.cells) for row in part} for part in (leading, body))
+    is_prose = all(row.is_prose for row in leading) and not body[0].is_prose
+    return _is_set_apart(leading, body) or above.isdisjoint(below) or is_prose
+
+
+def _is_set_apart(leading: Sequence[Row], body: Sequence[Row]) -> bool:
+    """Whether the table's only blank lines follow the leading rows."""
+    return body[0].line > leading[-1].line + 1 and body[-1].line - body[0].line < len(body)

@@ -22,6 +22,8 @@ _QUOTED = re.compile(r'(?!" .* "$)"(?:[^"]|"")*"')
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    is_prose: bool = False
+    """Whether its first comma or semicolon has a space after it, and so may be punctuation."""
 
 
 def rows_of(lines: Iterable[str], separator: str, note: Callable[[int, str], None] = lambda *_: None) -> Iterator[Row]:
@@ -40,7 +42,7 @@ def rows_of(lines: Iterable[str], separator: str, note: Callable[[int, str], Non
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(number, cells)
+            yield Row(number, cells, separator in ",;" and line.startswith(f"{cells[0]}{separator} "))
 
 
 def _csv_row(lines: Iterable[str], separator: str) -> tuple[list[str] | None, int]:
@@ -92,5 +94,6 @@ def _share(lines: Sequence[str], separator: str) -> float:
 def _is_regular(lines: Sequence[str], separator: str) -> bool:
     """Whether a character looks like a separator and not punctuation: most rows have it with no space after it."""
     tight = re.compile(re.escape(separator) + r"\S")
-    starts = [lines[row.line - 1] for row in rows_of(lines, separator)]
+    rows = itertools.dropwhile(lambda row: len(row.cells) < 2, rows_of(lines, separator))  # A title does not count.
+    starts = [lines[row.line - 1] for row in rows]
     return sum(bool(tight.search(line)) for line in starts) > 0.8 * len(starts)

@@ -7,7 +7,7 @@ import logging
 import re
 from collections.abc import Iterator
 
-from rnnframe.datasets.io.table_header import are_symbols
+from rnnframe.datasets.io.table_header import LONGEST_SYMBOL, longest_token
 from rnnframe.datasets.io.tables import ROWS_SAMPLED, Table
 
 _VARIANT_NUMBER = re.compile(r"(?<=[^\s(])\(\d{1,2}\)$")
@@ -49,11 +49,15 @@ def entries_of(table: Table, has_marks: bool | None) -> Iterator[tuple[int, str,
 def _is_entry(word: str, phones: str) -> bool:
     symbols = _without_comment(phones)
     is_word = not re.search(r"[ ()]", _VARIANT_NUMBER.sub("", word))
-    return is_word and are_symbols(symbols) and (not symbols or any(map(str.isalpha, symbols)))
+    return is_word and _are_symbols(symbols) and (not symbols or any(map(str.isalpha, symbols)))
 
 
 def _without_comment(phones: str) -> str:
     """A `#` may also be a boundary between phones, so a comment must hold something that is unlike them."""
     before, _, after = phones.partition(" #")
-    is_comment = (before.isupper() and after != after.upper()) or (are_symbols(before) and not are_symbols(after))
+    is_comment = (before.isupper() and after != after.upper()) or (_are_symbols(before) and not _are_symbols(after))
     return before if is_comment else phones
+
+
+def _are_symbols(text: str) -> bool:
+    return longest_token(text) <= LONGEST_SYMBOL

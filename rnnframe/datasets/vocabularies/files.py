@@ -84,8 +84,9 @@ def _without_csv(lines: list[str]) -> list[str]:
     while lines and lines[-1].strip(" \t") == "" and lines[-1] != " ":
         lines.pop()
     for separator, row in _SPREADSHEET_ROWS.items():
-        if 2 * sum(bool(row.fullmatch(line)) for line in lines) > max(sum(map(bool, lines)), 2):
-            rows = {number: "\t".join(filter(None, cells)) for number, cells in rows_of(lines, separator)}
+        inner_ids = set(re.findall(f"(?m)(?:^|(?<={separator}))[0-9]+(?={separator})", "\n".join(lines)))
+        if 2 * max(sum(bool(row.fullmatch(line)) for line in lines), len(inner_ids)) > max(sum(map(bool, lines)), 2):
+            rows = {row.line: "\t".join(filter(None, row.cells)) for row in rows_of(lines, separator)}
             return [rows.get(number, "") for number in range(1, max(rows, default=0) + 1)]
     return lines
 

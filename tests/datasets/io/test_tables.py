@@ -1,4 +1,10 @@
+import bz2
+import csv
 import gzip
+import io
+import logging
+import lzma
+import random
 
 import pytest
 
@@ -34,6 +40,7 @@ SAVED_FORMS = {
     "title": table(before="Lexicon\n"),
     "padded title and header": table("{};{}\n", "My lexicon, 2024;\n;\nword;phonemes\n"),
     "title with a comma": table("{},{}\n", "My lexicon, version 2\nword,phonemes\n"),
+    "title with a date": table(before="Exported\t2024-01-02\nword\tphones\n"),
     "more columns": table("7,{1},{0}\n", "id,ipa,word\n"),
     "code fence": table(before="```tsv\n", after="```\n"),
     "decomposed accents": table().replace("é", "e\u0301"),
@@ -108,3 +115,84 @@ def test_options_settle_what_the_content_cannot(write):
 def test_what_is_ambiguous_is_refused_with_its_line(write, content, message):
     with pytest.raises(DataError, match=message):
         read(write("bad", content))
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("GZ", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_a_compressed_table(write, suffix, module):
+    content = module.compress(table().encode())
+    assert read(write(f"whole.tsv.{suffix}", content)) == PAIRS
+    with pytest.raises(DataError, match=r"cannot read .*cut\.tsv"):
+        read(write(f"cut.tsv.{suffix}", content[:-9]))
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_what_a_csv_writer_wrote_is_read_back(write, separator):
+    draw = random.Random(0).choices
+    pairs = [["x".join(["", *draw(["a", " ", ",", ";", '"', "\n", "\n\n"], k=4), ""]) for _ in "st"] for _ in range(99)]
+    csv.writer(file := io.StringIO(), delimiter=separator).writerows(pairs)
+    expected = [tuple(" ".join(cell.split()) for cell in pair) for pair in pairs]
+    assert read(write("a.csv", file.getvalue()), source="words", separator=separator) == expected
+
+
+def test_a_quote_that_never_closes_takes_no_other_row(write, caplog):
+    assert read(write("a.csv", 'a,x\n"b,y\nc,z\n')) == [("a", "x"), ('"b', "y"), ("c", "z")]
+    assert "line 2: an open quote is read as text" in caplog.text
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("position", [1, 2, 4])
+def test_usual_column_names_below_other_rows_are_data(write, caplog, separator, position):
+    pairs = [("the end of it", "das ende"), ("two words", "zwei worte"), ("dog", "hund"), ("a", "ein"), ("I", "ich")]
+    pairs.insert(position, ("input", "output"))
+    assert read(write("pairs", "".join(f"{a}{separator}{b}\n" for a, b in pairs)), source="words") == pairs
+    assert f"line {position + 1}: ['input', 'output'] may be a header" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("Word\ncat\ndog\n", 1),
+        ("word\tRemarks\ncat\tchecked\n", 1),
+        ("My list\nwords\ncat\n", 2),
+        ("Exported\t2024\n" + table(), 1),
+        ("English\tGerman\n" + "a dog\tein Hund\n" * 3, 1),
+    ],
+)
+def test_what_may_be_a_header_is_kept_with_a_warning(write, caplog, content, line):
+    files = model_files_for({"class": "TextPairsDataset", "file": write("train", table())})
+    assert len(read(write("list", content), files, header=False)) == content.count("\n")
+    assert not caplog.text
+    assert len(read(write("list", content), files)) == content.count("\n")
+    assert f"list, line {line}: " in caplog.text
+
+
+def test_the_header_of_a_word_list_is_not_looked_for_again(write):
+    files = model_files_for({"class": "TextPairsDataset", "file": write("train", table())})
+    assert read(write("list", "word\ncat\nword\n"), files, header=True) == [("cat", None), ("word", None)]
+
+
+def test_each_row_that_is_left_out_is_logged_once(write, caplog):
+    caplog.set_level(logging.INFO)
+    assert read(write("a", table(before="Lexicon\nof mine\nword\tphones\n", after="word\tphones\n"))) == PAIRS
+    places = [message.partition(", ")[2].partition(":")[0] for message in caplog.messages]
+    assert places == ["line 1 and 1 more", "line 3", "line 10"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ";;; CMUdict\nBOW  B AW1\nBOW(1)  B OW1\nCAT  K AE1 T\n",
+        "BOW B AW1\nBOW(2) B OW1 # a ribbon\nCAT K AE1 T\n",
+        "BOW 1.0 B AW1\nBOW 0.25 B OW1\nCAT 1 K AE1 T\n",
+    ],
+)
+def test_a_lexicon_loses_its_marks(write, content):
+    expected = [("BOW", "B AW1"), ("BOW", "B OW1"), ("CAT", "K AE1 T")]
+    assert read(write("a", content)) == expected
+    assert read(write("a", content), lexicon_marks=False) != expected
+
+
+def test_what_only_looks_like_a_mark_stays(write):
+    for pairs in ([("f(1)", "first value"), ("g", "0.5 times # more")], [("an a", "AE N # EY"), ("a", "EY")]):
+        assert read(write("a", "".join(f"{a}\t{b}\n" for a, b in pairs))) == pairs
+    assert read(write("a", "lead\tleed\nlead(1)\tledd\n")) == [("lead", "leed"), ("lead", "ledd")]

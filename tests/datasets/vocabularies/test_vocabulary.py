@@ -41,7 +41,14 @@ def test_a_vocabulary_file_is_never_executed(write, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [("a\nb\na\n", "line 3: 'a' already"), ("a\n\nb\n", "line 2"), ("", "no labels")]
+    ("content", "message"),
+    [
+        ("a\nb\na\n", "line 3: 'a' already"),
+        ("a\n\nb\n", "line 2"),
+        ("", "no labels"),
+        ("a,0,x\nb,1,y\n", "line 1"),
+        ("0;a\n1;b\n", "line 1"),
+    ],
 )
 def test_a_damaged_vocabulary_is_refused(write, content, message):
     with pytest.raises(DataError, match=message):
@@ -66,7 +73,13 @@ def test_a_built_label_is_spelt_as_the_text_mostly_has_it():
 
 
 @pytest.mark.parametrize(
-    "codes", ["#version: 0.2\nl o\nlo w</w>\nlo w\ne r</w>\n", "l o\nlo w\nlow </w>\ne r\ner </w>\n"]
+    "codes",
+    [
+        "#version: 0.2\nl o\nlo w</w>\nlo w\ne r</w>\n",
+        "l o\nlo w\nlow </w>\ne r\ner </w>\n",
+        "l o 9\nlo w</w> 8\nlo w 7\ne r</w> 6\n\u00a0 x 5\n",
+        "l o\nlo w</w>\nlo w\ne r</w>\n",
+    ],
 )
 def test_byte_pairs(write, codes):
     def pieces(text, labels):
@@ -93,3 +106,51 @@ def test_sentence_pieces_give_the_text_back(write):
         learn_pieces([text], 5)
     with pytest.raises(DataError, match="no SentencePiece model"):
         open_vocabulary({"model_file": write("model", "text")})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "the 90412\n, 5120\nnull 7\n",
+        "the 999\n, 999\nnull 999 #fairseq:overwrite\n",
+        "the\t900\n,\t5\nnull\t0\n",
+        '{"the": 90412, ",": 7, "null": 7}',
+        "the\t0\n,\t-3.5\nnull\t-4\n",
+        'token,id\nthe,0\nnull,2\n",",1\n',
+        '"the"\n","\n"null"\n  \n',
+        "the;\n,;\nnull;\n",
+        "null 2\n, 1\nthe 0\n",
+    ],
+)
+def test_counts_scores_and_a_spreadsheets_marks_are_neither_ids_nor_labels(write, content):
+    assert open_vocabulary({"vocab_file": write("v", content)}).labels == ["the", ",", "null"]
+
+
+@pytest.mark.parametrize("ids", [[0, 0, 1, 2], [1, 2, 3, 4], [4, 3, 2, 1], [0, 5, 97, 98], [9, 0, 30, 2], [2, 0, 0, 1]])
+def test_ids_may_be_shared_unsorted_and_have_gaps(write, ids):
+    content = "".join(f"{label} {number}\n" for label, number in zip("abcd", ids, strict=True))
+    assert open_vocabulary({"vocab_file": write("v", content)}).encode("a b c d") == ids
+
+
+def test_an_option_says_what_doubtful_numbers_are(write):
+    spec = {"vocab_file": write("v", "a 7\nb 512\nc 7\n")}
+    with pytest.raises(DataError, match="may be ids or counts"):
+        open_vocabulary(spec)
+    assert open_vocabulary({**spec, "vocab_numbers": "counts"}).encode("a b c") == [0, 1, 2]
+    assert open_vocabulary({**spec, "vocab_numbers": "ids"}).encode("a b c") == [7, 512, 7]
+
+
+@pytest.mark.parametrize("content", ["a 0\nb 49999999\n", '{"b": 49999999}'])
+def test_a_huge_id_is_refused(write, content):
+    with pytest.raises(DataError, match="'b' has the id 49,999,999"):
+        open_vocabulary({"vocab_file": write("v", content)})
+
+
+def test_a_first_label_that_may_be_a_header_is_named(write, caplog):
+    assert open_vocabulary({"vocab_file": write("v", "Token\na\n")}).labels == ["Token", "a"]
+    assert "line 1: 'Token' may be a header" in caplog.text
+
+
+def test_the_merges_of_a_byte_level_tokenizer_are_refused(write):
+    with pytest.raises(DataError, match="Hugging Face"):
+        open_vocabulary({"bpe_file": write("merges.txt", "#version: 0.2\n\u0120 t\nh e\n"), "labels": ["a"]})
