@@ -10,6 +10,7 @@ import numpy as np
 from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.registry import DATASETS, register_dataset
 from rnnframe.datasets.templates import array_template
+from rnnframe.datasets.vocabularies.files import MOST_UNUSED_IDS
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError, DataError, unknown, warn_of_no_effect
 from rnnframe.options import option
@@ -71,6 +72,11 @@ class ArrayDataset(Dataset):
         classes = len(labels) if isinstance(labels, list) else labels
         if classes is None and dtype.kind in "iu" and filled[0].ndim <= 1:
             classes = max(int(array.max(initial=0)) for array in filled) + 1
+            if classes > sum(array.size for array in filled) + MOST_UNUSED_IDS:
+                raise DataError(
+                    f"{self}: {key!r} has the label {classes - 1:,}, far beyond the size of the data. If there are "
+                    "so many classes, give their number under 'labels'"
+                )
         shape = (None, *filled[0].shape[1:]) if filled[0].ndim else ()
         self.templates[key] = array_template(key, shape, dtype, classes)
 

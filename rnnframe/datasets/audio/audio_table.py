@@ -80,9 +80,6 @@ class AudioTableDataset(AudioDataset, TableOptions):
         for number, (line, (file, text, *cells)) in enumerate(rows.read([*rows.columns, *times.positions])):
             file = file if file in archive and archive.is_folder else file.replace("\\", "/")
             if file not in archive:
-                if number == 0 and not text and "." not in file and self.header is not False and not rows.names:
-                    rows.note(line, f"taking {file!r} as the header", logging.INFO, settles=True)
-                    continue
                 raise DataError(f"{table}, line {line}: there is no audio file {file!r} in {archive.path}")
             if number == 0 and rows.separator == " " and not self.separator and _TWO_TIMES.match(text):
                 raise DataError(
@@ -90,7 +87,7 @@ class AudioTableDataset(AudioDataset, TableOptions):
                     "columns by tabs under a header or, if the numbers are spoken, set the option 'separator'"
                 )
             segment = Segment(archive, file, *times.parse(cells, line))
-            if segment == previous and rows.has_other_columns:
+            if segment == previous and rows.width > 2:
                 rows.note(line, "the audio is that of the row above; if they are segments, set 'time_columns'")
             previous = segment
             yield Utterance(segment, _tag(segment), " ".join(text.split()), str(table), line)
