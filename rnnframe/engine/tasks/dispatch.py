@@ -6,7 +6,7 @@ import contextlib
 import logging
 import sys
 
-from rnnframe.engine.config.returnn_settings import IGNORED_SETTINGS, refuse_unsupported
+from rnnframe.engine.config.returnn_settings import is_known, refuse_unsupported, switched_on, unsupported
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.cpu import want_onednn_for
 from rnnframe.engine.devices.strategy import Cluster
@@ -30,12 +30,12 @@ def run_task(config: ConfigVariables) -> None:
     settings, cluster = experiment.settings, Cluster.from_environment()
     if settings.task not in MODES:
         raise ConfigError(unknown("task", settings.task, MODES))
-    refuse_unsupported(config.typed_dict)
+    refuse_unsupported(config.typed_dict, settings.task)
     protect_inputs(experiment)
     for name in log_files(settings):
         claim_beside_model(settings, "'log'", name)
     with logging_to(settings, cluster.is_chief):
-        _warn_of_misspellings(config)
+        warn_of_unread_variables(experiment, settings.task)
         if "tensorflow" not in sys.modules:
             _choose_kernels(experiment)
         TASKS[settings.task](experiment, cluster)
@@ -47,11 +47,15 @@ def _choose_kernels(experiment: Experiment) -> None:
         want_onednn_for(shapes, experiment.settings.mixed_precision)
 
 
-def _warn_of_misspellings(config: ConfigVariables) -> None:
-    search_options = set(overridden_options(config) if config.typed_dict.get("task") == "search" else ())
-    for name in sorted(
-        config.unused_variables() - search_options - Settings.spellings().keys() - IGNORED_SETTINGS.keys()
-    ):
+def warn_of_unread_variables(experiment: Experiment, task: str) -> None:
+    """Name the settings that another task would refuse, and the variables that may be misspelt settings."""
+    config = experiment.config
+    for name in switched_on(config.typed_dict):
+        log.warning("%s. The task %r does not need it", unsupported(name), task)
+    searches = task == "search" or (task == "forward" and experiment.settings.forward_use_search)
+    search_options = set(overridden_options(config) if searches else ())
+    unused = config.unused_variables() - search_options - Settings.spellings().keys()
+    for name in sorted(name for name in unused if not is_known(name)):
         if match := nearest(name, Settings.spellings(), cutoff=0.85):
             log.warning("%r is not a setting, and the config does not use it. Did you mean %r?", name, match)
         elif name in config.overrides:

@@ -37,6 +37,15 @@ def rates(scores, pretraining=0, **settings):
         ("newbob_multi_epoch", {"newbob_multi_num_epochs": 2}, [1, 1, 1, 1, 1, 1, 0.5]),
         (
             "newbob_multi_epoch",
+            {
+                "newbob_multi_num_epochs": 1,
+                "newbob_learning_rate_growth": 2,
+                "newbob_relative_error_grow_threshold": -0.4,
+            },
+            [1, 1, 1, 2, 1, 0.5, 0.25],
+        ),
+        (
+            "newbob_multi_epoch",
             {"newbob_multi_num_epochs": 2, "newbob_multi_update_interval": 1},
             [1, 1, 1, 1, 1, 0.5, 0.25],
         ),
