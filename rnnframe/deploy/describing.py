@@ -21,9 +21,11 @@ from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
 from rnnframe.engine.model_folder.code import Surroundings
 from rnnframe.engine.model_folder.description import MODEL_SETTINGS, ModelDescription
 from rnnframe.engine.model_folder.writing import write_folder
+from rnnframe.engine.tasks.guided_search import configured_options
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.network import Mode, Plan
 from rnnframe.options import Classes, own_classes, visible_classes
+from rnnframe.search.options import SearchOptions
 from rnnframe.storage import PathLike
 
 _ONLY_FOR_PRETRAINING = ("#config", "#repetition", "#copy_param_mode")
@@ -50,7 +52,9 @@ def experiment_of(model: ModelDescription, config: Config, settings: Mapping[str
     """Fill an empty config with a model. `settings` replace the model's, and `search_options` do so one by one."""
     given = {**model.settings, "network": model.network, "extern_data": model.extern_data, **settings}
     if model.settings.get("search_options") and isinstance(settings.get("search_options"), Mapping):
-        given["search_options"] = {**model.settings["search_options"], **settings["search_options"]}
+        given["search_options"] = (
+            SearchOptions(model.settings["search_options"]).changed(settings["search_options"]).given
+        )
     config.classes.update(model.classes)
     if model.tensorflow_1:
         config.dialect.tf = ForVersion1()
@@ -116,11 +120,13 @@ def _described(
     variables = {name: value for name, value in config.typed_dict.items() if name not in libraries}
     layers = {name: entry for name, entry in stage.net_dict.items() if name not in _ONLY_FOR_PRETRAINING}
     network = _self_contained(layers, variables)
+    settings = stage.settings.values(name for name in MODEL_SETTINGS if name in stage.settings.given_options)
+    settings["search_options"] = configured_options(experiment, stage.settings).given
     return dataclasses.replace(
         preprocessing_of(experiment, stage),
         network=network,
         weights=weights,
-        settings=stage.settings.values(name for name in MODEL_SETTINGS if name in stage.settings.given_options),
+        settings=settings,
         global_step=global_step,
         classes=_own_classes(network, config),
         variables={

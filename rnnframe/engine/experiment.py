@@ -15,9 +15,10 @@ import numpy as np
 import rnnframe.rec  # noqa: F401  (Importing it registers the loop layers.)
 from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset, model_files_for, open_dataset
 from rnnframe.datasets.dataset import InputEncoder
-from rnnframe.engine.checkpoints.files import existing_checkpoints, model_of
+from rnnframe.engine.checkpoints.files import existing_checkpoints, files_of, model_of
 from rnnframe.engine.checkpoints.labels import Labelling, VocabularyOf
 from rnnframe.engine.checkpoints.training_state import state_path
+from rnnframe.engine.checkpoints.vocabularies import VOCABULARY_SUFFIX
 from rnnframe.engine.config.callbacks import call_back
 from rnnframe.engine.config.extern_data import declared_inputs, declared_vocabulary, inputs_of
 from rnnframe.engine.config.pretrain import NetDict, Pretraining, copied
@@ -94,14 +95,19 @@ class Experiment:
     """Opens each dataset and builds each stage when it is first asked for."""
 
     def __init__(
-        self, config: ConfigVariables, trains: bool | None = None, known: ModelDescription | None = None
+        self,
+        config: ConfigVariables,
+        trains: bool | None = None,
+        known: ModelDescription | None = None,
+        settings: Settings | None = None,
     ) -> None:
         """Unless `trains` says otherwise, the config's task tells whether the run trains.
 
         `known` is a model that was not built from this config's datasets. Its vocabularies and features come first.
+        `settings` replace the config's.
         """
         self.config, self._known = config, known
-        self.settings = Settings.among(config.typed_dict, config.overrides)
+        self.settings = settings or Settings.among(config.typed_dict, config.overrides)
         self._trains = self.settings.task == "train" if trains is None else trains
         self._replaced: dict[str, Any] = {}
         self._datasets: dict[str, tuple[Any, Dataset]] = {}
@@ -180,9 +186,11 @@ class Experiment:
 
     @functools.cached_property
     def _stored_model(self) -> ModelDescription | None:
-        if self._known is None and self._stored_with and is_model_folder(self._stored_with):
-            return read_preprocessing(self._stored_with)
-        return self._known
+        """The model that is known, or the model folder that the run uses."""
+        settings, source = self.settings, self._stored_with
+        if source and source == settings.model and not files_of(source, r"\..+" + VOCABULARY_SUFFIX):
+            source = settings.load or settings.import_model_train_epoch1  # Training may have begun with its labels.
+        return self._known or (read_preprocessing(source) if source and is_model_folder(source) else None)
 
     def dataset(self, name: str, spec: Any, epoch: int = 1) -> Dataset:
         """The dataset called `name`, opened anew only if its description has changed."""

@@ -17,11 +17,13 @@ from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.engine.model_folder.reading import read_folder
 from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.model.decoding import DecodingModel
+from rnnframe.model.fitting import FittingModel, awaiting_vocabularies
+from rnnframe.model.training_data import split_extern_data
 
 log = logging.getLogger(__name__)
 
 
-class Model(DecodingModel):
+class Model(DecodingModel, FittingModel):
     """A net dict with its weights. Without `params` they are drawn as training would draw them.
 
     model = Model(network, {"data": {"dim": 40}}, behavior_version=12)
@@ -36,10 +38,13 @@ class Model(DecodingModel):
         **settings: Any,
     ) -> None:
         config = Config("<Model>", {})
+        extern_data, self._recipes, features = split_extern_data(extern_data)
         config.update(Settings({**settings, "network": network, "extern_data": extern_data}).given)
-        experiment = Experiment(config)
+        known = None if features is None else ModelDescription({}, {}, {}, input_encoder=features)
+        experiment = Experiment(config, known=known)
+        stage = awaiting_vocabularies(experiment.final_stage(), self._recipes)
         copies = None if params is None else {name: np.array(value) for name, value in params.items()}
-        self._start(experiment, experiment.final_stage(), copies, "'params'")
+        self._start(experiment, stage, copies, "'params'")
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], epoch: int | str | None = None, **overrides: Any) -> Model:
@@ -50,6 +55,7 @@ class Model(DecodingModel):
             trained = TrainedNetwork(experiment)
         model = cls.__new__(cls)
         model._start(experiment, trained.stage, trained.stored(), trained.origin)
+        model._is_from_config = True
         return model
 
     @classmethod

@@ -100,13 +100,19 @@ class RunnableModel:
     def _plan_with_weights(self, mode: Mode, layers: tuple[str, ...] = ()) -> Plan:
         """The plan for a mode, after creating those of its variables that do not exist yet."""
         plan = self._network.plan(mode, layers)
-        if plan.params.keys() - self._parameters.variables.keys():
-            first = preloaded(self._settings, plan.params, self._stage.labeller(plan), training=False)
-            with tf.device(device_of(self._settings)):
-                self._parameters.ensure(
-                    plan.params, completed_lazily(plan, first, self._given, self._origin, self._stage.labeller(plan))
-                )
+        self._create_variables(plan)
         return plan
+
+    def _create_variables(self, plan: Plan) -> None:
+        if not plan.params.keys() - self._parameters.variables.keys():
+            return
+        params, labeller = plan.params, self._stage.labeller(plan)
+        first = preloaded(self._settings, params, labeller, training=False)
+        if self._given is not None:
+            # TensorFlow copies a value twice on its way into a variable, so the largest go first, while memory is free.
+            params = dict(sorted(params.items(), key=lambda item: -item[1].size))
+        with tf.device(device_of(self._settings)):
+            self._parameters.ensure(params, completed_lazily(plan, first, self._given, self._origin, labeller))
 
 
 def _names(layers: Sequence[str]) -> tuple[str, ...]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
 import time
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -46,18 +48,25 @@ log = logging.getLogger(__name__)
 
 @guarded()
 def run(experiment: Experiment, cluster: Cluster) -> None:
+    with opened_trainer(experiment, cluster) as trainer:
+        trainer.run()
+
+
+@contextlib.contextmanager
+def opened_trainer(experiment: Experiment, cluster: Cluster, unsaved: Start | None = None) -> Iterator[Trainer]:
+    """A trainer that holds its model's lock. It starts from `unsaved`, unless the settings name stored weights."""
     settings = experiment.settings
     final_key = checked_for_training(experiment)
     protect_inputs(experiment)
     check_training_outputs(settings)
-    if not settings.model:
+    if not settings.model and not unsaved:
         log.warning("'model' is not set, so no weights are saved")
-    elif not os.path.basename(settings.model):
+    elif settings.model and not os.path.basename(settings.model):
         log.warning("'model' is the start of each file's name, so files such as %s.001 will be hidden", settings.model)
     with locked(settings.model) if settings.model and cluster.is_chief else contextlib.nullcontext():
-        trainer = Trainer(experiment, cluster, final_key)
+        trainer = Trainer(experiment, cluster, final_key, unsaved)
         with trainer.stop:
-            trainer.run()
+            yield trainer
 
 
 def checked_for_training(experiment: Experiment) -> str:
@@ -74,12 +83,14 @@ def checked_for_training(experiment: Experiment) -> str:
 class Trainer:
     """One run. Each epoch is trained, saved in the state, and only then written as a checkpoint and scored."""
 
-    def __init__(self, experiment: Experiment, cluster: Cluster, final_key: str) -> None:
+    def __init__(self, experiment: Experiment, cluster: Cluster, final_key: str, unsaved: Start | None = None) -> None:
         self.experiment, self.final_key, self.stop = experiment, final_key, StopRequest()
         self.model = experiment.settings.model if cluster.is_chief else None
         self.devices = Devices(experiment.settings, cluster)
         with reading_as(MODEL):
             start = find_start(experiment.settings)
+        if unsaved and not start.origin:
+            start = dataclasses.replace(unsaved, history=start.history | unsaved.history)
         self.progress, self.history = start.progress, start.history
         self._resumes_state = start.optimizer is not None
         self._check_that_workers_agree()

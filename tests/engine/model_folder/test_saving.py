@@ -11,7 +11,8 @@ import safetensors.numpy
 from rnnframe import DataError, Dim, Model, blocks
 from rnnframe.cli import exit_status, main
 from rnnframe.deploy.export import export_model
-from rnnframe.engine.checkpoints.files import average_checkpoints, read_checkpoint
+from rnnframe.engine.checkpoints.averaging import average_checkpoints
+from rnnframe.engine.checkpoints.files import read_checkpoint
 from rnnframe.engine.model_folder import reading, writing
 from rnnframe.storage import StorageError
 from tests.support.runs import FOLDER, SPELLING, WORDS
@@ -216,3 +217,24 @@ def test_the_command_replaces_an_earlier_folder_but_not_its_input(exported, tmp_
     assert exit_status(lambda: export_model([config, str(folder), "--model", "++load", str(exported[0])])) == 0
     assert exit_status(lambda: export_model([config, str(folder), "--model", "++load", str(folder)])) == 1
     assert "input of this command" in capsys.readouterr().err
+
+
+def test_the_search_options_of_the_command_are_the_folders_defaults(exported, tmp_path):
+    config = str(exported[0].with_name("config.py"))
+    options = ["++search_options", "{'suppress': ['K']}", "++max_length", "2", "++search_output_layer", "output"]
+    export_model([config, str(tmp_path / "short"), "--model", "++load", str(exported[0]), *options])
+    model = Model.load(tmp_path / "short", eager=True)
+    assert model.decode("stack") == "S T"
+    assert "K" not in model.decode("cat")
+    assert Model.load(tmp_path / "short", eager=True, search_options={"max_length": 3}).decode("stack") == "S T AE"
+
+
+def test_training_resumes_with_the_declared_vocabularies_of_the_folder_that_it_began_with(exported, tmp_path):
+    source = Model.load(exported[0])
+    extern_data = {key: {"vocab": source.vocabulary(key)} for key in ("data", "classes")}
+    Model(source._stage.net_dict, extern_data, source.params).save(tmp_path / "declared")
+    for epochs in (1, 2):
+        elsewhere(tmp_path, "++load", tmp_path / "declared", "++num_epochs", epochs, "++learning_rate", 0)
+    assert_same_weights(
+        read_checkpoint(f"{tmp_path}/model.002") | {"global_step": 0}, source.params | {"global_step": 0}
+    )
