@@ -50,8 +50,6 @@ def test_training_from_the_same_weights_gives_the_same_scores_and_weights(case):
         assert found[epoch].rate == record.rate
         assert found[epoch].scores == pytest.approx(record.scores, abs=TOLERANCE)
     weights = read_checkpoint(case)
-    # RETURNN goes on counting from the imported checkpoint's step, whereas rnnframe counts a new training from zero.
-    weights["global_step"] -= read_checkpoint("start.001")["global_step"]
     assert_same_weights(read_checkpoint(case.replace("returnn", "ours")), weights, TOLERANCE)
 
 

@@ -167,3 +167,11 @@ def test_more_files_than_a_process_may_open(tmp_path):
             dataset.sequence(0)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize(("labels", "text"), [(["a", "b", " "], "ab a"), (["a", "b", "ch"], "a b ch a")])
+def test_labels_of_one_character_are_joined_without_spaces(tmp_path, labels, text):
+    templates = {"data": feature_template("data", 1), "classes": label_template("classes", 3)}
+    with HDFWriter(tmp_path / "x.hdf", templates, {"classes": labels}) as writer:
+        writer.add({"data": np.zeros((2, 1), "float32"), "classes": np.array([0, 1, 2, 0])}, "tag")
+    assert open_dataset(str(tmp_path / "x.hdf")).text(0, "classes") == text

@@ -41,3 +41,12 @@ def test_outputs_named_gz_are_gzipped_and_read_again(frames, tmp_path):
     assert "EpochData" in rates
     assert json.loads(scores)["dev_score"] == read_history(str(files["learning_rate_file"]))[1].scores["dev_score"]
     assert "may not end in .gz" in project.error(task="forward", forward_data="dev", output_file=tmp_path / "x.hdf.gz")
+
+
+def test_an_imported_model_keeps_its_global_step_and_still_gets_a_warm_up(frames):
+    first = frames(QUICK, name="first")
+    first.run()
+    second = frames(QUICK, f"import_model_train_epoch1 = '{first.folder}/model.001'", "learning_rate_warmup_steps = 10")
+    assert "learning rate 0.005 to 0.025," in second.run().out
+    assert "learning rate 0.03 to 0.05," in second.run(num_epochs=2).out
+    assert second.weights(2)["global_step"] == 15

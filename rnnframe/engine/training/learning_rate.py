@@ -75,13 +75,16 @@ def _relative_change(settings: Settings, old: float, new: float, rate: float) ->
 class StepRate:
     """The rate of each step: the epoch's rate under warm-up, decay and `dynamic_learning_rate`."""
 
-    def __init__(self, settings: Settings, rate: float, epoch: int, first_step: int, batches: int) -> None:
-        self.settings, self.rate, self.epoch = settings, rate, epoch
+    def __init__(
+        self, settings: Settings, rate: float, epoch: int, first_step: int, batches: int, imported_steps: int = 0
+    ) -> None:
+        """`imported_steps` is the global step at which the run began. Warm-up and decay count from there."""
+        self.settings, self.rate, self.epoch, self.imported_steps = settings, rate, epoch, imported_steps
         # This assumes that the remaining epochs have as many batches as this one.
-        self.total_steps = first_step + batches * (settings.num_epochs - epoch + 1)
+        self.total_steps = first_step - imported_steps + batches * (settings.num_epochs - epoch + 1)
 
     def __call__(self, step: int) -> float:
-        rate = self.rate * self._shape(step)
+        rate = self.rate * self._shape(step - self.imported_steps)
         if not self.settings.dynamic_learning_rate:
             return rate
         given = call_back(

@@ -21,6 +21,10 @@ class EmaOptions(Configurable):
     )
 
 
+def holds_average(optimizer_state: Mapping[str, Any]) -> bool:
+    return any(name.startswith(STATE_PREFIX) for name in optimizer_state)
+
+
 class MovingAverage:
     """The first update sets the average to the weights, so that their initial values have no part in it."""
 

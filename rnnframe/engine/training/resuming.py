@@ -52,7 +52,7 @@ def find_start(settings: Settings) -> Start:
     origin, epoch = _checkpoint_to_go_on_from(settings, checkpoints)
     weights = read_checkpoint(origin) if origin else None
     progress = Progress(max(epoch, 1), is_trained=epoch > 0, start_epoch=settings.start_epoch)
-    if weights and epoch:
+    if weights:
         progress.global_step = int(weights.get(GLOBAL_STEP, 0))
     history = read_history(history_path(settings))
     kept = _earlier(history, progress)

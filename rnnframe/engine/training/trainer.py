@@ -21,6 +21,7 @@ from rnnframe.engine.checkpoints.history import META, EpochRecord, history_path,
 from rnnframe.engine.checkpoints.labels import Labelling, RowMatcher
 from rnnframe.engine.checkpoints.training_state import write_state
 from rnnframe.engine.checkpoints.weights import carried_over, completed, preloaded, preloads
+from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.config.settings import ScheduleSettings, TaskSettings
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment, TrainingStage
@@ -32,6 +33,7 @@ from rnnframe.engine.training.finite_weights import check_finite_weights
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate, epoch_rate
 from rnnframe.engine.training.locking import locked
+from rnnframe.engine.training.moving_average import holds_average
 from rnnframe.engine.training.optimizers import update_rule
 from rnnframe.engine.training.profiling import Profile
 from rnnframe.engine.training.resuming import Start, find_start
@@ -71,6 +73,7 @@ def opened_trainer(experiment: Experiment, cluster: Cluster, unsaved: Start | No
 
 def checked_for_training(experiment: Experiment) -> str:
     """Check the config before any data is read. Returns the key of the monitored score."""
+    refuse_unsupported(experiment.config.typed_dict, "train")
     stage = experiment.final_stage()
     key = early_stopping.key_to_monitor(stage)
     Ordering.parse(stage.settings.batching or "default")
@@ -99,6 +102,7 @@ class Trainer:
             self._check_dataset(name, spec)
         self._has_relabelled = self._match_rows(start)
         self.learner = self._first_learner(start)
+        self._has_switched_ema = holds_average(start.optimizer or {}) != holds_average(self.learner.optimizer_state)
         self._origin = start.origin
         self._fingerprints: dict[str, tuple[Dataset, str]] = {}
         self._name_changes(start)
@@ -115,8 +119,14 @@ class Trainer:
             self.experiment.model_files.store(self.model)
             if self._resumes_state:
                 abandon_from(self.model, progress.epoch + progress.is_trained)
-            if settings.save_epoch1_initial_model and not progress.global_step and not progress.is_trained:
-                write_checkpoint(checkpoint_path(self.model, 0), self.learner.weights, 0, self._labelling())
+            if settings.save_epoch1_initial_model and (progress.epoch, progress.steps, progress.is_trained) == (
+                1,
+                0,
+                False,
+            ):
+                write_checkpoint(
+                    checkpoint_path(self.model, 0), self.learner.weights, progress.global_step, self._labelling()
+                )
         if progress.epoch + progress.is_trained > settings.num_epochs:
             log.info("all %s are trained; raise 'num_epochs' to go on", counted(settings.num_epochs, "epoch"))
         while self.progress.epoch <= settings.num_epochs:
@@ -229,7 +239,7 @@ class Trainer:
         batches = plan_batches(dataset, settings, epoch=progress.epoch, extern_data=self.learner.plan.inputs)
         report_dropped(batches)
         first_step = progress.global_step - progress.steps
-        rates = StepRate(settings, rate, progress.epoch, first_step, len(batches))
+        rates = StepRate(settings, rate, progress.epoch, first_step, len(batches), self._imported_steps(first_step))
         with self.profile.timing("compiling"):
             _ = self.learner.step
         self._train_batches(batches, rates)
@@ -249,6 +259,12 @@ class Trainer:
         work = f"{counted(progress.steps, 'step')} in {duration(progress.seconds)}"
         ends = dict.fromkeys(f"{rates(step):.3g}" for step in (first_step, progress.global_step - 1))
         log.info("%s: learning rate %s, %s, %s", title, " to ".join(ends), work, listed(scores))
+
+    def _imported_steps(self, first_step: int) -> int:
+        """The global step before epoch 1, which is an imported model's. `first_step` is that of the current epoch."""
+        if self.progress.epoch == 1:
+            return first_step
+        return int(self.history[1].entries.get(f"{META}global_train_step", 0)) if 1 in self.history else 0
 
     def _train_batches(self, batches: BatchPlan, rates: StepRate) -> None:
         settings, progress, learner = self.stage.settings, self.progress, self.learner
@@ -311,7 +327,8 @@ class Trainer:
             return
         path = checkpoint_path(self.model, self.progress.epoch)
         if not is_new and self.progress.epoch in existing_checkpoints(self.model):
-            if is_sound(path, None if self._has_relabelled else self.learner.weights):
+            may_differ = self._has_relabelled or self._has_switched_ema
+            if is_sound(path, None if may_differ else self.learner.weights):
                 return
             log.warning("the checkpoint %s is damaged, cut short or outdated; writing it again from the state", path)
         with self.profile.timing("saving"):

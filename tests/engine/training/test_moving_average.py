@@ -26,7 +26,10 @@ def test_checkpoints_and_scores_are_of_the_average_and_resuming_is_exact(frames,
     assert in_training != pytest.approx(plain.history()[3].scores["dev_score"])
 
 
-def test_switching_the_average_on_keeps_the_optimizer(frames):
+def test_switching_the_average_keeps_the_optimizer_and_the_checkpoints(frames):
     project = frames(ONE_STEP_AN_EPOCH)
     project.run(num_epochs=1)
-    assert "afresh" not in frames(ONE_STEP_AN_EPOCH, EMA).run(num_epochs=2).err
+    assert "afresh" not in frames(ONE_STEP_AN_EPOCH, EMA).run().err
+    average = project.weights(3)
+    assert "afresh" not in frames(ONE_STEP_AN_EPOCH).run(num_epochs=4).err
+    assert_same_weights(project.weights(3), average)
