@@ -49,12 +49,12 @@ def save_model(
 
 
 def experiment_of(model: ModelDescription, config: Config, settings: Mapping[str, Any]) -> Experiment:
-    """Fill an empty config with a model. `settings` replace the model's, and `search_options` do so one by one."""
-    given = {**model.settings, "network": model.network, "extern_data": model.extern_data, **settings}
-    if model.settings.get("search_options") and isinstance(settings.get("search_options"), Mapping):
-        given["search_options"] = (
-            SearchOptions(model.settings["search_options"]).changed(settings["search_options"]).given
-        )
+    """Fill an empty config with a model. `settings` replace the model's, and may include search options."""
+    options = {name: settings[name] for name in settings.keys() & SearchOptions.options().keys()}
+    own = Settings({name: value for name, value in settings.items() if name not in options})
+    search = SearchOptions(model.settings.get("search_options")).changed({**(own.search_options or {}), **options})
+    given = {**model.settings, "network": model.network, "extern_data": model.extern_data, **own.given}
+    given["search_options"] = search.given
     config.classes.update(model.classes)
     if model.tensorflow_1:
         config.dialect.tf = ForVersion1()

@@ -119,10 +119,13 @@ class FittingModel(RunnableModel):
         """Become the trained model. Plans and traces are dropped, since even the vocabularies may be new."""
         learner, given, origin = trainer.learner, self._given, self._origin
         optimizer = {name: variable.numpy() for name, variable in learner.optimizer_state.items()}
-        left = Start(trainer.progress, trainer.history, learner.parameters.numpy(), optimizer, "the last call of `fit`")
+        progress = trainer.progress
+        if progress.epoch > trainer.stage.epoch:  # The weights belong to the last epoch, whose network may differ.
+            progress = dataclasses.replace(progress, epoch=trainer.stage.epoch, is_trained=True)
+        left = Start(progress, trainer.history, learner.parameters.numpy(), optimizer, "the last call of `fit`")
         vars(self).clear()
         self._start(trainer.experiment, trainer.stage, given, origin)
-        self._left, self._epochs_asked_for, self._global_step = left, num_epochs, trainer.progress.global_step
+        self._left, self._epochs_asked_for, self._global_step = left, num_epochs, progress.global_step
         with learner.averaged():
             weights = learner.parameters.numpy()
         with tf.device(device_of(self._settings)):

@@ -90,6 +90,7 @@ def replacing_folder(path: PathLike) -> Iterator[Path]:
     target, scratch = Path(path).resolve(), None
     try:
         (scratch := scratch_beside(target)).mkdir()
+        note_replaced(scratch)  # A file in it is no input, even if it is read back.
         yield scratch
         for file in filter(Path.is_file, scratch.rglob("*")):
             _flush(file)

@@ -46,7 +46,7 @@ class _Ledger:
         self.at_stake: dict[tuple[int, int], str] = {}
         """The real paths of the outputs that still have their earlier content, by device and inode."""
         self.own: set[str] = set()
-        """The real paths whose content is this command's own, to read and to write again."""
+        """The real paths whose content is this command's own, to read and to write again. Some are folders."""
         self.rewritten_roles: set[str] = set()
 
     def read(self, status: os.stat_result, role: str) -> None:
@@ -57,7 +57,8 @@ class _Ledger:
                 raise OutputConflict(what, path, role)
 
     def check(self, path: PathLike, what: str, allowed: set[str]) -> None:
-        if os.path.realpath(path) in self.own:
+        real = Path(os.path.realpath(path))
+        if not self.own.isdisjoint(map(str, (real, *real.parents))):
             return
         for file in Path(path).rglob("*") if os.path.isdir(path) else [path]:
             if status := _status(file):

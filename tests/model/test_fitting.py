@@ -83,6 +83,20 @@ def test_after_ctrl_c_it_goes_on_from_the_same_step(run):
     assert_same_weights(model, read_checkpoint(f"{run}/model.004"))
 
 
+def test_it_goes_on_through_pretraining_with_a_moving_average():
+    network = NETWORK | {
+        "more": NETWORK["letters"] | {"from": "letters"},
+        "output": NETWORK["output"] | {"from": "more"},
+    }
+    settings = SETTINGS | {"pretrain": "default", "optimizer": {"class": "adam", "use_ema": True, "ema_momentum": 0.5}}
+    unbroken, broken = (Model(network, TEXTS, **settings) for _ in range(2))
+    unbroken.fit(PAIRS, num_epochs=3)
+    broken.fit(PAIRS, num_epochs=1)
+    assert "more/W" not in broken.params
+    broken.fit(PAIRS, num_epochs=3)
+    assert_same_weights(broken, unbroken.params)
+
+
 def test_a_script_resumes_from_its_files(run, tmp_path):
     speller().fit(PAIRS, PAIRS, num_epochs=2, model=tmp_path / "model")
     for _ in range(2):

@@ -12,7 +12,7 @@ from typing import Any
 
 from rnnframe.errors import DataError
 from rnnframe.storage import PathLike, StorageError
-from rnnframe.storage.guard import allow_rewriting, claim_output, reading_as
+from rnnframe.storage.guard import claim_output, reading_as
 from rnnframe.version import __version__
 
 MANIFEST_FILE, WEIGHTS_FILE, CODE_FILE = "model.json", "weights.safetensors", "code.pickle"
@@ -30,9 +30,7 @@ def is_model_folder(path: PathLike) -> bool:
 
 def write_manifest(folder: Path, content: Mapping[str, Any]) -> None:
     """List the files that are in the folder by now."""
-    allow_rewriting(_REPLACED)
-    with reading_as(_REPLACED):
-        files = {name: {"bytes": x.stat().st_size, "sha256": _checksum(x)} for name, x in _files_in(folder).items()}
+    files = {name: {"bytes": x.stat().st_size, "sha256": _checksum(x)} for name, x in _files_in(folder).items()}
     manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, "rnnframe": __version__, **content, "files": files}
     text = json.dumps(manifest, ensure_ascii=False, allow_nan=False, indent=1)
     (folder / MANIFEST_FILE).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
@@ -58,7 +56,9 @@ class Manifest:
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder)
         if not self.folder.is_dir():
-            raise DataError(f"there is no model folder {folder}")
+            is_other = self.folder.is_file() or os.path.isfile(f"{folder}.index")
+            advice = ". A config with its checkpoints opens with Model.from_config" * is_other
+            raise DataError(f"there is no model folder {folder}{advice}")
         if not (self.folder / MANIFEST_FILE).is_file():
             raise DataError(f"{folder} is not a model folder, or is incomplete: it has no {MANIFEST_FILE}")
         with self.reading():

@@ -226,7 +226,7 @@ def test_the_search_options_of_the_command_are_the_folders_defaults(exported, tm
     model = Model.load(tmp_path / "short", eager=True)
     assert model.decode("stack") == "S T"
     assert "K" not in model.decode("cat")
-    assert Model.load(tmp_path / "short", eager=True, search_options={"max_length": 3}).decode("stack") == "S T AE"
+    assert Model.load(tmp_path / "short", eager=True, max_length=3).decode("stack") == "S T AE"
 
 
 def test_training_resumes_with_the_declared_vocabularies_of_the_folder_that_it_began_with(exported, tmp_path):
@@ -238,3 +238,9 @@ def test_training_resumes_with_the_declared_vocabularies_of_the_folder_that_it_b
     assert_same_weights(
         read_checkpoint(f"{tmp_path}/model.002") | {"global_step": 0}, source.params | {"global_step": 0}
     )
+
+
+def test_the_command_makes_a_saved_model_of_a_folder(folder, write, tmp_path):
+    config = write("config.py", f"network = {LINEAR}\nextern_data = {{'data': {{'dim': 4}}}}\n")
+    assert exit_status(lambda: export_model([config, str(tmp_path / "export"), "++load", str(folder)])) == 0
+    assert (tmp_path / "export" / "saved_model.pb").exists()
