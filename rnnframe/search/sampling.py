@@ -46,13 +46,16 @@ def _allowed_logits(scores: Tensor, environment: Environment) -> Tensor:
     temperature, top_k, top_p = (environment.fed[name] for name in SAMPLING_OPTIONS)
     logits = (scores - tf.reduce_max(scores, 1, keepdims=True)) / tf.maximum(temperature, LOWEST_TEMPERATURE)
     logits = tf.where(is_alive(scores), tf.maximum(logits, DEAD), DEAD)
-    classes = tf.shape(scores)[1]
+    classes, log_sum = tf.shape(scores)[1], tf.reduce_logsumexp(logits, 1, keepdims=True)
     count = tf.where(top_k > 0, tf.minimum(top_k, classes), classes)
     if environment.fixed_shapes:  # XLA would compile again for each count.
         best = tf.where(tf.range(classes) < count, tf.math.top_k(logits, classes).values, DEAD)
-    else:  # Sorting is the main cost, so only as many labels are sorted as the two limits need.
-        best = tf.math.top_k(logits, tf.where((top_k > 0) | (top_p < 1), count, 1)).values
-    is_kept = ((tf.cumsum(tf.nn.softmax(best), 1, exclusive=True) < top_p) | (top_p >= 1)) & is_alive(best)
+    else:
+        # Sorting is the main cost. The labels below this probability have less than 1 - `top_p` together.
+        least = (1 - top_p) / tf.cast(classes, tf.float32)
+        likely = tf.reduce_max(tf.reduce_sum(tf.cast(logits - log_sum >= tf.math.log(least), tf.int32), 1))
+        best = tf.math.top_k(logits, tf.where(top_k > 0, count, tf.where(top_p < 1, tf.maximum(likely, 1), 1))).values
+    probs = tf.where(top_k > 0, tf.nn.softmax(best), tf.exp(best - log_sum))
+    is_kept = ((tf.cumsum(probs, 1, exclusive=True) < top_p) | (top_p >= 1)) & is_alive(best)
     lowest = tf.reduce_min(tf.where(is_kept, best, best[:, :1]), 1, keepdims=True)
-    is_allowed = (logits >= lowest) | ((top_k == 0) & (top_p >= 1))
-    return tf.where(is_allowed, logits, DEAD)
+    return tf.where((logits >= lowest) | ((top_k == 0) & (top_p >= 1)), logits, DEAD)

@@ -15,7 +15,6 @@ from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints.files import write_checkpoint
 from rnnframe.errors import UserError
 from rnnframe.network import Mode
-from rnnframe.search.options import SearchOptions
 from tests.deploy.programs import compiler_for, run_program
 from tests.support import families
 from tests.support.running import assert_close, make_batch, plan_of, seeded_params
@@ -201,17 +200,3 @@ def test_the_exports_own_script_compares_and_times_it(search_program, tmp_path, 
     with pytest.raises(SystemExit):
         main([])
     assert "newer format 2" in capsys.readouterr().err
-
-
-def test_the_search_of_an_export_has_the_configs_search_options(tmp_path):
-    import tensorflow as tf
-
-    network = families.transformer() | {"ctc": {"class": "softmax", "from": "data", "target": "classes", "loss": "ctc"}}
-    config = trained(tmp_path, network)
-    options = {"prefix": "b", "beam_size": 2, "ctc_scale": 0.4, "no_repeat_ngram": 1, "length_penalty": 1.0}
-    folder, _ = exported(config, "++search_options", repr(options))
-    found = tf.saved_model.load(str(folder)).signatures["search"](data=FLAT["data"], data_lengths=FLAT["data_lengths"])
-    searcher = Model.from_config(config, eager=True)._searcher(None)
-    expected = searcher.beams(BATCH, SearchOptions(options))
-    assert_close(found["output_scores"].numpy(), [[each.score for each in beam] for beam in expected])
-    assert (found["output"].numpy()[..., 0] == 2).all()

@@ -1,0 +1,60 @@
+"""Search options in a config: on the command line, in the tasks, and in an export."""
+
+import json
+
+import numpy as np
+import pytest
+
+from rnnframe import Model
+from rnnframe.deploy.export import export_model
+from rnnframe.engine.checkpoints.files import write_checkpoint
+from rnnframe.lazy import tf
+from tests.support.runs import Project
+from tests.support.text_models import BIGRAMS, FRAMES, INPUTS, LABELS, attention_network, extern_data
+
+TARGETS = [[1, 2, 0], [0], [3, 3]]
+
+
+def project(folder, *lines):
+    ctc = {"class": "softmax", "from": "data", "with_bias": False, "target": "classes", "loss": "ctc"}
+    data = {"data": [["xyz".index(word) for word in text.split()] for text in INPUTS], "classes": TARGETS}
+    variables = {
+        "network": attention_network() | {"ctc": ctc},
+        "extern_data": extern_data(LABELS),
+        "eval": {"class": "ArrayDataset", "data": data, "labels": {"data": list("xyz"), "classes": LABELS}},
+        "eager": True,
+        "max_seqs": 2,
+    }
+    made = Project(folder, *(f"{name} = {value!r}" for name, value in variables.items()), *lines)
+    weights = {"frames/W": FRAMES, "decoder/rec/bigram/W": BIGRAMS, "ctc/W": np.pad(FRAMES, [(0, 0), (0, 1)])}
+    write_checkpoint(f"{folder}/model.001", weights, 0)
+    return made
+
+
+def test_the_command_line_changes_the_configs_options(tmp_path):
+    made = project(tmp_path, 'search_options = {"prefix": "b", "beam_size": 4, "suppress": ["a"]}')
+    output = made.run(task="search", prefix="c b", n_best=2, search_output_file_format="jsonl")
+    expected = Model.from_config(made.config).hypotheses(INPUTS, prefix="c b", n_best=2)
+    found = [[each["text"] for each in json.loads(line)["beam"]] for line in output.out.splitlines()]
+    assert found == [[each.text for each in beam] for beam in expected]
+    assert all(len(beam) == 2 and all(x.startswith("c b") and "a" not in x for x in beam) for beam in found)
+    assert "warning" not in output.err
+    assert "search option 'top_p' must be at most 1" in made.error(task="search", top_p=2)
+
+
+@pytest.mark.parametrize("line", ["prefix = 'data/'", "folder = config.value('prefix', '')"])
+def test_a_variable_of_the_config_is_no_search_option(tmp_path, line):
+    config = project(tmp_path, line).config
+    assert Model.from_config(config, prefix="other/").decode(INPUTS) == Model.from_config(config).decode(INPUTS)
+
+
+def test_the_search_of_an_export_has_the_options(tmp_path):
+    options = {"prefix": "b", "beam_size": 2, "ctc_scale": 0.4, "no_repeat_ngram": 1, "length_penalty": 1.0}
+    config = project(tmp_path, f"search_options = {options}").config
+    export_model([str(config), str(tmp_path / "export")])
+    model = Model.from_config(config)
+    data, lengths = model.batch_of(INPUTS)["data"]
+    found = tf.saved_model.load(str(tmp_path / "export")).signatures["search"](data=data, data_lengths=lengths)
+    for row, beam in enumerate(model.hypotheses(INPUTS)):
+        np.testing.assert_allclose(found["output_scores"][row, : len(beam)], [x.score for x in beam], atol=1e-5)
+        assert found["output"][row, 0, : found["output_lengths"][row, 0]].numpy().tolist() == beam[0].labels
