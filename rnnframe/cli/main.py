@@ -23,6 +23,7 @@ tasks (++task NAME):
   train     train, or go on where the last run stopped (the default)
   eval      score a checkpoint on the dev and eval data
   search    decode ++search_data into ++search_output_file; `++search_data -` reads standard input
+  score     write the log-probability of each target in ++search_data
   forward   write a layer's output for ++forward_data to the HDF file ++output_file
   check     try one training step and one search on made-up inputs, and write nothing
 
@@ -97,7 +98,7 @@ def _run(words: list[str]) -> None:
     if not words or words[0].startswith("++"):
         raise ConfigError("the first argument must be a config file; see --help")
     overrides = parse_overrides(words[1:])
-    prints_hypotheses = overrides.get("task") == "search" and "search_output_file" not in overrides
+    prints_hypotheses = overrides.get("task") in ("search", "score") and "search_output_file" not in overrides
     with contextlib.redirect_stdout(sys.stderr if prints_hypotheses else sys.stdout):
         config = load_config(words[0], overrides)
     try:

@@ -31,7 +31,14 @@ from rnnframe.network import Mode, Network, Plan
 from rnnframe.network.label_axes import label_axes
 from rnnframe.options import Classes, Configurable
 
-MODES = {"train": Mode.TRAIN, "eval": Mode.EVAL, "forward": Mode.FORWARD, "search": Mode.SEARCH, "check": Mode.TRAIN}
+MODES = {
+    "train": Mode.TRAIN,
+    "eval": Mode.EVAL,
+    "forward": Mode.FORWARD,
+    "search": Mode.SEARCH,
+    "score": Mode.SEARCH,
+    "check": Mode.TRAIN,
+}
 DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
 STANDARD_INPUT = "-"
 ABSENT = object()

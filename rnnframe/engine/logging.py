@@ -105,7 +105,7 @@ def logging_to(settings: Settings, is_chief: bool = True) -> Iterator[None]:
     verbosity = (
         settings.log_verbosity if isinstance(settings.log_verbosity, int) else max(settings.log_verbosity, default=3)
     )
-    console = _Console(output_is_taken=settings.task == "search" and not settings.search_output_file)
+    console = _Console(output_is_taken=settings.task in ("search", "score") and not settings.search_output_file)
     console.setFormatter(_Formatter())
     files = [_file_handler(name) for name in log_files(settings)] if is_chief else []
     logger = logging.getLogger("rnnframe")

@@ -10,9 +10,19 @@ from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints.files import write_checkpoint
 from rnnframe.lazy import tf
 from tests.support.runs import Project
-from tests.support.text_models import BIGRAMS, FRAMES, INPUTS, LABELS, attention_network, extern_data
+from tests.support.text_models import (
+    BIGRAMS,
+    FRAMES,
+    INPUTS,
+    LABELS,
+    attention_log_prob,
+    attention_network,
+    ctc_results,
+    extern_data,
+)
 
 TARGETS = [[1, 2, 0], [0], [3, 3]]
+CTC_WEIGHTS = np.pad(FRAMES, [(0, 0), (0, 1)])
 
 
 def project(folder, *lines):
@@ -26,7 +36,7 @@ def project(folder, *lines):
         "max_seqs": 2,
     }
     made = Project(folder, *(f"{name} = {value!r}" for name, value in variables.items()), *lines)
-    weights = {"frames/W": FRAMES, "decoder/rec/bigram/W": BIGRAMS, "ctc/W": np.pad(FRAMES, [(0, 0), (0, 1)])}
+    weights = {"frames/W": FRAMES, "decoder/rec/bigram/W": BIGRAMS, "ctc/W": CTC_WEIGHTS}
     write_checkpoint(f"{folder}/model.001", weights, 0)
     return made
 
@@ -40,6 +50,19 @@ def test_the_command_line_changes_the_configs_options(tmp_path):
     assert all(len(beam) == 2 and all(x.startswith("c b") and "a" not in x for x in beam) for beam in found)
     assert "warning" not in output.err
     assert "search option 'top_p' must be at most 1" in made.error(task="search", top_p=2)
+
+
+def test_the_task_score_writes_each_targets_log_probability(tmp_path):
+    made = project(tmp_path)
+    expected = list(map(attention_log_prob, INPUTS, [[1, 2, 0], [0], [3, 3, 0]]))
+    np.testing.assert_allclose(list(map(float, made.run(task="score").out.split())), expected, atol=1e-5)
+    lines = made.run(task="score", search_output_layer="ctc", search_output_file_format="jsonl").out.splitlines()
+    expected = [ctc_results(text, 4, CTC_WEIGHTS)[tuple(x)] for text, x in zip(INPUTS, TARGETS, strict=True)]
+    np.testing.assert_allclose([json.loads(line)["log_prob"] for line in lines], expected, atol=1e-5)
+
+
+def test_the_task_check_tries_the_options(tmp_path):
+    assert "'d' is not one of the model's labels" in project(tmp_path).run(1, task="check", suppress=["d"]).err
 
 
 @pytest.mark.parametrize("line", ["prefix = 'data/'", "folder = config.value('prefix', '')"])

@@ -19,7 +19,7 @@ CopyMode = Literal["ifpossible", "subset", "reset"]
 
 
 class TaskSettings(Configurable):
-    task: str = option("train", "`train`, `eval`, `forward`, `search` or `check`.")
+    task: str = option("train", "`train`, `eval`, `forward`, `search`, `score` or `check`.")
     device: Literal["cpu", "gpu", "cuda"] | None = option(None, "By default every GPU, or the CPU if there is none.")
     train: Any = option(None, "The training dataset.")
     dev: Any = option(None, "The dataset that is scored after each epoch and steers the learning rate.")

@@ -17,6 +17,7 @@ from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.devices.tracing import to_numpy, traced
 from rnnframe.engine.experiment import ConfigVariables, Experiment, TrainingStage, output_layers
 from rnnframe.engine.input_pipeline import Shard, loose_batch, program_inputs, within_memory
+from rnnframe.engine.tasks.guided_search import GuidedSearch
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate
 from rnnframe.engine.training.trainer import checked_for_training
@@ -62,24 +63,24 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         return Experiment(variant, trains=False) if variant else experiment
 
     own, trained = for_task(task), None
-    with excusing("training", *([UserError] if task in ("search", "forward") else [])):
+    with excusing("training", *([UserError] if task in ("search", "score", "forward") else [])):
         trained = _train_if_possible(own)
     if trained is None:
         Devices(own.settings, Cluster())
     parameters = trained or Parameters(own.settings.random_seed)
-    if task == "search":
-        _infer(own.final_stage(), Mode.SEARCH, parameters)
+    if task in ("search", "score"):
+        _infer(own, Mode.SEARCH, parameters)
     elif task == "forward":
-        _infer(own.final_stage(), Mode.FORWARD, parameters)
+        _infer(own, Mode.FORWARD, parameters)
     elif (plan := own.final_plan(Mode.TRAIN)).searches:
         # A model that feeds back continuous frames, as in speech synthesis, often has its input text under the default
         # target key, which a search does not provide. Any failure of its search is therefore only a warning.
         kinds = {layer.given.get("input_type") for layer in plan.layers if isinstance(layer, Choice)}
         with excusing("the search", *([UserError] if kinds == {"regression"} else [DataError, Unsupported])):
-            _infer(for_task("search").final_stage(), Mode.SEARCH, parameters)
+            _infer(for_task("search"), Mode.SEARCH, parameters)
     elif trained is None:
         log.warning("there is nothing to train: no loss, or no trainable parameter")
-        _infer(own.final_stage(), Mode.FORWARD, parameters)
+        _infer(own, Mode.FORWARD, parameters)
     log.info("the config works%s", f", apart from {' and '.join(unchecked)}" if unchecked else "")
 
 
@@ -108,8 +109,12 @@ def _train(stage: TrainingStage, devices: Devices) -> Parameters:
     return learner.parameters
 
 
-def _infer(stage: TrainingStage, mode: Mode, parameters: Parameters) -> None:
-    plan = stage.network.plan(mode, output_layers(stage.settings, mode))
+def _infer(experiment: Experiment, mode: Mode, parameters: Parameters) -> None:
+    stage = experiment.final_stage()
+    layers = output_layers(stage.settings, mode)
+    plan = (
+        GuidedSearch(experiment, stage, layers).configured()[0] if mode is Mode.SEARCH else experiment.final_plan(mode)
+    )
     parameters.ensure(plan.params)
     program, batch = Program(plan, parameters, stage.settings), made_up_batch(plan)
     step = traced(lambda x: program.run(x, tf.constant(0, "int64")).outputs, [program.signature], stage.settings.eager)

@@ -13,13 +13,21 @@ from rnnframe.engine.devices.strategy import Cluster
 from rnnframe.engine.experiment import MODES, ConfigVariables, Experiment
 from rnnframe.engine.logging import log_files, logging_to
 from rnnframe.engine.output_guard import claim_beside_model, protect_inputs
-from rnnframe.engine.tasks import check, evaluate, forward, search
-from rnnframe.engine.tasks.guided_search import overridden_options
+from rnnframe.engine.tasks import check, evaluate, forward, score, search
+from rnnframe.engine.tasks.guided_search import configured_options, overridden_options
 from rnnframe.engine.training import trainer
 from rnnframe.errors import ConfigError, UserError, nearest, unknown
+from rnnframe.search.options import SearchOptions
 from rnnframe.storage.guard import guarded
 
-TASKS = {"train": trainer.run, "eval": evaluate.run, "forward": forward.run, "search": search.run, "check": check.run}
+TASKS = {
+    "train": trainer.run,
+    "eval": evaluate.run,
+    "forward": forward.run,
+    "search": search.run,
+    "score": score.run,
+    "check": check.run,
+}
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +38,10 @@ def run_task(config: ConfigVariables) -> None:
     settings, cluster = experiment.settings, Cluster.from_environment()
     if settings.task not in MODES:
         raise ConfigError(unknown("task", settings.task, MODES))
-    refuse_unsupported(config.typed_dict, settings.task)
+    refuse_unsupported(config.typed_dict, "search" if settings.task == "score" else settings.task)
+    SearchOptions(settings.search_options)  # A mistake there must not wait for the end of training.
+    if settings.task in ("search", "score"):
+        configured_options(experiment, settings)
     protect_inputs(experiment)
     for name in log_files(settings):
         claim_beside_model(settings, "'log'", name)
@@ -52,7 +63,7 @@ def warn_of_unread_variables(experiment: Experiment, task: str) -> None:
     config = experiment.config
     for name in switched_on(config.typed_dict):
         log.warning("%s. The task %r does not need it", unsupported(name), task)
-    searches = task == "search" or (task == "forward" and experiment.settings.forward_use_search)
+    searches = task in ("search", "score", "check") or (task == "forward" and experiment.settings.forward_use_search)
     search_options = set(overridden_options(config) if searches else ())
     unused = config.unused_variables() - search_options - Settings.spellings().keys()
     for name in sorted(name for name in unused if not is_known(name)):

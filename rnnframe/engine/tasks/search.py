@@ -131,15 +131,19 @@ class SearchTask:
         }
 
     def _write(self, entries: Iterable[str]) -> None:
-        path = self.settings.search_output_file
-        if not path:
-            for entry in self.writer.framed(entries):
-                sys.stdout.buffer.write(entry.encode())
-                sys.stdout.buffer.flush()
-            return
-        with writing(path) as file:
-            file.writelines(entry.encode() for entry in self.writer.framed(entries))
-        log.info("wrote %s", path)
+        write_lines(self.settings.search_output_file, self.writer.framed(entries))
+
+
+def write_lines(path: str | None, lines: Iterable[str]) -> None:
+    """Without a path they go to standard output, each as it comes."""
+    if not path:
+        for line in lines:
+            sys.stdout.buffer.write(line.encode())
+            sys.stdout.buffer.flush()
+        return
+    with writing(path) as file:
+        file.writelines(line.encode() for line in lines)
+    log.info("wrote %s", path)
 
 
 def _reported(layer: str, comparisons: list[Comparison], are_words: bool) -> dict[str, float]:
