@@ -61,9 +61,10 @@ def _scored(experiment: Experiment, trained: TrainedNetwork, dataset: Dataset) -
     with ProgressMeter("score", len(batches)) as meter:
         for batch in map(batches.read, range(len(batches))):
             targets = []
-            for tag, values, length in zip(batch.tags, *dataset.read(batch.indices, [key])[key], strict=True):
+            values, lengths = dataset.read(batch.indices, [key])[key]
+            for row, tag in enumerate(batch.tags):
                 with blame(f"sequence {tag!r}"):
-                    targets.append(scores.labels_of(values[:length]))
+                    targets.append(scores.labels_of([values[row]] if lengths is None else values[row, : lengths[row]]))
             with within_memory(batch, "batch_size"):
                 found = scores(batch.inputs or {key: (batch.indices, None)}, targets, options)
             yield from zip(batch.indices.tolist(), batch.tags, found, map(len, targets), strict=True)
