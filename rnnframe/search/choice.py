@@ -245,7 +245,10 @@ class Choice(Layer):
             is_closing, ending = (beam.rows.lift(x).placeholder for x in (beam.closing, ending))
             base += of_parent(tf.where(is_closing, ending, 0.0))
         if self.normalizes_length:
-            step, grows = tf.cast(tf.maximum(beam.step, 1), tf.float32), ended
+            step, grows = beam.step, ended
+            if self.guide and beam.in_prompt is not None:
+                step -= of_parent(self.guide.prompt_lengths(run.environment, run.environment.sequence_of(beam.rows)))
+            step = tf.cast(tf.maximum(step, 1), tf.float32)
             if beam.closing is not None:  # A step in which hypotheses only get their score for ending does not count.
                 is_over = tf.reduce_all(beam.rows.to_grid(beam.rows.finished), 1)
                 grows &= ~of_parent(tf.gather(is_over, beam.rows.index_in(beam.rows.sequences)))

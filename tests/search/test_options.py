@@ -124,6 +124,12 @@ def test_a_prompt_is_read_but_is_not_scored_counted_or_given(attention):
         assert_ranked(hypotheses, {labels: (x, x) for labels, x in attention_results(text, 2, start).items()}, (0,))
 
 
+def test_a_prompt_does_not_count_in_the_net_dicts_length_normalization():
+    model = attention_model(attention_network(length_normalization=True, beam_size=5), eager=True)
+    short, long = (model.hypotheses(INPUTS[0], prompt=prompt, max_length=4) for prompt in ("", "a b c </s>"))
+    assert [(x.text, pytest.approx(x.score)) for x in short] == [(x.text, x.score) for x in long]
+
+
 def test_a_network_without_data_continues_its_inputs():
     network = attention_network()
     network["decoder"]["unit"]["logits"] = {"class": "copy", "from": "bigram"}

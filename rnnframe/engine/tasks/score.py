@@ -64,7 +64,9 @@ def _scored(experiment: Experiment, trained: TrainedNetwork, dataset: Dataset) -
             values, lengths = dataset.read(batch.indices, [key])[key]
             for row, tag in enumerate(batch.tags):
                 with blame(f"sequence {tag!r}"):
-                    targets.append(scores.labels_of([values[row]] if lengths is None else values[row, : lengths[row]]))
+                    targets.append(
+                        scores.labels_of(values[row].reshape(-1)[: 1 if lengths is None else lengths[row]].tolist())
+                    )
             with within_memory(batch, "batch_size"):
                 found = scores(batch.inputs or {key: (batch.indices, None)}, targets, options)
             yield from zip(batch.indices.tolist(), batch.tags, found, map(len, targets), strict=True)
