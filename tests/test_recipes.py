@@ -14,6 +14,8 @@ from rnnframe import Model
 from rnnframe.cli import main
 from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints.history import read_history
+from rnnframe.network import Mode
+from tests.support.running import plan_of
 
 ROOT = Path(__file__).parents[1]
 LEXICON = {"cat": "K AE T", "at": "AE T", "ask": "AE S K", "sé": "S EY", "가": "K A", "a t": "A T"}
@@ -115,3 +117,14 @@ def test_the_demo_holds_words_out_and_scores_them(tmp_path, monkeypatch, capsys)
     held_out = (tmp_path / "test.tsv").read_text().splitlines()
     assert held_out and not set(held_out) & set((tmp_path / "train.tsv").read_text().splitlines())
     assert f"\n{len(held_out)} held-out words\nword error rate " in capsys.readouterr().out
+
+
+def test_the_transducer_recipe_keeps_the_parameter_names_of_its_checkpoints():
+    network = runpy.run_path(ROOT / "configs" / "speech_transducer.py")["network"]
+    extern_data = {"data": {"dim": 40}, "classes": {"dim": 16, "sparse": True}}
+    params = plan_of(network, Mode.SEARCH, ["output"], extern_data).params
+    assert {name: x.shape for name, x in params.items() if not name.startswith("encoder_")} == {
+        "linear/W": (96, 64), "linear/b": (64,), "embedded/W": (16, 64), "embedded/b": (64,),
+        "history/rec/W": (64, 256), "history/rec/W_re": (64, 256), "history/rec/b": (256,),
+        "probs/W": (64, 17), "probs/b": (17,),
+    }

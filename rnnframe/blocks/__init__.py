@@ -16,12 +16,13 @@ from rnnframe.blocks.functions import Merge, detach, minimize, ones, rand_unifor
 from rnnframe.blocks.loops import Decoder, Recurrence
 from rnnframe.blocks.networks import net_dict, placeholders
 from rnnframe.blocks.ready_made import Embedding
+from rnnframe.blocks.transducer import TransducerDecoder
 from rnnframe.core.registry import LAYERS
 from rnnframe.errors import unknown
 
 _OWN = [
     *("Block", "Value", "Placeholder", "LayerBlock", "block", "placeholders", "net_dict", "trace"),
-    *("Recurrence", "Decoder", "Merge", "Embedding"),
+    *("Recurrence", "Decoder", "TransducerDecoder", "Merge", "Embedding"),
     *("zeros", "ones", "rand_uniform", "undefined", "detach", "reduce_loss", "minimize"),
     *("BlstmEncoder", "TransformerEncoder", "ConformerEncoder", "AttentionDecoder", "TransformerDecoder"),
 ]

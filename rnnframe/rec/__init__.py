@@ -1,6 +1,6 @@
 """The loop: `RecLayer`, its schedule, and beam search. Importing this package registers their layers."""
 
-from rnnframe.rec import ctc_decode, masked  # noqa: F401
+from rnnframe.rec import ctc_decode, masked, transducer_decode  # noqa: F401
 from rnnframe.rec.layer import RecLayer
 
 __all__ = ["RecLayer"]

@@ -19,16 +19,13 @@ from rnnframe.options import Configurable, option
 from rnnframe.search.beam import DEAD, Beam, Candidates, is_alive
 from rnnframe.search.choice import Choice
 from rnnframe.search.guide import Guide
+from rnnframe.search.prefix_hashes import extended_hashes, find_prefixes
 from rnnframe.search.sampling import draw
 from rnnframe.search.scorer_layers import scorer_links, summed_scores
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.labels import expect_sequences
 from rnnframe.tensor.rows import Hypotheses
-
-HASH_FACTORS = (1_000_000_007, 998_244_353)
-HASH_MODULI = (2_147_483_647, 2_147_483_629)
-"""Prefixes are compared by two hashes of 31 bits, so a step's cost does not grow with their length."""
 
 
 class PrefixSearchOptions(Configurable):
@@ -181,7 +178,7 @@ class PrefixChoice(Choice):
 
         beam.rows.log_probs = tf.where(is_alive(beam.rows.scores), of_chosen(totals), DEAD)
         last, hashes = (tf.gather(state[name], beam.rows.index) for name in ("last", "hashes"))
-        longer = (hashes[:, 0] * HASH_FACTORS + tf.cast(chosen[:, None] + 1, tf.int64)) % HASH_MODULI
+        longer = extended_hashes(hashes[:, 0], chosen)
         grows = tf.not_equal(chosen, self.blank)
         following = {
             "scores": tf.maximum(tf.stack([of_chosen(x) for x in (by_blank, by_label, bonus)], 1), DEAD),
@@ -219,7 +216,8 @@ class PrefixChoice(Choice):
         is_last, is_blank = tf.equal(classes, last[:, None]), tf.equal(classes, self.blank)
         extended = tf.where(is_last, by_blank, total) + frame
         # A prefix whose parent is in the beam takes over the paths with which the parent would become that prefix.
-        parent, has_parent = _parents(rows, hashes)
+        parent, has_parent = find_prefixes(rows, hashes[:, 0], hashes[:, 1], is_alive(rows.scores))
+        has_parent &= is_alive(rows.scores)
         entry = parent * self.classes + last
         inherited = tf.where(has_parent, tf.gather(tf.reshape(extended, [-1]), entry), DEAD)
         repeated = by_label + entries_at(frame, last[:, None])
@@ -240,15 +238,3 @@ class PrefixChoice(Choice):
             of_labels, of_end = summed_scores(run, self.guide)
             by_label, ending = by_label + of_labels, ending + of_end[:, None]
         return tf.where(tf.equal(tf.range(self.classes), self.blank), tf.where(is_closing, ending, 0.0), by_label)
-
-
-def _parents(rows: Hypotheses, hashes: Tensor) -> tuple[Tensor, Tensor]:
-    """For each prefix, the row of the prefix without its last label, and whether that is in the beam at all."""
-    alive = is_alive(rows.scores)
-    own, wanted = tf.unstack(hashes[..., 0] * 2**31 + hashes[..., 1], axis=1)
-    own = tf.where(alive, own, -1)  # No prefix has this hash, and none looks for it.
-    negated, order = tf.math.top_k(rows.to_grid(-own), rows.width)
-    place = tf.minimum(tf.searchsorted(-negated, rows.to_grid(wanted)), rows.width - 1)
-    first = tf.range(rows.sequences.count)[:, None] * rows.width
-    parent = rows.from_grid(first + tf.gather(order, place, batch_dims=1))
-    return parent, alive & tf.equal(tf.gather(own, parent), wanted)
