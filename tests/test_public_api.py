@@ -20,6 +20,8 @@ GIVEN = {
     "<decoder>": "deploy.decoder.StepwiseDecoder",
     "<decoder.options>": "deploy.decoder.SearchOptions",
     "<stream>": "deploy.stream.Stream",
+    "<word>": "deploy.alignment.Word",
+    "<recognizer>": "deploy.recognizer.Recognizer",
     "<run>": "core.call.Call",
 }
 
@@ -80,7 +82,7 @@ def test_nothing_is_exported_that_is_not_listed():
     assert set(dir(rnnframe)) == set(rnnframe.__all__)
     layers = {name.title().replace("_", "") for name in LAYERS.entries}
     assert {f"blocks.{name}" for name in blocks.__all__ if name not in layers} <= top
-    for name in ("Model", "<decoder>", "<stream>"):
+    for name in ("Model", "<decoder>", "<stream>", "<recognizer>"):
         members = {member for owner, member, _ in listed() if owner == name}
         assert {member for member in dir(found(name)) if not member.startswith("_")} <= members
 

@@ -124,7 +124,13 @@ def test_the_transducer_recipe_keeps_the_parameter_names_of_its_checkpoints():
     extern_data = {"data": {"dim": 40}, "classes": {"dim": 16, "sparse": True}}
     params = plan_of(network, Mode.SEARCH, ["output"], extern_data).params
     assert {name: x.shape for name, x in params.items() if not name.startswith("encoder_")} == {
-        "linear/W": (96, 64), "linear/b": (64,), "embedded/W": (16, 64), "embedded/b": (64,),
-        "history/rec/W": (64, 256), "history/rec/W_re": (64, 256), "history/rec/b": (256,),
-        "probs/W": (64, 17), "probs/b": (17,),
+        "linear/W": (96, 64),
+        "linear/b": (64,),
+        "embedded/W": (16, 64),
+        "embedded/b": (64,),
+        "history/rec/W": (64, 256),
+        "history/rec/W_re": (64, 256),
+        "history/rec/b": (256,),
+        "probs/W": (64, 17),
+        "probs/b": (17,),
     }

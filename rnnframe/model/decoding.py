@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from rnnframe.datasets import Vocabulary
+from rnnframe.datasets.audio.resampling import is_samples_with_rate
+from rnnframe.deploy.recognizer import Recognizer
 from rnnframe.deploy.runtime import device_of
 from rnnframe.engine.checkpoints.weights import completed, preloaded
 from rnnframe.engine.experiment import output_layers
@@ -21,6 +23,7 @@ from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.lazy import tf
 from rnnframe.model.hypothesis import Hypothesis
 from rnnframe.model.running import Inputs, RunnableModel
+from rnnframe.model.speech import SpeechTools
 from rnnframe.network import Mode, Plan, Program
 from rnnframe.search.options import SearchOptions
 
@@ -53,22 +56,36 @@ class DecodingModel(RunnableModel):
         if _is_one(inputs):
             return self.hypotheses([inputs], layer, **options)[0]
         searcher, chosen = self._searcher(layer), self._search_options.changed(options)
+        inputs, speech, spell = list(inputs), self._speech_tools(layer), searcher.transcriber.plain
 
-        def lists(batch: Inputs, own: SearchOptions, _: Sequence[int]) -> list[list[Hypothesis]]:
+        def lists(batch: Inputs, own: SearchOptions, numbers: Sequence[int]) -> list[list[Hypothesis]]:
             return [
-                [Hypothesis(searcher.transcriber.plain(x.labels), *x) for x in beam[: own.n_best] if x.is_alive]
-                for beam in searcher.beams(batch, own)
+                [
+                    Hypothesis(spell(x.labels), *x, functools.partial(speech.words, inputs[n], batch, row, x.labels))
+                    for x in beam[: own.n_best]
+                    if x.is_alive
+                ]
+                for row, (n, beam) in enumerate(zip(numbers, searcher.beams(batch, own), strict=True))
             ]
 
-        return self._in_batches(lists, searcher, list(inputs), chosen)
+        return self._in_batches(lists, searcher, inputs, chosen)
+
+    def align(self, inputs: Any, targets: Any, layer: str | None = None) -> Any:
+        """The words of each recording's transcript, with their times in seconds and their confidences."""
+        if _is_one(inputs):
+            return self.align([inputs], [targets], layer)[0]
+        speech = self._speech_tools(layer)
+        return [speech.align(n, *pair) for n, pair in enumerate(zip(*_paired(inputs, targets), strict=True))]
+
+    def recognizer(self, rate: int | None = None, layer: str | None = None, **options: Any) -> Recognizer:
+        """`decode` for a recording that arrives in pieces. `rate` is its sample rate, by default the model's."""
+        return self._speech_tools(layer).recognizer(rate, self._search_options.changed(options))
 
     def score(self, inputs: Any, targets: Any, layer: str | None = None, **options: Any) -> Any:
         """The log-probability of each input's target, with its end label. A target is a text or a list of labels."""
         if _is_one(inputs):
             return self.score([inputs], [targets], layer, **options)[0]
-        inputs, targets = list(inputs), [targets] if isinstance(targets, str) else list(targets)
-        if len(inputs) != len(targets):
-            raise DataError(f"expected a target for each of the {len(inputs)} inputs, found {len(targets)}")
+        inputs, targets = _paired(inputs, targets)
         searcher, chosen = self._searcher(layer), self._search_options.changed(options)
         for name in options.keys() - CONTEXT_OPTIONS:
             raise ConfigError(f"search option {name!r} cannot change a target's probability")
@@ -112,6 +129,14 @@ class DecodingModel(RunnableModel):
     def _target_scores(self) -> dict[Searcher, TargetScores]:
         return {}
 
+    @functools.cached_property
+    def _speech(self) -> dict[Searcher, SpeechTools]:
+        return {}
+
+    def _speech_tools(self, layer: str | None) -> SpeechTools:
+        searcher = self._searcher(layer)
+        return self._speech.setdefault(searcher, SpeechTools(searcher))
+
     def _searcher(self, layer: str | None) -> Searcher:
         layer = layer or output_layers(self._settings, Mode.SEARCH)[0]
         if layer not in self._searchers:
@@ -153,6 +178,13 @@ class DecodingModel(RunnableModel):
         return answers
 
 
+def _paired(inputs: Any, targets: Any) -> tuple[list[Any], list[Any]]:
+    inputs, targets = list(inputs), [targets] if isinstance(targets, str) else list(targets)
+    if len(inputs) != len(targets):
+        raise DataError(f"expected a target for each of the {len(inputs)} inputs, found {len(targets)}")
+    return inputs, targets
+
+
 def _is_one(inputs: Any) -> bool:
     are_samples = isinstance(inputs, np.ndarray) and inputs.ndim == 1 and inputs.dtype.kind in "fi"
-    return are_samples or isinstance(inputs, str | os.PathLike)
+    return are_samples or is_samples_with_rate(inputs) or isinstance(inputs, str | os.PathLike)

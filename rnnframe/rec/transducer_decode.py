@@ -113,6 +113,6 @@ class TransducerDecode(DropBlanks, CompositeLayer):
         inner.layers["is_closing"] = inner.layers["frame"].sub_output("is_closing")
         predicting = RebuiltScope(loop, "predict", {self.labels: inner.layers["label"]}, inner.resolve("prev:is_label"))
         inner.layers["next_prediction"] = predicting.resolve(self.prediction)
-        parts = {self.encoder: inner.layers["frame"], self.prediction: inner.resolve("prediction")}
+        parts: dict[str, Layer] = {self.encoder: inner.layers["frame"], self.prediction: inner.resolve("prediction")}
         inner.layers["joint"] = RebuiltScope(loop, "join", parts).resolve(self.source_names()[0])
         return self.scope.add(loop)

@@ -127,6 +127,11 @@ class AudioFeatures(Savable):
             samples = spectra.count_frames(samples, *self._framing(rate), self._spectrum.center)
         return -(-samples // (self.join_frames or 1))
 
+    def windows(self, rate: int) -> tuple[int, int, int]:
+        """In samples: a window's size, its step, and how far the first reaches before the recording."""
+        window, step = (1, 1) if self.features == "raw" else self._framing(rate)
+        return window, step, self._spectrum.center * (window // 2)
+
     def extract(self, signal: np.ndarray, rate: int, random: np.random.RandomState | None = None) -> np.ndarray:
         """Frames as `[time, size]`. Without `random`, the recording is not perturbed."""
         if self.preemphasis:

@@ -98,6 +98,9 @@ class Sliding(Spatial):
             raise ConfigError(f"the window {list(window)} does not fit into {source}")
         return self.source.with_replaced(counts)
 
+    def first_frame_centre(self, time: Dim, length: int) -> float:
+        return (self.slides[time].span - 1) / 2 - self.slides[time].before(length)
+
     def windows_along(self, time: Dim) -> Streaming:
         """How the planned windows stream along `time`."""
         if time not in self.slides:

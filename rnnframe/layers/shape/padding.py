@@ -84,6 +84,9 @@ class Pad(Layer):
             raise ConfigError(f"padding would make two axes of {self.input} the same")
         return self.input.with_replaced(longer)
 
+    def first_frame_centre(self, time: Dim, length: int) -> float:
+        return -self.widths[time][0]
+
     def streaming(self, time: Dim) -> Streaming:
         before, after = self.widths.get(time, (0, 0))
         if not (before or after):
@@ -141,6 +144,9 @@ class PrefixInTime(Affix):
             self.longer = self.varying_dim if isinstance(repeat, Ref) else self.derive(self.over, lambda n: n + repeat)
         self.compiles = bool(self.size_base) or isinstance(repeat, int)
         return self.input.with_replaced({self.over: self.longer})
+
+    def first_frame_centre(self, time: Dim, length: int) -> float:
+        return -self.repeat if isinstance(self.repeat, int) else 0
 
     def streaming(self, time: Dim) -> Streaming:
         if time != self.over:

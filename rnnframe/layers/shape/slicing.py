@@ -88,6 +88,9 @@ class Slice(AlongAxis):
         self.taken = new
         return self.input.with_replaced({dim: new})
 
+    def first_frame_centre(self, time: Dim, length: int) -> float:
+        return self.slice_start or 0
+
     def streaming(self, time: Dim) -> Streaming:
         if time != self.over:
             return FrameWise()

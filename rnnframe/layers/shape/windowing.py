@@ -79,6 +79,9 @@ class Window(Layer):
         self.declare_state("window", template)
         return template
 
+    def first_frame_centre(self, time: Dim, length: int) -> float:
+        return (self.slide.span - 1) / 2 - self.slide.before(length)
+
     def streaming(self, time: Dim) -> Streaming:
         if time != self.slid:
             return FrameWise()
