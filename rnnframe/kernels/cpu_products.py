@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from rnnframe.kernels.loop_buffers import padded_rows
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import axis_size
 
 WORTH_SPLITTING = 1 << 18
@@ -27,7 +28,7 @@ def split_product(
     are independent of each other already.
     """
 
-    @tf.custom_gradient
+    @custom_gradient
     def multiply(rows: Tensor, *_: Tensor) -> tuple[Tensor, Callable]:
         half = axis_size(rows, 0) // 2
         result = tf.concat([forward(rows[:half]), forward(rows[half:])], 0)

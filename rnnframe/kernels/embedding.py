@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from rnnframe.kernels.scan import StepRows
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.masking import along, positions
 from rnnframe.tensor.packed_sequences import PackedSequences
@@ -58,7 +59,7 @@ class SparseLookup:
             of_table, counts = (tf.math.unsorted_segment_sum(x, index, size) for x in (gradient, counted))
             return [of_table, 2 * tf.nn.l2_loss(gradient / self.loss_scale), counts]
 
-        @tf.custom_gradient
+        @custom_gradient
         def look_up(table: Tensor, *_: Tensor) -> tuple[Tensor, Callable]:
             return tf.gather(table, index), backward
 

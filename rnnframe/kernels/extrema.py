@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import sizes
 
 TIE_TOLERANCE = 5e-7
@@ -23,7 +24,7 @@ def extremum(mode: Literal["max", "min"], tensor: Tensor, axes: Sequence[int]) -
     if not (tensor.dtype.is_floating and axes):
         return reduce(tensor, axes, keepdims=True)
 
-    @tf.custom_gradient
+    @custom_gradient
     def reduced(values: Tensor) -> tuple[Tensor, Callable]:
         result = reduce(values, axes, keepdims=True)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from rnnframe.kernels.loop_buffers import GradientHook, SavedActivation
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.packed_sequences import PackedSequences
 
 
@@ -37,7 +38,7 @@ class HoistedMatrix:
         """The matrix for step `index`. Only its first product of [rows, inputs] is hoisted; any further one is not."""
         self.is_applied = False
 
-        @tf.custom_gradient
+        @custom_gradient
         def multiply(rows: Tensor) -> tuple[Tensor, Callable]:
             result = self.matrix.policy.product(rows, self.forward)
             result = result if self.matrix.bias is None else tf.nn.bias_add(result, self.matrix.bias)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import sizes
 
 IMPOSSIBLE = -1e30
@@ -75,7 +76,7 @@ class CtcLattice:
     def log_likelihood(self, log_probs: Tensor) -> Tensor:
         """Each sequence's log-likelihood. Where the labels do not fit, it is about `IMPOSSIBLE` and has no gradient."""
 
-        @tf.custom_gradient
+        @custom_gradient
         def summed(log_probs: Tensor) -> tuple[Tensor, Callable]:
             through = self._paths_through(self.emissions(log_probs))
             total = log_sum(through[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import sizes
 
 
@@ -12,7 +13,7 @@ def layer_norm(tensor: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> T
     """Normalise over the last axis. TensorFlow's automatic gradient would take twice as many passes over it."""
     width = tensor.shape[-1]
 
-    @tf.custom_gradient
+    @custom_gradient
     def normalize(rows: Tensor, scale: Tensor, bias: Tensor) -> tuple[Tensor, Callable]:
         centred = rows - tf.reduce_mean(rows, 1, keepdims=True)
         factor = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), 1, keepdims=True) + epsilon)

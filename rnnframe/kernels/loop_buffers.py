@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import axis_size, sizes
 from rnnframe.tensor.packed_sequences import PackedSequences
 
@@ -96,7 +97,7 @@ class GradientHook(LoopBuffer):
     ) -> None:
         dtype = watched[0].dtype
 
-        @tf.custom_gradient
+        @custom_gradient
         def token(*_: Tensor) -> tuple[Tensor, Callable]:
             steps = tf.size(frames.counts)
             empty = tf.raw_ops.TensorListReserve(
@@ -113,7 +114,7 @@ class GradientHook(LoopBuffer):
             gradient = tf.convert_to_tensor(gradient)
             return tf.raw_ops.TensorListSetItem(input_handle=of_token, index=index, item=gradient), gradient
 
-        self.variable, tensor = tf.custom_gradient(lambda *both: (both, backward))(self.variable, tensor)
+        self.variable, tensor = custom_gradient(lambda *both: (both, backward))(self.variable, tensor)
         return tensor
 
 
@@ -138,7 +139,7 @@ def first_rows(tensor: Tensor, count: Tensor) -> Tensor:
     if not tensor.dtype.is_floating:
         return tensor[:count]
 
-    @tf.custom_gradient
+    @custom_gradient
     def cut(rows: Tensor) -> tuple[Tensor, Callable]:
         total = axis_size(rows, 0)
         return rows[:count], lambda gradient: padded_rows(tf.convert_to_tensor(gradient), total)

@@ -11,6 +11,7 @@ from rnnframe.kernels.loop_buffers import StackBuffer, padded_rows
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.kernels.policy import DevicePolicy
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.packed_sequences import PackedSequences
 
 _SAVED = ("c_before", "i", "j", "f", "o", "c")
@@ -21,7 +22,7 @@ def lstm_sequence(frames: PackedSequences, projected: Tensor, c: Tensor, h: Tens
     """The output in all frames. `c` and `h` are the first state, and the gates are input, candidate, forget, output."""
     width, policy = matrix.shape[0], matrix.policy
 
-    @tf.custom_gradient
+    @custom_gradient
     def run(projected: Tensor, c: Tensor, h: Tensor, weights: Tensor) -> tuple[Tensor, Callable]:
         factor = tf.cast(weights, matrix.factor.dtype)
         stacks = {name: StackBuffer(tf.float32, [width]) for name in (*_SAVED, "h")}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import axis_size, sizes
 
 
@@ -18,7 +19,7 @@ def log_softmax_at(logits: Tensor, index: Tensor, with_sum: bool = False) -> lis
     classes, shape = logits.shape[-1], sizes(logits)[:-1]
     places = tf.reshape(_flat(logits, index), [-1, axis_size(index, -1)])
 
-    @tf.custom_gradient
+    @custom_gradient
     def picked(rows: Tensor) -> tuple[list[Tensor], Callable]:
         probabilities = tf.nn.softmax(rows)
         # The log of the normaliser is the best logit minus the log of its probability. That probability is at least

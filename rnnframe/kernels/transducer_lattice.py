@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from rnnframe.kernels.lattice import IMPOSSIBLE, log_of, log_sum, walk
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import sizes
 from rnnframe.tensor.rows import take
 
@@ -36,7 +37,7 @@ def _summed(blanks: Tensor, labels: Tensor, at_start: Tensor, at_end: Tensor) ->
     def step(scores: Tensor, moves: Tensor) -> tuple[Tensor, Tensor]:
         return log_sum(tf.gather(scores, origins) + moves), scores
 
-    @tf.custom_gradient
+    @custom_gradient
     def summed(blanks: Tensor, labels: Tensor) -> tuple[Tensor, Callable]:
         # No label leaves the last prefix, so the entry that `tf.roll` wraps around is `IMPOSSIBLE` and does no harm.
         forward, backward = tf.stack([blanks, tf.roll(labels, 1, 1)], 1), tf.stack([blanks, labels], 1)

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data_options import AUTO, classic_fields
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.shape import Shape
@@ -267,7 +268,7 @@ def take(tensor: Tensor, index: Tensor) -> Tensor:
     if not tensor.dtype.is_floating:
         return tf.gather(tensor, index)
 
-    @tf.custom_gradient
+    @custom_gradient
     def gather(values: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         def backward(gradient: Tensor) -> Tensor:
             # XLA needs the size as a constant, and a number that a forward loop has saved is none.

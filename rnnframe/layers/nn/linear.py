@@ -19,6 +19,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.masking import masked
@@ -78,7 +79,7 @@ class ScaledGradient(Layer):
         return FrameWise()
 
     def call(self, run: Call) -> Tensor:
-        scaled = tf.custom_gradient(
+        scaled = custom_gradient(
             lambda x: (tf.identity(x), lambda gradient: self.scale * tf.convert_to_tensor(gradient))
         )
         return scaled(run.input.placeholder)
@@ -235,4 +236,4 @@ def _filter_gradient(tensor: Tensor, threshold: float) -> Tensor:
     def filtered(gradient: Tensor) -> Tensor:
         return tf.where(tf.reduce_mean(tf.square(gradient), -1, keepdims=True) > threshold, 0.0, gradient)
 
-    return tf.custom_gradient(lambda x: (tf.identity(x), filtered))(tensor)
+    return custom_gradient(lambda x: (tf.identity(x), filtered))(tensor)
