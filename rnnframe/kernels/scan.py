@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rnnframe.kernels.hoisted_gradients import HoistedMatrix
 from rnnframe.kernels.loop_buffers import ArraySink, ArraySource, LoopBuffer, SlicedSource, StackBuffer, first_rows
 from rnnframe.kernels.matrix import Matrix
+from rnnframe.kernels.shape_gradients import gradients_from_shapes
 from rnnframe.kernels.uneven_steps import padded_to_longest, symbols_of
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, axis_size
@@ -89,7 +91,8 @@ def scan(
         current = unflatten(inputs, tf.nest.map_structure(lambda source: source.read(index), sources), rows)
         in_step = {**(matrices or {}), **{key: matrix.in_step(index) for key, matrix in hoisted.items()}}
         given = StepInputs(index, rows, running(unflatten(state, before, rows)), current, running(shared), in_step)
-        after, results = step(given)
+        with gradients_from_shapes() if fixed else contextlib.nullcontext():
+            after, results = step(given)
         if fixed:
             goes_on = index + 1 < tf.gather(frames.lengths, frames.order)
             after = [_unless_ended(goes_on, new, old) for new, old in zip(after, given.state, strict=True)]

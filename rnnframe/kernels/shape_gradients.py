@@ -1,0 +1,56 @@
+"""Gradients that XLA can compile in a backward loop, for operations that take a shape as an argument.
+
+XLA needs such an argument as a constant. TensorFlow's own gradients read it again, but a number that the forward loop
+has saved is no constant. These read only the shapes of tensors, which XLA always knows.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+from rnnframe.lazy import Tensor, tf
+
+
+def gradients_from_shapes() -> contextlib.AbstractContextManager[Any]:
+    """Operations that are traced within the block get these gradients."""
+    if not tf.inside_function():
+        return contextlib.nullcontext()
+    return tf.compat.v1.get_default_graph().gradient_override_map(_registered())
+
+
+@functools.cache
+def _registered() -> dict[str, str]:
+    gradients = {"Tile": _of_tile, "BroadcastTo": _of_broadcast, "Slice": _of_slice}
+    names = {kind: f"Rnnframe{kind}" for kind in gradients}
+    for kind, gradient in gradients.items():
+        tf.RegisterGradient(names[kind])(gradient)
+    return names
+
+
+def _of_tile(operation: Any, gradient: Tensor) -> list[Tensor | None]:
+    gradient, shape = tf.convert_to_tensor(gradient), tf.shape(operation.inputs[0])
+    copies = tf.shape(gradient) // tf.maximum(shape, 1)
+    by_copy = tf.reshape(gradient, tf.reshape(tf.stack([copies, shape], 1), [-1]))
+    return [_like(operation.inputs[0], tf.reduce_sum(by_copy, tf.range(0, 2 * tf.size(shape), 2))), None]
+
+
+def _of_broadcast(operation: Any, gradient: Tensor) -> list[Tensor | None]:
+    gradient, shape = tf.convert_to_tensor(gradient), tf.shape(operation.inputs[0])
+    axes, _ = tf.raw_ops.BroadcastGradientArgs(s0=shape, s1=tf.shape(gradient))
+    return [_like(operation.inputs[0], tf.reshape(tf.reduce_sum(gradient, axes), shape)), None]
+
+
+def _of_slice(operation: Any, gradient: Tensor) -> list[Tensor | None]:
+    """XLA takes the start of a slice as a variable, but not the amount of padding. So this pads fully and slices."""
+    whole, start, _ = operation.inputs
+    gradient = tf.convert_to_tensor(gradient)
+    missing = tf.shape(whole) - tf.shape(gradient)
+    padded = tf.pad(gradient, tf.stack([missing, missing], 1))
+    return [_like(whole, tf.slice(padded, missing - tf.cast(start, tf.int32), tf.shape(whole))), None, None]
+
+
+def _like(tensor: Tensor, gradient: Tensor) -> Tensor:
+    gradient.set_shape(tensor.shape)
+    return gradient
