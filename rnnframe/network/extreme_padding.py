@@ -6,11 +6,16 @@ give extreme values, so a network without one pays nothing.
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 from rnnframe.core.layer import Layer, SubOutput
 from rnnframe.lazy import tf
 from rnnframe.network.graph import reachable
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.masking import masked, sequence_mask
+
+_ANSWERS: WeakKeyDictionary[Layer, bool] = WeakKeyDictionary()
+"""Those of `_may_be_extreme`, which would otherwise walk a long chain of layers once for each of them."""
 
 
 def as_input(value: Data, source: Layer, reader: Layer) -> Data:
@@ -24,5 +29,10 @@ def as_input(value: Data, source: Layer, reader: Layer) -> Data:
 
 
 def _may_be_extreme(layer: Layer) -> bool:
-    origins = reachable([layer], lambda x: x.inputs if x.keeps_padding or isinstance(x, SubOutput) else [])
-    return any(origin.gives_extreme_values for origin in origins)
+    def passes_on(other: Layer) -> bool:
+        return other not in _ANSWERS and (other.keeps_padding or isinstance(other, SubOutput))
+
+    if layer not in _ANSWERS:
+        origins = reachable([layer], lambda other: other.inputs if passes_on(other) else [])
+        _ANSWERS[layer] = any(_ANSWERS.get(origin) or origin.gives_extreme_values for origin in origins)
+    return _ANSWERS[layer]
