@@ -15,6 +15,7 @@ from rnnframe.core.user_files import is_users_module
 from rnnframe.kernels import random_numbers
 from rnnframe.kernels.extrema import extremum
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 
 Seeds = Callable[[], Tensor]
 """Gives a fresh seed each time that it is called."""
@@ -205,6 +206,8 @@ class TensorFlow:
     def _find(self, name: str) -> Any:
         if name in ("reduce_max", "reduce_min"):
             return functools.partial(_reduced_to_extreme, "max" if name == "reduce_max" else "min")
+        if name == "custom_gradient":
+            return lambda f=None: custom_gradient if f is None else custom_gradient(f)
         return functools.partial(stateless, name) if name in _STATELESS else real(name)
 
     def __repr__(self) -> str:
