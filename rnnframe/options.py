@@ -12,21 +12,24 @@ import collections.abc
 import dataclasses
 import functools
 import numbers
+import os
 import reprlib
 import sys
 import types
 import typing
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
 from rnnframe.errors import ConfigError, nearest, unknown
+from rnnframe.limits import nesting_problem
 
 REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "required"})()
 _MISMATCH = object()
+_Collection = Mapping | list | tuple | set
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,20 +50,30 @@ class Option:
         return self.since[max(reached)] if reached else self.default
 
     def checked(self, value: Any, noun: str = "option") -> Any:
-        """`value` in the declared type: an integer may stand for a float, a list for a tuple."""
+        """`value` in the declared type: an integer may stand for a float, a list for a tuple, and see `_readings`."""
+        if isinstance(value, dict) and (problem := nesting_problem(value)):
+            raise ConfigError(f"{noun} {self.name!r} {problem}")
         result = _convert(value, self.type)
+        if result is _MISMATCH:
+            converted = (_convert(each, self.type) for each in _readings(value, self.type, noun == "setting"))
+            result = next((x for x in converted if x is not _MISMATCH and not self._broken_bound(x)), _MISMATCH)
         if result is _MISMATCH:
             message = f"{noun} {self.name!r} must be {describe_type(self.type)}, not {reprlib.repr(value)}"
             match = nearest(value, _choices(self.type)) if isinstance(value, str) else None
             raise ConfigError(f"{message}. Did you mean {match!r}?" if match else message)
-        for number in result if isinstance(result, tuple | list) else [result]:
+        if bound := self._broken_bound(result):
+            raise ConfigError(f"{noun} {self.name!r} must be {bound}, not {value!r}")
+        return result
+
+    def _broken_bound(self, value: Any) -> str | None:
+        for number in value if isinstance(value, tuple | list) else [value]:
             if not isinstance(number, int | float):
                 continue
             if self.minimum is not None and not number >= self.minimum:
-                raise ConfigError(f"{noun} {self.name!r} must be at least {self.minimum}, not {value!r}")
+                return f"at least {self.minimum}"
             if self.maximum is not None and not number <= self.maximum:
-                raise ConfigError(f"{noun} {self.name!r} must be at most {self.maximum}, not {value!r}")
-        return result
+                return f"at most {self.maximum}"
+        return None
 
 
 def option(
@@ -250,6 +263,29 @@ def _choices(kind: Any) -> list[str]:
     return [choice for argument in typing.get_args(kind) for choice in _choices(argument)]
 
 
+def _readings(value: Any, kind: Any, is_setting: bool) -> Iterator[Any]:
+    """What else a value can plainly mean if it lacks the declared type, in the order of preference.
+
+    RETURNN tests most options only for truth, so configs write `condition and value`. The string "False" stays a
+    mistake, because RETURNN would take it for true.
+    """
+    if is_setting and isinstance(value, list | tuple) and len(value) == 1:
+        yield (value := value[0])
+    if value is False:
+        yield from (0, None)
+    elif value is None:
+        yield False
+    elif isinstance(value, str | _Collection) and not value:
+        yield from (False, None)
+    elif kind in (bool, bool | None) and (isinstance(value, _Collection) or _convert(value, int) is not _MISMATCH):
+        yield bool(value)
+    elif isinstance(value, str) and value.lower() in ("true", "yes") and kind in (bool, bool | None):
+        yield True
+    elif isinstance(value, str) and is_setting:
+        with suppress(ValueError):
+            yield float(value)
+
+
 def _convert(value: Any, kind: Any) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if kind is Any or type(value) is kind:
@@ -259,10 +295,12 @@ def _convert(value: Any, kind: Any) -> Any:
             return value
         results = (_convert(value, argument) for argument in arguments)
         return next((result for result in results if result is not _MISMATCH), _MISMATCH)
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        return _convert(value.item(), kind)
     if origin is Literal:
         folded = value.lower() if isinstance(value, str) else value
         matches = (c for c in arguments if (c.lower() if isinstance(c, str) else c) == folded)
-        return next(matches, _MISMATCH) if isinstance(value, str | int | None) else _MISMATCH
+        return next(matches, _MISMATCH) if isinstance(value, str | int | float | None) else _MISMATCH
     if origin in (tuple, list, collections.abc.Sequence):
         return _convert_items(value, origin, arguments)
     if origin in (dict, collections.abc.Mapping):
@@ -293,6 +331,8 @@ def _convert_plain(value: Any, kind: type) -> Any:
         return int(value) if not is_flag and isinstance(value, numbers.Real) and value % 1 == 0 else _MISMATCH  # type: ignore[call-overload]
     if kind is float:
         return float(value) if not is_flag and isinstance(value, numbers.Real) else _MISMATCH
+    if kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
     if issubclass(kind, str) and isinstance(value, str):
         return kind(value)  # This is a marker type, such as a layer reference.
     return value if isinstance(value, kind) else _MISMATCH

@@ -74,6 +74,12 @@ def exit_status(command: Callable[[], object], with_traceback: bool = False) -> 
             raise
         print(f"error: {error}", file=sys.stderr)
         return 1
+    except _memory_errors():  # Where the cause is known, a user error has named it already.
+        if with_traceback:
+            raise
+        cure = "Check the network's sizes, the vocabularies and 'batch_size', or allow the process more memory"
+        print(f"error: out of memory. {cure}; --traceback shows where it ran out", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
@@ -87,6 +93,11 @@ def exit_status(command: Callable[[], object], with_traceback: bool = False) -> 
             raise
         return stop.code
     return 0
+
+
+def _memory_errors() -> tuple[type[Exception], ...]:
+    errors = getattr(sys.modules.get("tensorflow"), "errors", None)
+    return (MemoryError, errors.ResourceExhaustedError) if errors else (MemoryError,)
 
 
 def _run(words: list[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,9 @@ import numpy as np
 from rnnframe.core.params import Param
 from rnnframe.errors import ConfigError, blame
 from rnnframe.lazy import tf
+from rnnframe.limits import memory_shortage
+
+BYTES_WORTH_A_COLLECTION = 2**23
 
 
 class Parameters:
@@ -20,12 +24,16 @@ class Parameters:
 
     def ensure(self, params: Mapping[str, Param], values: Mapping[str, np.ndarray] | None = None) -> None:
         """Create the variables that are missing or have another shape, from `values` or else from the seed."""
-        for name, param in params.items():
-            if name not in self.variables or self.variables[name].shape != param.shape:
-                with blame(f"parameter {name!r}"):
-                    value = values[name] if values and name in values else param.initial_value(self.seed)
-                with _placed(param):
-                    self.variables[name] = tf.Variable(np.asarray(value, param.dtype), trainable=False)
+        check_memory(params)
+        variables = self.variables
+        missing = {name: x for name, x in params.items() if name not in variables or variables[name].shape != x.shape}
+        if sum(map(_bytes, missing.values())) > BYTES_WORTH_A_COLLECTION:
+            gc.collect()  # An earlier model's traced graphs are reference cycles, and they hold its weights.
+        for name, param in missing.items():
+            with blame(f"parameter {name!r}"):
+                value = values[name] if values and name in values else param.initial_value(self.seed)
+            with _placed(param):
+                variables[name] = tf.Variable(np.asarray(value, param.dtype), trainable=False)
 
     def assign(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
@@ -33,6 +41,26 @@ class Parameters:
 
     def numpy(self) -> dict[str, np.ndarray]:
         return {name: np.array(variable.numpy()) for name, variable in self.variables.items()}
+
+
+def check_memory(params: Mapping[str, Param], with_gradients: bool = False) -> None:
+    """Refuse weights that cannot fit the host, before any of them is drawn."""
+    if not params:
+        return
+    largest = max(params.values(), key=_bytes)
+    gradients = sum(_bytes(param) for param in params.values() if with_gradients and param.trainable)
+    # On its way into a variable, a value is held twice more: by NumPy and as a tensor.
+    needed = sum(map(_bytes, params.values())) + max(gradients, 2 * _bytes(largest))
+    if shortage := memory_shortage(needed):
+        count = sum(param.size for param in params.values())
+        raise ConfigError(
+            f"the network is too large: its {count:,} parameters need {shortage}. "
+            f"The largest is {largest.name!r}, of shape {list(largest.shape)}; check that layer's 'n_out' and its input"
+        )
+
+
+def _bytes(param: Param) -> int:
+    return param.size * np.dtype(param.dtype).itemsize
 
 
 def _placed(param: Param) -> contextlib.AbstractContextManager[Any]:

@@ -11,7 +11,9 @@ import numpy as np
 
 from rnnframe.core.layer import Layer
 from rnnframe.core.params import Param
-from rnnframe.errors import blame
+from rnnframe.errors import ConfigError, blame
+from rnnframe.limits import MAX_AXIS_SIZE
+from rnnframe.network.parameters import check_memory
 from rnnframe.network.sparse_gradients import find_sparse_params
 from rnnframe.tensor.data import Data
 
@@ -71,10 +73,16 @@ class Plan:
         return find_sparse_params(self.running, self.params)
 
     def check_runnable(self) -> None:
+        """Refuse what can be planned and shown, but not run: unsupported layers, and sizes beyond the host's memory."""
         for layer in self.running:
             if layer.refusal:
                 with blame(f"layer {layer.path.removesuffix(':loss')!r}"):
                     raise layer.refusal
+            if any((dim.dimension or 0) > MAX_AXIS_SIZE for dim in layer.output.dims):
+                with blame(f"layer {layer.path!r}"):
+                    limit = f"'n_out' and every other size may be at most {MAX_AXIS_SIZE:,}"
+                    raise ConfigError(f"its output {layer.output} is too large: {limit}")
+        check_memory(self.params, with_gradients=self.mode is Mode.TRAIN)
 
     @property
     def searches(self) -> bool:

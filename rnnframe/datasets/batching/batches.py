@@ -5,7 +5,9 @@ from __future__ import annotations
 import collections
 import dataclasses
 import logging
-from collections.abc import Generator, Mapping
+import math
+import sys
+from collections.abc import Container, Generator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Literal
 
@@ -18,7 +20,7 @@ from rnnframe.datasets.batching.validation import check_template, conform
 from rnnframe.datasets.io.ragged import Padded
 from rnnframe.datasets.templates import has_time
 from rnnframe.errors import ConfigError, DataError, nearest, unknown
-from rnnframe.limits import MAX_SEQUENCE_LENGTH
+from rnnframe.limits import MAX_SEQUENCE_LENGTH, memory_shortage
 from rnnframe.options import Configurable, option
 from rnnframe.tensor import Data
 
@@ -26,6 +28,8 @@ Purpose = Literal["train", "eval", "search", "dump"]
 
 BATCHES_READ_AHEAD = 4
 _ROWS_AT_ONCE = 1 << 16
+_MOST_UNMEASURED_ROWS = 256
+_SMALLER_BATCHES = "Set or lower 'batch_size' or 'max_seqs'"
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +37,7 @@ log = logging.getLogger(__name__)
 class Batching(Configurable):
     """The config's settings that shape batches. The engine's settings may inherit from this class."""
 
-    batch_size: int | Mapping[str, int] | None = option(
+    batch_size: float | Mapping[str, float] | None = option(
         None, "The most frames in a batch, padding included: for every data key, or a dict by key. 0 is no limit."
     )
     max_seqs: int | None = option(None, "The most sequences in a batch. 0 or -1 is no limit.")
@@ -102,10 +106,14 @@ class BatchPlan:
         indices = self.order[rows]
         if not len(indices):
             return Batch({key: _no_rows(template) for key, template in self.templates.items()}, indices, self.dataset)
-        inputs = self.dataset.read(indices, list(self.templates))
-        if self.chunks:
-            inputs = self.chunks.cut(inputs, rows)
-        inputs = {key: conform(self.dataset, indices, key, inputs[key], each) for key, each in self.templates.items()}
+        try:
+            inputs = self.dataset.read(indices, list(self.templates))
+            if self.chunks:
+                inputs = self.chunks.cut(inputs, rows)
+            inputs = {key: conform(self.dataset, indices, key, inputs[key], x) for key, x in self.templates.items()}
+        except MemoryError as error:
+            problem = f"out of memory in a batch of {len(indices):,} of the sequences of {self.dataset}"
+            raise DataError(f"{problem}. {_SMALLER_BATCHES}") from error
         return Batch(inputs, indices, self.dataset)
 
     def batches(self, start: int = 0, worker: int = 0, workers: int = 1) -> Generator[Batch, None, None]:
@@ -169,7 +177,24 @@ def plan_batches(
         reasons = "; ".join(f"{count} {reason}" for reason, count in rows.dropped.items())
         raise DataError(f"{dataset} has no sequences left in epoch {epoch}: {reasons or 'all are empty'}")
     bounds = _bounds(_capacities(dataset, order, chunks, batching, list(templates)))
-    return BatchPlan(dataset, templates, order, bounds, chunks, dict(rows.dropped))
+    plan = BatchPlan(dataset, templates, order, bounds, chunks, dict(rows.dropped))
+    # To measure the lengths, some datasets must read their corpus. That is not worth it for a few rows.
+    has_many_rows = np.diff(bounds).max() > _MOST_UNMEASURED_ROWS
+    _check_memory(plan, templates if has_many_rows else _by_key(batching.batch_size, list(templates)))
+    return plan
+
+
+def _check_memory(plan: BatchPlan, keys: Container[str]) -> None:
+    """Refuse a batch whose padded values under `keys` cannot fit the host, before any of it is read."""
+    rows, sizes = np.diff(plan.bounds), np.zeros(len(plan))
+    for key, template in plan.templates.items():
+        if key in keys and template.dtype != "string":
+            frame = math.prod(size or 1 for size in template.shape) * np.dtype(template.dtype).itemsize
+            longest = np.maximum.reduceat(plan.lengths(key), plan.bounds[:-1]) if has_time(template) else 1
+            sizes += float(frame) * rows * longest
+    if shortage := memory_shortage(2 * sizes.max()):  # A batch is held by NumPy and as tensors.
+        problem = f"a batch of {rows[sizes.argmax()]:,} of the sequences of {plan.dataset} needs {shortage}"
+        raise DataError(f"{problem}. {_SMALLER_BATCHES}")
 
 
 def _by_key(limit: float | Mapping[str, float] | None, keys: list[str]) -> dict[str, float]:
@@ -223,7 +248,7 @@ def _capacities(
         if lengths.max() > MAX_SEQUENCE_LENGTH:
             place = dataset.place(int(order[lengths.argmax()]))
             raise DataError(f"{place}: {key!r} has {lengths.max():,} frames; the limit is {MAX_SEQUENCE_LENGTH:,}")
-        np.minimum(capacities, np.int64(frames) // np.maximum(lengths, 1), out=capacities)
+        np.minimum(capacities, np.int64(min(frames, sys.maxsize)) // np.maximum(lengths, 1), out=capacities)
     return capacities
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from rnnframe.engine.config.callbacks import call_back
 from rnnframe.engine.config.settings import CopyMode, Settings
 from rnnframe.errors import ConfigError, unknown
+from rnnframe.limits import MAX_PRETRAINING_EPOCHS, nesting_problem
 from rnnframe.options import Configurable, option
 
 NetDict = dict[str, Any]
@@ -56,10 +57,10 @@ class Pretraining(Configurable):
         """The net dict of each epoch of pretraining."""
         grown = self._constructed(network) if callable(self.construction_algo) else self._level_by_level(network)
         stages = [*grown, copied(network)]
-        counts = self._counts(len(stages))
-        return [
-            stage for stage, count in zip(stages, counts, strict=True) for _ in range(stage.get("#repetition", count))
-        ]
+        counts = [x.get("#repetition", count) for x, count in zip(stages, self._counts(len(stages)), strict=True)]
+        if sum(counts) > MAX_PRETRAINING_EPOCHS:
+            raise ConfigError(f"pretraining has {sum(counts):,} epochs; the limit is {MAX_PRETRAINING_EPOCHS:,}")
+        return [stage for stage, count in zip(stages, counts, strict=True) for _ in range(count)]
 
     def _counts(self, stages: int) -> list[int]:
         given = self.repetitions
@@ -79,6 +80,8 @@ class Pretraining(Configurable):
                 return
             if not isinstance(stage, dict):
                 raise ConfigError(f"'construction_algo' must return a net dict or None, not {type(stage).__name__}")
+            if problem := nesting_problem(stage):
+                raise ConfigError(f"the net dict from 'construction_algo' {problem}")
             yield stage
         raise ConfigError(f"'construction_algo' gave {MOST_STAGES} stages; it must return None after the last")
 
@@ -89,7 +92,7 @@ class Pretraining(Configurable):
                 raise ConfigError(f"pretrain: {unknown('layer', name, network)}")
         levels = self._levels(network)
         for depth, level in enumerate(levels[:-1]):
-            if all(network[name].get("trainable", True) is False for name in level):
+            if not any(network[name].get("trainable", True) for name in level):
                 continue
             last = depth
             while self.construction_algo == "from_output" and last + 2 < len(levels):
