@@ -1,7 +1,7 @@
-"""Gradients that XLA can compile in a backward loop, for operations that take a shape as an argument.
+"""Gradients that XLA can compile in a backward loop, for operations that take sizes or axes as an argument.
 
 XLA needs such an argument as a constant. TensorFlow's own gradients read it again, but a number that the forward loop
-has saved is no constant. These read only the shapes of tensors, which XLA always knows.
+has saved is no constant. These read only constants and the shapes of tensors, which XLA always knows.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ def gradients_from_shapes() -> contextlib.AbstractContextManager[Any]:
 
 @functools.cache
 def _registered() -> dict[str, str]:
-    gradients = {"Tile": _of_tile, "BroadcastTo": _of_broadcast, "Slice": _of_slice}
+    gradients = {"Tile": _of_tile, "BroadcastTo": _of_broadcast, "Slice": _of_slice, "Transpose": _of_transpose}
     names = {kind: f"Rnnframe{kind}" for kind in gradients}
     for kind, gradient in gradients.items():
         tf.RegisterGradient(names[kind])(gradient)
@@ -49,6 +49,13 @@ def _of_slice(operation: Any, gradient: Tensor) -> list[Tensor | None]:
     missing = tf.shape(whole) - tf.shape(gradient)
     padded = tf.pad(gradient, tf.stack([missing, missing], 1))
     return [_like(whole, tf.slice(padded, missing - tf.cast(start, tf.int32), tf.shape(whole))), None, None]
+
+
+def _of_transpose(operation: Any, gradient: Tensor) -> list[Tensor | None]:
+    """`tf.tensordot` computes the order of the axes in the graph, but from constants."""
+    order = operation.inputs[1]
+    known = tf.get_static_value(order)
+    return [tf.transpose(gradient, tf.math.invert_permutation(order) if known is None else known.argsort()), None]
 
 
 def _like(tensor: Tensor, gradient: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ def step(state):
     rows = tf.shape(state)[0]
     tiled = tf.slice(tf.tile(state, [rows, 2]), [rows - 2, 1], [rows, 2])
     spread = tf.broadcast_to(state[:, :1], [rows - 1, rows, 2])
-    return tf.sin(tf.reshape(tiled * tf.reduce_sum(spread, 0), [-1, 2]))
+    summed = tf.tensordot(tf.reshape(spread, [-1, rows, 2]), tf.ones([rows - 1]), [[0], [0]])
+    return tf.sin(tf.reshape(tiled * summed, [-1, 2]))
 
 
 def test_a_compiled_backward_loop_gives_the_gradients_of_tensorflow():
