@@ -27,6 +27,7 @@ for _ in range(%d):
     [
         ("network['hidden']['n_out'] = 10**9", "layer 'hidden': its output .*1000000000. is too large"),
         ("network['hidden']['n_out'] = 10**8", r"parameters need at least .* GB.* only 2.0 GB.*'hidden/W'"),
+        ("network['hidden']['n_out'] = 25 * 10**6; optimizer = 'adam'", "the network is too large"),
         (DUMMY % 2000, "a batch of 2,000 .* needs at least 29.8 GB .* 'batch_size'"),
         ("network['x'] = {'class': 'subnetwork', 'subnetwork': network}", r"itself at \['x'\]\['subnetwork'\]"),
         ("train['datasets'] = [train]", r"'train' contains itself at \['datasets'\]\[0\]"),

@@ -23,6 +23,7 @@ def gradients_from_shapes() -> contextlib.AbstractContextManager[Any]:
 @functools.cache
 def _registered() -> dict[str, str]:
     gradients = {"Tile": _of_tile, "BroadcastTo": _of_broadcast, "Slice": _of_slice, "Transpose": _of_transpose}
+    gradients |= {"SpaceToBatchND": _of_space_to_batch, "BatchToSpaceND": _of_batch_to_space}
     names = {kind: f"Rnnframe{kind}" for kind in gradients}
     for kind, gradient in gradients.items():
         tf.RegisterGradient(names[kind])(gradient)
@@ -43,12 +44,24 @@ def _of_broadcast(operation: Any, gradient: Tensor) -> list[Tensor | None]:
 
 
 def _of_slice(operation: Any, gradient: Tensor) -> list[Tensor | None]:
-    """XLA takes the start of a slice as a variable, but not the amount of padding. So this pads fully and slices."""
     whole, start, _ = operation.inputs
-    gradient = tf.convert_to_tensor(gradient)
-    missing = tf.shape(whole) - tf.shape(gradient)
-    padded = tf.pad(gradient, tf.stack([missing, missing], 1))
-    return [_like(whole, tf.slice(padded, missing - tf.cast(start, tf.int32), tf.shape(whole))), None, None]
+    return [_like(whole, _placed(gradient, start, tf.shape(whole))), None, None]
+
+
+def _of_space_to_batch(operation: Any, gradient: Tensor) -> list[Tensor | None]:
+    """A dilated convolution begins with this operation and ends with its inverse."""
+    tensor, block, padding = operation.inputs
+    whole = tf.batch_to_space(gradient, block, tf.zeros(padding.shape, tf.int32))
+    return [_like(tensor, tf.slice(whole, _on_spatial_axes(padding[:, 0], tensor), tf.shape(tensor))), None, None]
+
+
+def _of_batch_to_space(operation: Any, gradient: Tensor) -> list[Tensor | None]:
+    tensor, block, crops = operation.inputs
+    uncropped = tf.concat(
+        [tf.shape(gradient)[:1], (tf.shape(tensor) * (_on_spatial_axes(block - 1, tensor) + 1))[1:]], 0
+    )
+    whole = _placed(gradient, _on_spatial_axes(crops[:, 0], tensor), uncropped)
+    return [_like(tensor, tf.space_to_batch(whole, block, tf.zeros(crops.shape, tf.int32))), None, None]
 
 
 def _of_transpose(operation: Any, gradient: Tensor) -> list[Tensor | None]:
@@ -56,6 +69,17 @@ def _of_transpose(operation: Any, gradient: Tensor) -> list[Tensor | None]:
     order = operation.inputs[1]
     known = tf.get_static_value(order)
     return [tf.transpose(gradient, tf.math.invert_permutation(order) if known is None else known.argsort()), None]
+
+
+def _on_spatial_axes(numbers: Tensor, tensor: Tensor) -> Tensor:
+    """One number for each axis of `tensor`: these after the batch axis, and zeros elsewhere."""
+    return tf.pad(tf.cast(numbers, tf.int32), [[1, tf.rank(tensor) - 1 - tf.size(numbers)]])
+
+
+def _placed(part: Tensor, start: Tensor, shape: Tensor) -> Tensor:
+    """Zeros of `shape`, with `part` at `start`. XLA takes a slice's start as a variable, but not a padding's size."""
+    missing = shape - tf.shape(part)
+    return tf.slice(tf.pad(part, tf.stack([missing, missing], 1)), missing - tf.cast(start, tf.int32), shape)
 
 
 def _like(tensor: Tensor, gradient: Tensor) -> Tensor:

@@ -43,14 +43,17 @@ class Parameters:
         return {name: np.array(variable.numpy()) for name, variable in self.variables.items()}
 
 
-def check_memory(params: Mapping[str, Param], with_gradients: bool = False) -> None:
-    """Refuse weights that cannot fit the host, before any of them is drawn."""
+def check_memory(params: Mapping[str, Param], trained_copies: int = 0) -> None:
+    """Refuse weights that cannot fit the host, before any of them is drawn.
+
+    Training keeps `trained_copies` more arrays for each trainable one, such as its gradient.
+    """
     if not params:
         return
     largest = max(params.values(), key=_bytes)
-    gradients = sum(_bytes(param) for param in params.values() if with_gradients and param.trainable)
+    trained = sum(_bytes(param) for param in params.values() if param.trainable)
     # On its way into a variable, a value is held twice more: by NumPy and as a tensor.
-    needed = sum(map(_bytes, params.values())) + max(gradients, 2 * _bytes(largest))
+    needed = sum(map(_bytes, params.values())) + max(trained_copies * trained, 2 * _bytes(largest))
     if shortage := memory_shortage(needed):
         count = sum(param.size for param in params.values())
         raise ConfigError(

@@ -82,7 +82,7 @@ class Plan:
                 with blame(f"layer {layer.path!r}"):
                     limit = f"'n_out' and every other size may be at most {MAX_AXIS_SIZE:,}"
                     raise ConfigError(f"its output {layer.output} is too large: {limit}")
-        check_memory(self.params, with_gradients=self.mode is Mode.TRAIN)
+        check_memory(self.params, trained_copies=int(self.mode is Mode.TRAIN))
 
     @property
     def searches(self) -> bool:

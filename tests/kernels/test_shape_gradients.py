@@ -10,7 +10,9 @@ def step(state):
     tiled = tf.slice(tf.tile(state, [rows, 2]), [rows - 2, 1], [rows, 2])
     spread = tf.broadcast_to(state[:, :1], [rows - 1, rows, 2])
     summed = tf.tensordot(tf.reshape(spread, [-1, rows, 2]), tf.ones([rows - 1]), [[0], [0]])
-    return tf.sin(tf.reshape(tiled * summed, [-1, 2]))
+    kernel = tf.reshape(tf.range(6.0) / 10, [1, 3, 2, 1])
+    dilated = tf.nn.depthwise_conv2d(state[None, None], kernel, [1, 1, 1, 1], "SAME", dilations=[1, 2])[0, 0]
+    return tf.sin(tf.reshape(tiled * summed + dilated, [-1, 2]))
 
 
 def test_a_compiled_backward_loop_gives_the_gradients_of_tensorflow():

@@ -15,10 +15,12 @@ from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.experiment import TrainingStage
 from rnnframe.engine.input_pipeline import Shard, counted
+from rnnframe.engine.training.optimizers import update_rule
 from rnnframe.engine.training.step import BatchStep, Measures, batch_holds
 from rnnframe.engine.training.updater import Changes, Updater
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.network import Mode, Parameters, Plan
+from rnnframe.network.parameters import check_memory
 
 STEPS_TO_RAISE_LOSS_SCALE = 2000
 LARGEST_LOSS_SCALE = 2.0**24
@@ -48,6 +50,8 @@ class Learner:
         self.settings, self.devices = stage.settings, devices
         self.plan, self.scoring_plan = training_plans(stage)
         self.params = {**self.scoring_plan.params, **self.plan.params}
+        if devices.kind == "CPU":  # TensorFlow may crash if it cannot allocate the optimizer's state.
+            check_memory(self.params, trained_copies=1 + len(update_rule(self.settings).slot_names()))
         self.parameters = Parameters(self.settings.random_seed)
         with devices.mirrored():
             self.parameters.ensure(self.params, weights)

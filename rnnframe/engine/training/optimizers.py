@@ -26,6 +26,9 @@ class Rule(Protocol):
     def is_lazy(self) -> bool:
         """Whether it leaves those rows of an embedding alone that a step has not looked up."""
 
+    def slot_names(self) -> tuple[str, ...]:
+        """The arrays that it is known to keep for each variable."""
+
     def build(self, variables: Variables) -> dict[str, Any]:
         """Create the state for updating `variables`, and return it by a name that is the same in every run."""
 
@@ -156,6 +159,9 @@ class KerasRule:
 
     def _adapted(self, kind: Any) -> Any:
         return kind
+
+    def slot_names(self) -> tuple[str, ...]:
+        return ()  # Keras tells only after it has made them.
 
     def build(self, variables: Variables) -> dict[str, Any]:
         try:
