@@ -50,5 +50,6 @@ def _groups(arrays: Mapping[int, np.ndarray], limits: Batching) -> Iterator[list
 def _capacity(longest: np.ndarray, limits: Batching) -> int:
     """The rows of a batch. The settings `max_seqs` and `batch_size` replace the defaults."""
     frames = limits.batch_size.get("data") if isinstance(limits.batch_size, Mapping) else limits.batch_size
-    by_size = frames // max(len(longest), 1) if frames else VALUES_IN_A_BATCH // max(longest.size, 1)
-    return max(1, min(by_size, limits.max_seqs if limits.max_seqs and limits.max_seqs > 0 else MOST_INPUTS_AT_ONCE))
+    by_size = frames / max(len(longest), 1) if frames else VALUES_IN_A_BATCH // max(longest.size, 1)
+    most = limits.max_seqs if limits.max_seqs and limits.max_seqs > 0 else MOST_INPUTS_AT_ONCE
+    return max(1, int(min(by_size, most)))
