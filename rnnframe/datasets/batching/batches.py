@@ -46,6 +46,10 @@ class Batching(Configurable):
     )
     min_seq_length: int | Mapping[str, int] | None = option(None, "Training drops shorter sequences.")
     chunking: Any = option(None, 'Train on pieces of sequences: `"size:step"`, or `(size, step)`, each maybe by key.')
+    min_chunk_size: int | Mapping[str, int] = option(
+        0, "Drop the rest of a chunked sequence if it has at most so many frames, maybe by key.", minimum=0
+    )
+    chunk_eval: bool = option(False, "Apply `chunking` to the datasets that are scored too.")
     batching: str | None = option(None, "The `seq_ordering` of a training dataset that names none.")
 
 
@@ -148,7 +152,7 @@ def plan_batches(
 
     `seed` is added to the seed of the shuffling. With 0 the order is RETURNN's, which does not depend on `random_seed`.
 
-    `purpose` is "train"; "eval" (sorted unless the dataset says otherwise, and no length limit or chunking from the
+    `purpose` is "train"; "eval" (sorted unless the dataset says otherwise, and no length limit from the
     settings); "search", also for forwarding (every sequence once, longest first); or "dump" (in corpus order).
     `extern_data` holds the keys to read, with their declared templates; by default all that the dataset has. Values
     come in the declared dtype, and a missing key, a wrong size or a label out of range is a `DataError`.
@@ -166,10 +170,12 @@ def plan_batches(
         rows = selection.epoch(dataset, batching.batching or "default" if purpose == "train" else "sorted", epoch, seed)
         for reason, unusable in dataset.unusable().items():
             rows.keep(~unusable[rows.indices], reason)
-    chunking = {"train": dataset.chunking or batching.chunking, "eval": dataset.chunking}.get(purpose)
+    takes_settings = purpose == "train" or batching.chunk_eval
+    chunking = dataset.chunking or (takes_settings and batching.chunking) if purpose in ("train", "eval") else None
+    min_size = batching.min_chunk_size if dataset.min_chunk_size is None else dataset.min_chunk_size
     if purpose == "train":
         _check_keys(dataset, batching)
-    chunks = plan_chunks(dataset, rows.indices, list(templates), chunking)
+    chunks = plan_chunks(dataset, rows.indices, list(templates), chunking, min_size)
     if purpose == "train":
         chunks = _limit_lengths(dataset, rows, chunks, batching, list(templates))
     order = chunks.indices if chunks else rows.indices

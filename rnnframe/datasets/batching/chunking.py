@@ -43,10 +43,13 @@ class Chunks:
         return pieces
 
 
-def plan_chunks(dataset: BatchSource, indices: np.ndarray, keys: Sequence[str], chunking: Any) -> Chunks | None:
+def plan_chunks(
+    dataset: BatchSource, indices: np.ndarray, keys: Sequence[str], chunking: Any, min_size: int | Mapping[str, int] = 0
+) -> Chunks | None:
     """Plan the chunks, or return None if `chunking` is off.
 
     A data key that a `chunking` dict does not name, or whose length is 1, is repeated whole in every chunk.
+    A sequence's first chunk is always kept. Cutting stops once at most `min_size` frames are left.
     """
     sizes, steps = _parse(chunking, dataset, [key for key in keys if has_time(dataset.template(key))])
     if not sizes:
@@ -54,6 +57,12 @@ def plan_chunks(dataset: BatchSource, indices: np.ndarray, keys: Sequence[str], 
     lengths = {key: dataset.lengths(key)[indices] for key in sizes}
     lead = "data" if "data" in sizes else next(iter(sizes))
     counts = -(-lengths[lead] // steps[lead])
+    for key, least in (min_size if isinstance(min_size, Mapping) else dict.fromkeys(sizes, min_size)).items():
+        if key not in dataset.templates:
+            raise ConfigError(f"min_chunk_size: {unknown('data key', key, dataset.templates)}")
+        if least > 0 and key in sizes:
+            most = np.maximum(-(-(lengths[key] - least) // steps[key]), 1)
+            counts = np.where(lengths[key] == 1, counts, np.minimum(counts, most))
     owner = np.repeat(np.arange(len(indices)), counts)
     number = np.arange(len(owner)) - np.repeat(np.cumsum(counts) - counts, counts)
     starts, piece_lengths = {}, {}

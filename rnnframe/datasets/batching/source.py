@@ -20,6 +20,7 @@ class BatchSource(Selectable, Protocol):
     vocabularies: dict[str, Vocabulary]
     selection: Selection
     chunking: Any
+    min_chunk_size: int | Mapping[str, int] | None
 
     def at_epoch(self, epoch: int, seed: int = 0, training: bool = False) -> BatchSource: ...
     def template(self, key: str) -> Data: ...

@@ -122,6 +122,28 @@ def test_chunks_overlap(chunking):
     assert lengths.tolist() == [4, 3, 1, 2]
 
 
+@pytest.mark.parametrize(
+    ("length", "chunking", "least", "wanted"),
+    [
+        (10, "4:4", 1, [4, 4, 2]),
+        (10, "4:4", 2, [4, 4]),
+        (10, "4:2", 3, [4, 4, 4, 4]),
+        (2, "4:4", 3, [2]),
+        (10, "4:4", {"data": 1, "classes": 3}, [4, 4]),
+    ],
+)
+def test_a_short_rest_is_dropped_as_in_returnn(length, chunking, least, wanted):
+    assert plan(corpus([length], [length]), chunking=chunking, min_chunk_size=least).lengths("data").tolist() == wanted
+
+
+@pytest.mark.parametrize(
+    ("purpose", "chunk_eval", "rows"), [("eval", False, 1), ("eval", True, 3), ("search", True, 1)]
+)
+def test_chunk_eval_chunks_what_is_scored(purpose, chunk_eval, rows):
+    batching = Batching({"chunking": 4, "chunk_eval": chunk_eval})
+    assert plan_batches(corpus([10], [10]), batching, purpose=purpose).num_seqs == rows
+
+
 def test_chunks_need_keys_that_run_in_step():
     assert plan(corpus([8], [4]), chunking={"data": 4, "classes": 2})[0].inputs["classes"][1].tolist() == [2, 2]
     with pytest.raises(DataError, match="run in step"):
