@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,13 @@ def batches_by_length(
             for numbers in _groups(waiting, limits):
                 yield numbers, {"data": pad([waiting[each] for each in numbers])}
             waiting, values = {}, 0
+
+
+def batches_of_prompts(prompts: Sequence[Sized], limits: Batching) -> Iterator[tuple[list[int], dict[str, Padded]]]:
+    """The same for a network that reads no data, whose batch only tells the number of rows."""
+    stand_ins = {number: np.empty(len(prompt), bool) for number, prompt in enumerate(prompts)}
+    for numbers in _groups(stand_ins, limits):
+        yield numbers, {"data": (np.zeros(len(numbers)), None)}
 
 
 def _groups(arrays: Mapping[int, np.ndarray], limits: Batching) -> Iterator[list[int]]:

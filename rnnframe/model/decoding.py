@@ -13,14 +13,14 @@ from rnnframe.datasets import Vocabulary
 from rnnframe.datasets.audio.resampling import is_samples_with_rate
 from rnnframe.deploy.recognizer import Recognizer
 from rnnframe.deploy.runtime import device_of
-from rnnframe.engine.checkpoints.weights import completed, preloaded
 from rnnframe.engine.experiment import output_layers
-from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, encoded
+from rnnframe.engine.input_pipeline import Encoder, encoded
 from rnnframe.engine.tasks.guided_search import GuidedSearch, configured_options
 from rnnframe.engine.tasks.searcher import Searcher
 from rnnframe.engine.tasks.target_scores import CONTEXT_OPTIONS, TargetScores
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.lazy import tf
+from rnnframe.model.batching import batches_by_length, batches_of_prompts
 from rnnframe.model.hypothesis import Hypothesis
 from rnnframe.model.running import Inputs, RunnableModel
 from rnnframe.model.speech import SpeechTools
@@ -145,10 +145,8 @@ class DecodingModel(RunnableModel):
         return self._searchers[layer]
 
     def _program_for(self, plan: Plan) -> Program:
+        self._create_variables(plan)
         with tf.device(device_of(self._settings)):
-            if plan.params.keys() - self._parameters.variables.keys():
-                first = preloaded(self._settings, plan.params, training=False)
-                self._parameters.ensure(plan.params, completed(plan, first, self._given, self._origin))
             return Program(plan, self._parameters, self._settings)
 
     def _in_batches(
@@ -159,23 +157,25 @@ class DecodingModel(RunnableModel):
         options: SearchOptions,
     ) -> list[Any]:
         """Each input's answer. A network that reads no data, such as a language model, gets its inputs as prompts."""
+        if not inputs:
+            return []
         reads_data = bool(searcher.search.plain.inputs)
-        if inputs and not reads_data:
+        if not reads_data:
             if options.prompt is not None:
                 raise ConfigError("search option 'prompt' does not fit this model: its inputs are its prompts")
             options = options.changed({"prompt": inputs})
         for name, texts in options.for_each_input.items():
             if len(texts) != len(inputs):
                 raise ConfigError(f"search option {name!r} has {len(texts)} texts for {len(inputs)} inputs")
-        answers = []
-        for first in range(0, len(inputs), MOST_INPUTS_AT_ONCE):
-            numbers = range(len(inputs))[first : first + MOST_INPUTS_AT_ONCE]
-            batch: Inputs = {"data": (np.zeros(len(numbers)), None)}
-            if reads_data:
-                batch = encoded(self._encoder, {f"input {n}": inputs[n] for n in numbers}).inputs
+        if reads_data:
+            batches = batches_by_length(inputs, self._encoder, self._settings)
+        else:
+            batches = batches_of_prompts(inputs, self._settings)
+        answers: dict[int, Any] = {}
+        for numbers, batch in batches:
             with tf.device(device_of(self._settings)):
-                answers += answer(batch, options.for_inputs(numbers), numbers)
-        return answers
+                answers.update(zip(numbers, answer(batch, options.for_inputs(numbers), numbers), strict=True))
+        return [answers[number] for number in range(len(inputs))]
 
 
 def _paired(inputs: Any, targets: Any) -> tuple[list[Any], list[Any]]:

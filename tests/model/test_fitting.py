@@ -154,6 +154,7 @@ def test_recordings_train_a_model_that_keeps_its_features(tmp_path):
     model.save(tmp_path / "folder")
     loaded = Model.load(tmp_path / "folder", eager=True)
     assert loaded.decode([tone(3000, 44100), tone(200, 11025)]) == ["high", "low"]
+    assert loaded.decode(tone(3000, 8000)) == "high"
 
 
 def test_a_language_model_takes_texts_prompted_texts_and_files(write, tmp_path):

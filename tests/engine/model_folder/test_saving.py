@@ -14,6 +14,7 @@ from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints.averaging import average_checkpoints
 from rnnframe.engine.checkpoints.files import read_checkpoint
 from rnnframe.engine.model_folder import reading, writing
+from rnnframe.network import Mode
 from rnnframe.storage import StorageError
 from tests.support.runs import FOLDER, SPELLING, WORDS
 
@@ -98,7 +99,9 @@ def test_loading_holds_one_stored_weight_at_a_time_and_draws_none(tmp_path, monk
 
     monkeypatch.setattr(reading.LazyWeights, "__getitem__", watched)
     monkeypatch.delattr("rnnframe.core.params.Param.initial_value")
-    Model.load(tmp_path / "folder", eager=True).forward(FRAMES)
+    model = Model.load(tmp_path / "folder", eager=True)
+    model._program_for(model._network.plan(Mode.SEARCH, ["l1"]))  # This is how `hypotheses` gets its weights.
+    model.forward(FRAMES)
     assert len(held) == 8
     assert max(counts) <= 2  # One is still bound while the next is read.
 
