@@ -31,6 +31,7 @@ ACTIVATIONS: dict[str, Function] = {
     **{name: _named("nn", name) for name in _IN_NN.split()},
     **{name: _named("math", name) for name in f"{_IN_MATH} {_RARE}".split()},
     "identity": lambda x: x,
+    "gelu_tanh": lambda x: tf.nn.gelu(x, approximate=True),
     "safe_log": safe_log,
     "safe_exp": lambda x: tf.exp(tf.minimum(x, 80.0)),
     "l2_normalize": lambda x: tf.math.l2_normalize(x, -1),

@@ -378,6 +378,10 @@ class Layer(Configurable, Traits, Declarations):
         """Optional, for a layer with state: like `call`, but on all steps at once, which are `run.frames`."""
         raise NotImplementedError
 
+    def states_after_sequence(self, run: Call) -> dict[str, Data | Tensor]:
+        """Optional beside `call_sequence`: each state after the last step. A loop then reads a prompt in one pass."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         return f"<{self.layer_class or type(self).__name__} {self.path!r}>"
 

@@ -59,6 +59,8 @@ class Traits:
     are not known beforehand, as under search or feedback, the loop calls `call` for each."""
     needs_single_steps = False
     """Whether a loop must run it step by step, even where it could run on all steps at once."""
+    most_steps: int | None = None
+    """The steps that it can take in a loop, if it has a table of positions or the like. A search ends there."""
     peeks_at_targets = False
     """Whether it reads a target under search on purpose."""
     selects_rows = False

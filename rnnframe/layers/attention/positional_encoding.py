@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
@@ -13,10 +16,12 @@ from rnnframe.core.registry import register_layer_class
 from rnnframe.core.scope import Place
 from rnnframe.core.streaming import (
     FrameWise,
+    NotStreamable,
     Recurrent,
     Streaming,
     StreamState,
 )
+from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
@@ -37,9 +42,16 @@ def sinusoids(position: Tensor, width: int) -> Tensor:
     return tf.concat([tf.sin(angles), tf.cos(angles), tf.zeros_like(angles[..., : width % 2])], -1)
 
 
+def too_long(lengths: np.ndarray, positions: int) -> tuple[int, str] | None:
+    """The `misfit` of a layer that has only so many positions."""
+    for row in np.flatnonzero(lengths > positions):
+        return int(row), f"needs {lengths[row]} positions, but the model has only {positions}"
+    return None
+
+
 @register_layer_class
 class PositionalEncoding(Layer):
-    """Sines and cosines of each frame's position or, in a loop, of the step's.
+    """Sines and cosines, or a learned vector, for each frame's position or, in a loop, for the step's.
 
     Output: like the input, with `n_out` features unless it is added.
     """
@@ -50,17 +62,32 @@ class PositionalEncoding(Layer):
     axis: Axis | None = option(None, "The axis whose positions are meant. Default: time.")
     constant: int = option(-1, "If not -1, the position that all frames get.")
     offset: Ref | None = option(None, "Added to the positions.")
+    learned_positions: int | None = option(
+        None, "Take the vectors from the parameter `W`, which has so many. A longer sequence is refused.", minimum=1
+    )
+    forward_weights_init: Any = option("random_normal(stddev=0.02)", "The initial value of `W`.")
 
     def plan(self) -> Data:
         source = self.input
         self.time = self.dim(self.axis) if self.axis is not None else source.time_dim if self.in_loop else source.time
         if self.time is None:
             self.declare_state("position", _POSITION)
-        if self.add_to_input or self.common.width is None:
-            return source.with_features(source.features)
-        return source.with_features(self.out_features())
+        features = source.features if self.add_to_input or self.common.width is None else self.out_features()
+        if self.learned_positions:
+            if self.offset or self.constant != -1:
+                raise ConfigError("'learned_positions' takes neither an 'offset' nor a 'constant'")
+            self.declare_param("W", [self.learned_positions, features.dimension or 0], self.forward_weights_init)
+            self.most_steps = None if self.time else self.learned_positions
+        return source.with_features(features)
+
+    def misfit(self, lengths: Mapping[Dim, Any], values: Mapping[Layer, Any]) -> tuple[int, str] | None:
+        if not (self.learned_positions and self.time and self.time in lengths):
+            return None
+        return too_long(lengths[self.time], self.learned_positions)
 
     def streaming(self, time: Dim) -> Streaming:
+        if self.learned_positions and time == self.time:
+            return NotStreamable("its table of positions has an end, and a stream has none")
         return Recurrent({"position": _POSITION}, self._call_piece) if time == self.time else FrameWise()
 
     def call(self, run: Call) -> Tensor:
@@ -74,6 +101,9 @@ class PositionalEncoding(Layer):
     def call_sequence(self, run: Call) -> Tensor:
         return self._encoded(run, along(run.input.without(run.input.feature_dim), BATCH, run.frames.step))
 
+    def states_after_sequence(self, run: Call) -> dict[str, Data | Tensor]:
+        return {"position": run.frames.lengths}
+
     def _call_piece(self, run: Call, state: StreamState) -> tuple[Tensor, dict[str, Tensor]]:
         assert self.time is not None
         frames, start = run.input.without(run.input.feature_dim), state["position"].placeholder
@@ -86,7 +116,10 @@ class PositionalEncoding(Layer):
             position = tf.fill(sizes(position), self.constant)
         if self.offset:
             position += aligned(run[self.offset], source.frame_dims)
-        encoding = sinusoids(position, self.output.width)
+        if self.learned_positions:  # Only padding lies beyond the table.
+            encoding = take(run.param("W"), tf.minimum(position, self.learned_positions - 1))
+        else:
+            encoding = sinusoids(position, self.output.width)
         if self.add_to_input:
             return source.with_last(source.features).placeholder + encoding
         return tf.broadcast_to(encoding, [*map(source.size, source.frame_dims), self.output.width])
@@ -146,6 +179,49 @@ class RelativePositionalEncoding(DistanceTable):
             return run["table"].placeholder
         place = tf.reshape(positions(run.input, run.input.time), [-1])
         return take(run["table"].placeholder, distance_index(place[:, None], place, self.clipping))
+
+
+@register_layer_class
+class RelativePositionBias(Layer):
+    """A number for each head and each distance between two frames, for the `position_bias` of `self_attention`.
+
+    As in T5, half of the buckets hold one near distance each, and the others ranges that grow logarithmically.
+
+    Output: [2 * max_distance + 1, n_out].
+    """
+
+    layer_class = "relative_position_bias"
+    takes_sources = False
+
+    num_buckets: int = option(32, "The rows of `W`.", minimum=4)
+    max_distance: int = option(128, "Greater distances count as this one.", minimum=1, maximum=100_000)
+    left_only: bool = option(False, "Spend all buckets on earlier frames, and not half of them.")
+    forward_weights_init: Any = option("random_normal(stddev=0.02)", "The initial value of `W`.")
+
+    def plan(self) -> Data:
+        self.per_side = self.num_buckets if self.left_only else self.num_buckets // 2
+        if self.max_distance <= self.per_side // 2:
+            raise ConfigError(f"expected a 'max_distance' above {self.per_side // 2}, found {self.max_distance}")
+        table = Data.of([self.new_dim(2 * self.max_distance + 1, "distance"), self.out_features()])
+        self.declare_param("W", [self.num_buckets, table.width], self.forward_weights_init)
+        return table
+
+    def call(self, run: Call) -> Tensor:
+        offset, exact = np.arange(-self.max_distance, self.max_distance + 1), self.per_side // 2
+        distance = np.maximum(-offset, 0) if self.left_only else np.abs(offset)
+        share = np.log(np.maximum(distance, exact) / exact) / math.log(self.max_distance / exact)
+        # A distance that lies exactly on a bucket's lower edge must not fall below it by a rounding error.
+        ranges = np.minimum(exact + (share * (self.per_side - exact) + 1e-9).astype(int), self.per_side - 1)
+        later = 0 if self.left_only else self.per_side * (offset > 0)
+        return tf.gather(run.param("W"), np.where(distance < exact, distance, ranges) + later)
+
+
+def rotated(vectors: Tensor, position: Tensor, rates: np.ndarray) -> Tensor:
+    """Rotary positions: entry i of the first half and of the second are a pair, turned by `position * rates[i]`."""
+    angles = tf.cast(position, tf.float32) * rates
+    cosines, sines = tf.cos(angles), tf.sin(angles)
+    first, second = tf.split(vectors, 2, -1)
+    return tf.concat([first * cosines - second * sines, second * cosines + first * sines], -1)
 
 
 def distance_index(query: Tensor, key: Tensor, clipping: int) -> Tensor:

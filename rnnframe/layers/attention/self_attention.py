@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
@@ -19,7 +21,7 @@ from rnnframe.core.streaming import (
 )
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
-from rnnframe.layers.attention.positional_encoding import distance_index
+from rnnframe.layers.attention.positional_encoding import distance_index, rotated
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.data import Data, at_least, axis_size, sizes
@@ -32,6 +34,8 @@ from rnnframe.tensor.rows import take
 @register_layer_class
 class SelfAttention(Layer):
     """Each frame attends to all frames or, in a loop, to this step and the earlier ones. There is no output matrix.
+
+    The columns of `QKV` hold, for one key head after the other, the queries that share it, its key and its value.
 
     Output: [B, T, n_out], or [B, n_out] for one step.
     """
@@ -47,6 +51,12 @@ class SelfAttention(Layer):
     )
     attention_dropout: float = option(0.0, "The share of the weights that training drops.", minimum=0, maximum=1)
     key_shift: Ref | None = option(None, "A `relative_positional_encoding`, or other vectors [T, T, key size].")
+    position_bias: Ref | None = option(None, "A `relative_position_bias`, which is added to the energies.")
+    rotary_base: float | None = option(None, "Use rotary positions with this base, such as 10000.", minimum=1)
+    rotary_scale: float | tuple[float, ...] = option(1.0, "Multiplies all their frequencies, or each of them.")
+    num_key_heads: int | None = option(None, "Heads share so many keys and values. Default: `num_heads`.", minimum=1)
+    energy_factor: float | None = option(None, "Multiplies the energies. Default: 1 / sqrt(a head's key size).")
+    with_bias: bool = option(False, "Whether to add the bias `b` to queries, keys and values.")
     forward_weights_init: Any = option("glorot_uniform", "The initial value of `QKV`.")
 
     @functools.cached_property
@@ -57,7 +67,7 @@ class SelfAttention(Layer):
     def link(self) -> None:
         super().link()
         if self.key_shift and (table := self.links[self.key_shift].find_sub_output("table")):
-            self.links = {"table": table}
+            self.links = {key: x for key, x in self.links.items() if key != self.key_shift} | {"table": table}
 
     def plan(self) -> Data:
         source, features = self.input, self.out_features()
@@ -71,21 +81,39 @@ class SelfAttention(Layer):
             if size % self.num_heads:
                 raise ConfigError(f"expected {name!r} to be a multiple of the {self.num_heads} heads, found {size}")
         self.key_size, self.value_size = self.total_key_dim // self.num_heads, width // self.num_heads
-        for key, layer in self.links.items():
-            shift = layer.output
-            if shift.dim != self.key_size or (
-                key != "table" and not (self.time and shift.batch_shape[:-1] == (None, None))
-            ):
-                raise ConfigError(f"expected a 'key_shift' [T, T, {self.key_size}], found {shift}")
-        self.declare_param("QKV", [source.width, 2 * self.total_key_dim + width], self.forward_weights_init)
+        self.key_heads = self.num_key_heads or self.num_heads
+        if self.num_heads % self.key_heads:
+            raise ConfigError(f"expected 'num_key_heads' to divide the {self.num_heads} heads, found {self.key_heads}")
+        self._check_positions()
+        columns = self.total_key_dim + self.key_heads * (self.key_size + self.value_size)
+        self.declare_param("QKV", [source.width, columns], self.forward_weights_init)
+        if self.with_bias:
+            self.declare_param("b", [columns], 0.0)
         if self.time is None:
             for name, template in self._cache_templates().items():
                 self.declare_state(name, template)
         return source.with_features(features).with_first()
 
+    def _check_positions(self) -> None:
+        if self.key_shift:
+            shift = self.template("table" if "table" in self.links else self.key_shift)
+            is_square = self.time and shift.batch_shape[:-1] == (None, None)
+            if shift.dim != self.key_size or not (is_square or "table" in self.links):
+                raise ConfigError(f"expected a 'key_shift' [T, T, {self.key_size}], found {shift}")
+        if self.position_bias:
+            bias = self.template(self.position_bias)
+            if bias.batch_shape[1:] != (self.num_heads,) or (bias.batch_shape[0] or 0) % 2 == 0:
+                raise ConfigError(f"expected a 'position_bias' [2 * distance + 1, {self.num_heads}], found {bias}")
+        if not self.rotary_base and "rotary_scale" in self.given_options:
+            raise ConfigError("'rotary_scale' needs a 'rotary_base'")
+        if self.rotary_base and self.key_size % 2:
+            raise ConfigError(f"rotary positions need keys of an even size, found {self.key_size}")
+        if np.shape(self.rotary_scale) not in ((), (self.key_size // 2,)):
+            raise ConfigError(f"expected 'rotary_scale' to be one number or {self.key_size // 2} of them")
+
     def _cache_templates(self) -> dict[str, Data]:
         """The keys and the values of all earlier frames, each [B, heads, past, size]."""
-        heads, widths = self.new_dim(self.num_heads, "heads"), {"keys": self.key_size, "values": self.value_size}
+        heads, widths = self.new_dim(self.key_heads, "heads"), {"keys": self.key_size, "values": self.value_size}
         return {name: Data.of([BATCH, heads, self.past, self.new_dim(size, name)]) for name, size in widths.items()}
 
     def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
@@ -93,7 +121,8 @@ class SelfAttention(Layer):
         return super().multiply_adds(size) + size(BATCH) * queries * keys * (self.total_key_dim + self.output.width)
 
     def matrices(self, run: Call) -> dict[str, Matrix]:
-        return {"QKV": Matrix(run.param("QKV"), once_per_step=self.time is None and not self.input.sparse)}
+        bias = run.param("b") if self.with_bias else None
+        return {"QKV": Matrix(run.param("QKV"), bias, once_per_step=self.time is None and not self.input.sparse)}
 
     def streaming(self, time: Dim) -> Streaming:
         if time != self.time:
@@ -106,16 +135,22 @@ class SelfAttention(Layer):
         projected = run.matrices["QKV"].apply(run.input)
         if self.time:
             return self._over_time(run, projected, run.input.lengths_of(self.time), self.attention_left_only)
-        query, key, value = (x[:, :, 0] for x in self._heads(projected[:, None]))
-        keys = run.state_vars["keys"].append(key, self.past)
-        values = run.state_vars["values"].append(value, self.past)
-        lengths = keys.lengths[self.past][:, None, None]
-        visible = tf.range(keys.size(self.past)) < lengths
-        return self._attend(run, query[:, :, None], keys.placeholder, values.placeholder, visible, lengths - 1)[:, 0]
+        query, key, value = self._heads(projected[:, None])
+        place = run.state_vars["keys"].current.lengths[self.past][:, None, None]
+        keys = run.state_vars["keys"].append(self._placed(key, place)[:, :, 0], self.past)
+        values = run.state_vars["values"].append(value[:, :, 0], self.past)
+        visible = tf.range(keys.size(self.past)) <= place
+        return self._attend(run, query, keys.placeholder, values.placeholder, visible, place)[:, 0]
 
     def call_sequence(self, run: Call) -> Tensor:
         projected = run.frames.to_grid(run.matrices["QKV"].apply(run.input))
         return run.frames.from_grid(self._over_time(run, projected, None, left_only=True))
+
+    def states_after_sequence(self, run: Call) -> dict[str, Data | Tensor]:
+        _, keys, values = self._heads(run.frames.to_grid(run.matrices["QKV"].apply(run.input)))
+        caches = {"keys": self._placed(keys), "values": values}
+        lengths = {self.past: run.frames.lengths}
+        return {name: self.states[name].replace(placeholder=x, lengths=lengths) for name, x in caches.items()}
 
     def _call_piece(self, run: Call, cache: StreamState) -> tuple[Tensor, dict[str, Data]]:
         assert self.time is not None
@@ -125,7 +160,9 @@ class SelfAttention(Layer):
         start = cache["keys"].lengths[self.past][:, None, None]
         query_place, place = start + tf.range(axis_size(query, 2))[:, None], tf.range(keys.size(self.past))
         visible = place < keys.lengths[self.past][:, None, None] if self.chunk_size else place <= query_place
-        output = self._attend(run, query, keys.placeholder, values.placeholder, visible, query_place, start)
+        # This cache loses its oldest entries, so its keys get their positions anew for each piece.
+        placed = self._placed(keys.placeholder)
+        output = self._attend(run, query, placed, values.placeholder, visible, query_place, start)
         return output, {"keys": self._latest(keys), "values": self._latest(values)}
 
     def _latest(self, cache: Data) -> Data:
@@ -155,13 +192,35 @@ class SelfAttention(Layer):
         # A valid frame that attends only to earlier frames never sees padding, so the lengths are not needed then.
         visible = place <= query_place if left_only or lengths is None else place < lengths[:, None, None]
         query, keys, values = self._heads(projected)
-        return self._attend(run, query, keys, values, visible, query_place)
+        return self._attend(run, query, self._placed(keys), values, visible, query_place)
 
     def _heads(self, projected: Tensor) -> list[Tensor]:
-        """Split the projection [B, T, F] into queries, keys and values, each [B, heads, T, size]."""
-        widths = [self.key_size, self.key_size, self.value_size]
-        by_head = tf.reshape(projected, [*sizes(projected)[:2], self.num_heads, sum(widths)])
-        return tf.split(tf.transpose(by_head, [0, 2, 1, 3]), widths, -1)
+        """Split the projection [B, T, F] into queries, keys and values, each [B, its heads, T, size]."""
+        leading, group = sizes(projected)[:2], self.num_heads // self.key_heads
+        widths = [group * self.key_size, self.key_size, self.value_size]
+        by_key_head = tf.reshape(projected, [*leading, self.key_heads, sum(widths)])
+        if group == 1:
+            return tf.split(tf.transpose(by_key_head, [0, 2, 1, 3]), widths, -1)
+        query, keys, values = tf.split(by_key_head, widths, -1)
+        query = tf.reshape(query, [*leading, self.num_heads, self.key_size])
+        return [tf.transpose(x, [0, 2, 1, 3]) for x in (query, keys, values)]
+
+    def _placed(self, vectors: Tensor, place: Tensor | None = None) -> Tensor:
+        """Queries or keys [B, heads, T, size] with their rotary positions. `place` broadcasts to [B, T, 1]."""
+        if not self.rotary_base:
+            return vectors
+        rates = self.rotary_base ** (-np.arange(0, self.key_size, 2) / self.key_size) * np.array(self.rotary_scale)
+        place = tf.range(axis_size(vectors, 2))[:, None] if place is None else place[:, None]
+        return rotated(vectors, place, rates.astype(np.float32))
+
+    def _product(self, by_head: Tensor, by_key_head: Tensor, transposed: bool = False) -> Tensor:
+        """A matrix product for each head. The heads that share keys and values are stacked, so those are not copied."""
+        if self.key_heads == self.num_heads:
+            return tf.matmul(by_head, by_key_head, transpose_b=transposed)
+        batch, heads, queries, width = sizes(by_head)
+        stacked = tf.reshape(by_head, [batch, self.key_heads, heads // self.key_heads * queries, width])
+        product = tf.matmul(stacked, by_key_head, transpose_b=transposed)
+        return tf.reshape(product, [batch, heads, queries, axis_size(product, 3)])
 
     def _attend(
         self,
@@ -175,13 +234,14 @@ class SelfAttention(Layer):
     ) -> Tensor:
         """`visible` broadcasts to [B, queries, keys], and `query_place` to [B, queries, 1].
 
-        `start` is a place at which a chunk begins.
+        The keys come with their rotary positions, and the queries without. `start` is a place at which a chunk begins.
         """
         if self.chunk_size or self.left_context is not None:
             place, first = tf.range(axis_size(keys, 2)), query_place - (query_place - start) % (self.chunk_size or 1)
             visible &= place < first + self.chunk_size if self.chunk_size else True
             visible &= True if self.left_context is None else place >= first - self.left_context
-        energy = tf.matmul(query, keys, transpose_b=True)
+        query = self._placed(query, query_place)
+        energy = self._product(query, keys, transposed=True)
         if "table" in self.links:
             table = run["table"].placeholder
             index = distance_index(query_place, tf.range(axis_size(keys, 2)), table.shape[0] // 2)
@@ -194,6 +254,11 @@ class SelfAttention(Layer):
         elif self.key_shift:
             energy += tf.einsum("bhqd,qkd->bhqk", query, run[self.key_shift].placeholder)
         hidden = tf.where(visible, 0.0, lowest(energy.dtype))[:, None]
-        weights = run.dropout(tf.nn.softmax(energy * self.key_size**-0.5 + hidden), self.attention_dropout)
-        mixed = tf.transpose(tf.matmul(weights, values), [0, 2, 1, 3])
+        energy *= self.key_size**-0.5 if self.energy_factor is None else self.energy_factor
+        if self.position_bias:
+            table = run[self.position_bias].placeholder
+            index = distance_index(query_place, tf.range(axis_size(keys, 2)), table.shape[0] // 2)
+            energy += tf.transpose(take(table, index), [0, 3, 1, 2])
+        weights = run.dropout(tf.nn.softmax(energy + hidden), self.attention_dropout)
+        mixed = tf.transpose(self._product(weights, values), [0, 2, 1, 3])
         return tf.reshape(mixed, [*sizes(mixed)[:2], self.output.width])

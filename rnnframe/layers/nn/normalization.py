@@ -51,6 +51,33 @@ class LayerNorm(Layer):
 
 
 @register_layer_class
+class RmsNorm(Layer):
+    """Divides each frame's features by their root mean square, then scales them.
+
+    Output: like the input.
+    """
+
+    layer_class = "rms_norm"
+
+    epsilon: float = option(1e-6, "Added to the mean square.", minimum=0)
+
+    def plan(self) -> Data:
+        expect_real(self.input)
+        self.declare_param("scale", [self.input.width], 1.0)
+        return self.input
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
+    def call(self, run: Call) -> Data:
+        value = run.input.with_last(run.input.features)
+        mean_square = tf.reduce_mean(tf.square(value.placeholder), -1, keepdims=True)
+        return value.with_placeholder(
+            value.placeholder * tf.math.rsqrt(mean_square + self.epsilon) * run.param("scale")
+        )
+
+
+@register_layer_class
 class Norm(Layer):
     """Normalises over any axes: "F" is layer norm, "T" instance norm. Padding does not count.
 

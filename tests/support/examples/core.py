@@ -21,6 +21,7 @@ KEPT = {**VOICED, "kept": layer("masked_computation", mask="voiced", unit=lstm("
 WEIGHTS = {"energy": linear("data", 4), "weights": layer("softmax_over_spatial", "energy")}
 KEYS = {"base": OTHER, "base_ctx": OTHER}
 DISTANCE = {"distance": layer("relative_positional_encoding", n_out=2, clipping=2)}
+BIAS = {"bias": {"class": "relative_position_bias", "n_out": 2, "num_buckets": 4, "max_distance": 3}}
 PICKED = {"prob": layer("softmax", VECTOR, n_out=4), "picked": layer("choice", "prob", beam_size=2, search=True)}
 FLAG = {"one": {"class": "constant", "value": 1}, "flag": layer("compare", "one", value=1)}
 UNIT_OPTIONS = {
@@ -74,11 +75,14 @@ EXAMPLES = {
     "positional_encoding": [
         net("positional_encoding", add_to_input=True),
         net("positional_encoding", n_out=5, offset=POSITION),
+        net("positional_encoding", add_to_input=True, learned_positions=30),
     ],
     "relative_positional_encoding": [net("relative_positional_encoding", n_out=2, clipping=2)],
+    "relative_position_bias": [BIAS | {"output": self_attention("data", position_bias="bias", energy_factor=1.0)}],
     "self_attention": [
         {"output": self_attention("data")},
         {**DISTANCE, "output": self_attention("data", key_shift="distance", attention_left_only=True)},
+        {"output": self_attention("data", num_key_heads=1, rotary_base=10, with_bias=True, attention_left_only=True)},
     ],
     "rnn_cell": [net("rnn_cell", LABELS, unit="lstmblock", n_out=6, initial_state={"c": "var", "h": VECTOR})],
     "get_last_hidden_state": [net("get_last_hidden_state", "back", {"back": lstm("data", direction=-1)})],

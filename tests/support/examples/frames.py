@@ -33,6 +33,7 @@ SEARCH = {
 
 EXAMPLES = {
     "layer_norm": [net("layer_norm"), net("layer_norm", GRID), net("layer_norm", VECTOR, epsilon=0.1)],
+    "rms_norm": [net("rms_norm"), net("rms_norm", VECTOR, epsilon=0.1)],
     "norm": [net("norm", axes="T"), net("norm", GRID, axes=["T", "static:0"], bias=False)],
     "batch_norm": [net("batch_norm", update_sample_only_in_training=True, param_version=2)],
     "conv": [
