@@ -75,7 +75,7 @@ class DecoderFunctions:
         environment, values = self._runtime.run((x for x in self._runtime.plan.order if x in needed), tensors)
         values = {layer: values[layer] for layer in self.loop.links.values()}
         limits, _ = self.loop.step_limits(values, environment)
-        store = self.loop.prepare(environment, values, None).store
+        store = self.loop.prepare_search(environment, values, None).store
         assert store is not None
         encoded = {MAX_STEPS: _vector(limits)} | {name: values[layer] for name, layer in self._shared.items()}
         zeros = tf.zeros_like(limits)

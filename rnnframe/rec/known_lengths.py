@@ -23,7 +23,7 @@ def run_known_lengths(
     schedule: Schedule, environment: Environment, values: Values, frames: PackedSequences, time: Dim
 ) -> list[Data]:
     """The schedule's results, as sequences over `time`."""
-    values = values | {feed: feed.all_steps(frames, values) for feed in schedule.feeds}
+    values = values | {feed: feed.all_steps(frames, values) for feed in schedule.feeds if feed not in values}
     stages = schedule.stages if environment.optimize_loops else schedule.plain_stages
     stage_of = {layer: stage for stage in stages for layer in stage.layers}
     read_later = {other for x, stage in stage_of.items() for other in x.inputs if stage_of.get(other) is not stage}

@@ -7,13 +7,17 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
+import numpy as np
+
 from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.core.scope import Place, Scope
 from rnnframe.core.state import StateStore, StateVar
 from rnnframe.errors import ConfigError
+from rnnframe.layers.attention.positional_encoding import too_long
 from rnnframe.layers.nn.recurrent import RecWithCell
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_SEARCH_STEPS
@@ -26,6 +30,7 @@ from rnnframe.options import option
 from rnnframe.rec.beam_search import BeamSearch
 from rnnframe.rec.known_lengths import run_known_lengths
 from rnnframe.rec.nodes import Previous, Stacked, StepIndex, StepOf, with_batch
+from rnnframe.rec.prompt import Prompt, PromptPlan
 from rnnframe.rec.schedule import Schedule
 from rnnframe.rec.states import LoopStates
 from rnnframe.search.choice import Choice
@@ -87,6 +92,9 @@ class RecLayer(CompositeLayer):
         minimum=0,
         maximum=MAX_SEARCH_STEPS,
     )
+    prompt: Ref | None = option(
+        None, "Labels that the loop reads before its first step, the first in place of its choice's `initial_output`."
+    )
     include_eos: bool = option(False, 'Whether the step at which "end" is true counts in the lengths.')
     optimize_move_layers_out: bool | None = option(None, "In place of the setting of this name.")
     back_prop: bool | None = option(None, "If False, no gradient passes through the loop.")
@@ -99,6 +107,9 @@ class RecLayer(CompositeLayer):
         self._own_time = Dim.dynamic(f"time:{self.path}", f"T_{self.name}")
         self._previous: dict[Layer, Layer] = {}
         self._order: Schedule | None = None
+        self._prompt_plan: PromptPlan | None = None
+        self.step_capacity: int | None = None
+        """The least `most_steps` of its layers."""
         self._states = LoopStates()
         if self.direction == -1:
             warnings.warn(f"layer {self.path!r}: 'direction' is ignored for a unit that is a net dict", stacklevel=1)
@@ -198,11 +209,13 @@ class RecLayer(CompositeLayer):
         self.end = self.inner.resolve("end") if self.runs_to_end else None
         references = self.limit.references if self.runs_to_end else []
         self.limit_layers = {name: self.scope.resolve(name.removeprefix("base:")) for name in references}
+        self.prompt_layers = [self.scope.resolve(self.prompt)] if self.prompt else []
         list(self.inner.roots())
 
     @property
     def requires(self) -> list[Layer]:
-        return [*self.template_links.values(), *self.limit_layers.values(), *([self.end] if self.end else [])]
+        outer = [*self.limit_layers.values(), *self.prompt_layers]
+        return [*self.template_links.values(), *outer, *([self.end] if self.end else [])]
 
     def plan(self) -> Data:
         return self.over_time(self.template("output"))
@@ -224,7 +237,9 @@ class RecLayer(CompositeLayer):
         self._order = Schedule(self, list(dict.fromkeys(results)), self.end)
         if self.searches and self.scope.mode.has_losses:
             self.compiles = False  # The gradient of a search has sizes that XLA cannot know.
-        outer = [*self.order.outer, *self.time_links().values(), *self.limit_layers.values()]
+        outer = [*self.order.outer, *self.time_links().values(), *self.limit_layers.values(), *self.prompt_layers]
+        self._prompt_plan = PromptPlan(self, self.order, *self.prompt_layers) if self.prompt_layers else None
+        self.step_capacity = min((x.most_steps for x in self.order.body if x.most_steps), default=None)
         self.links = {f"outer {index}": layer for index, layer in enumerate(dict.fromkeys(outer))}
         if self.end and (self.end.output.dynamic_dims or set(self.end.output.shape) - {1}):
             raise ConfigError(f"expected its layer 'end' to give one flag for each sequence, found {self.end.output}")
@@ -237,6 +252,12 @@ class RecLayer(CompositeLayer):
         for layer in results:
             if self.order.grows(layer.output):
                 raise ConfigError(f"{layer.path!r} grows with each step, so it can only be read inside the loop")
+
+    def misfit(self, lengths: Mapping[Dim, Any], values: Mapping[Layer, Any]) -> tuple[int, str] | None:
+        if self.step_capacity is None:
+            return None
+        prompts = sum(np.maximum(lengths.get(layer.output.time, 0) - 1, 0) for layer in self.prompt_layers)
+        return too_long(np.atleast_1d(prompts + lengths.get(self.time, 1)), self.step_capacity)
 
     @property
     def order(self) -> Schedule:
@@ -270,16 +291,12 @@ class RecLayer(CompositeLayer):
             environment = environment.replace(optimize_loops=self.optimize_move_layers_out)
         if self.searches:
             limits, capacity = self.step_limits(values, environment)
-            environment = self.prepare(environment, values, capacity)
+            environment = self.prepare_search(environment, values, capacity)
             results = BeamSearch(self.order, environment, values, self.end, self.include_eos, limits, capacity).run(
                 self.time
             )
         else:
-            steps = values[self.template_links["lengths"]]
-            lengths = tf.broadcast_to(steps.lengths_of(self.time), [run.rows.count])
-            frames = PackedSequences(run.rows, lengths, steps.size(self.time), environment.fixed_shapes)
-            environment = self.prepare(environment, values, frames.size if frames.fixed_shapes else None)
-            results = run_known_lengths(self.order, environment, values, frames, self.time)
+            results = self._run_known_lengths(environment, values)
         if self.back_prop is False:
             results = [result.with_placeholder(tf.stop_gradient(result.placeholder)) for result in results]
         # A step's value may itself have the loop's time axis, as attention weights over the loop's own source do.
@@ -290,6 +307,33 @@ class RecLayer(CompositeLayer):
         for part in self.emitted:
             run.emit(part.key, by_layer[part.inner])
         return by_layer[self.template_links["output"]]
+
+    def _run_known_lengths(self, environment: Environment, values: Values) -> list[Data]:
+        steps, rows, prompt = (
+            values[self.template_links["lengths"]],
+            environment.rows,
+            self._prompt(environment, values),
+        )
+        lengths, size = tf.broadcast_to(steps.lengths_of(self.time), [rows.count]), steps.size(self.time)
+        extended = (lengths + prompt.steps, size + prompt.size) if prompt else (lengths, size)
+        frames = PackedSequences(rows, *extended, environment.fixed_shapes)
+        environment = self.prepare(environment, values, frames.size if frames.fixed_shapes else None)
+        if prompt is None:
+            return run_known_lengths(self.order, environment, values, frames, self.time)
+        values = values | prompt.before_target(environment, values, frames)
+        results = run_known_lengths(self.order, environment, values, frames, self.time)
+        return [prompt.dropped_from(result, self.time, size) for result in results]
+
+    def _prompt(self, environment: Environment, values: Values) -> Prompt | None:
+        return Prompt(self._prompt_plan, environment, values) if self._prompt_plan else None
+
+    def prepare_search(self, environment: Environment, values: Values, capacity: Tensor | None) -> Environment:
+        """Like `prepare`, and the first state is that after the prompt."""
+        if (prompt := self._prompt(environment, values)) is None:
+            return self.prepare(environment, values, capacity)
+        environment = self.prepare(environment, values, None if capacity is None else capacity + prompt.size)
+        prompt.read(environment, values)
+        return environment
 
     def prepare(self, environment: Environment, values: Values, capacity: Tensor | None) -> Environment:
         """Compute what all steps share, into `values`, and the first state. Gives the environment of the steps."""
@@ -322,6 +366,10 @@ class RecLayer(CompositeLayer):
         if self.lengths_from:
             each.append(values[self.lengths_from].lengths_of(self._given_time))
             most.append(values[self.lengths_from].size(self._given_time))
+        if self.step_capacity:
+            prompt = self._prompt(environment, values)
+            each.append(tf.fill([environment.rows.count], self.step_capacity) - (prompt.steps if prompt else 0))
+            most.append(self.step_capacity)
         capacity = tf.maximum(functools.reduce(tf.minimum, most), 1) if environment.fixed_shapes else None
         if capacity is not None and guide and guide.closes:
             capacity += 1

@@ -196,6 +196,10 @@ class Previous(Layer):
         initial = run.state_vars["output"].initial
         return current.with_placeholder(run.frames.previous(current.placeholder, initial.placeholder))
 
+    def states_after_sequence(self, run: Call) -> dict[str, Data | Tensor]:
+        current = per_row(run["current"], run.frames).placeholder
+        return {"output": run.frames.last(current, run.state_vars["output"].initial.placeholder)}
+
 
 class Stacked(SubOutput):
     """The values of a loop's layer in all steps."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rnnframe.core.layer import Layer, SubOutput
@@ -20,17 +20,19 @@ class Stage:
 
 
 class Schedule:
-    """For the layers of `loop` that `results` and `end` need."""
+    """For the layers of `loop` that `results` and `end` need. The driver supplies the values of those `given`."""
 
-    def __init__(self, loop: Layer, results: Sequence[Layer], end: Layer | None = None) -> None:
+    def __init__(
+        self, loop: Layer, results: Sequence[Layer], end: Layer | None = None, given: Collection[Layer] = ()
+    ) -> None:
         self.results = list(results)
         inside = reachable(
-            [*results, *([end] if end else [])], lambda layer: layer.inputs if layer.scope.loop is loop else []
+            [*results, *([end] if end else [])], lambda x: x.inputs if x.scope.loop is loop and x not in given else []
         )
         self.outer = [layer for layer in inside if layer.scope.loop is not loop]
         """What the loop reads from outside."""
-        members = ordered((layer for layer in inside if layer.scope.loop is loop), lambda layer: layer.inputs)
-        varying: set[Layer] = set()
+        members = ordered((x for x in inside if x.scope.loop is loop and x not in given), lambda layer: layer.inputs)
+        varying = set(given)
         for layer in members:
             if layer.runs_in_each_step or not varying.isdisjoint(layer.inputs):
                 varying.add(layer)

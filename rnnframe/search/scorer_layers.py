@@ -14,6 +14,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.scopes import NetScope
 from rnnframe.search.beam import DEAD
+from rnnframe.search.constraints import Constraint
 from rnnframe.search.guide import Guide
 from rnnframe.search.scorer import ScorerInputs, State
 from rnnframe.tensor.data import Data, labels
@@ -44,7 +45,12 @@ def summed_scores(run: Call, guide: Guide) -> tuple[Tensor, Tensor]:
     )
     classes = tf.range(guide.labels.size)
     if guide.labels.ends:
-        by_label = tf.where(tf.reduce_any(tf.equal(classes[:, None], guide.labels.ends), 1), ending[:, None], by_label)
+        at_end = ending[:, None]
+        if len(guide.labels.ends) > 1:  # A constraint may allow one end label and forbid another.
+            at_end += sum(
+                run[f"scorer:{name}"].placeholder for name, x in guide.scorers.items() if isinstance(x, Constraint)
+            )
+        by_label = tf.where(tf.reduce_any(tf.equal(classes[:, None], guide.labels.ends), 1), at_end, by_label)
     if guide.labels.blank is not None:
         by_label = tf.where(tf.equal(classes, guide.labels.blank), 0.0, by_label)
     return tf.maximum(by_label, DEAD), tf.maximum(ending, DEAD)

@@ -13,7 +13,7 @@ import numpy as np
 from rnnframe.datasets.io.ragged import pad
 from rnnframe.engine.devices.tracing import traced
 from rnnframe.engine.tasks.searcher import Searcher
-from rnnframe.errors import ConfigError
+from rnnframe.errors import ConfigError, DataError
 from rnnframe.kernels.lattice import IMPOSSIBLE, CtcLattice
 from rnnframe.kernels.softmax import entries_at
 from rnnframe.lazy import Tensor, tf
@@ -23,6 +23,7 @@ from rnnframe.losses.softmax import log_probs_of
 from rnnframe.network import Mode, Plan, Program
 from rnnframe.network.graph import reachable
 from rnnframe.rec.ctc_decode import CtcDecode
+from rnnframe.rec.layer import RecLayer
 from rnnframe.search.options import SearchOptions
 
 CONTEXT_OPTIONS = ("prompt", "first_labels", "language")
@@ -63,6 +64,10 @@ class TargetScores:
         wanted = [each if each[: len(first)] == first else first + each for each in targets]
         forced = {"prefix": wanted, "max_length": max(map(len, wanted)) + 1, "beam_size": 1}
         beams = self.searcher.beams(batch, context.changed(forced))
+        if capacity := isinstance(self.site.searcher, RecLayer) and self.site.searcher.step_capacity:
+            for (best, *_), labels in zip(beams, wanted, strict=True):
+                if best.is_alive and not best.finished and len(best.labels) < len(labels):
+                    raise DataError(f"a target of {len(labels)} labels runs past the model's {capacity} positions")
         return [
             best.log_prob or 0.0 if best.is_alive and best.labels in (labels, labels[:-1]) else -math.inf
             for (best, *_), labels in zip(beams, wanted, strict=True)
