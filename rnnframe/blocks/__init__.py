@@ -10,7 +10,7 @@ from collections.abc import Callable
 import rnnframe.rec  # registers the layers of a loop
 from rnnframe.blocks.base import Block, LayerBlock, Placeholder, Value, block
 from rnnframe.blocks.context import trace
-from rnnframe.blocks.decoders import AttentionDecoder, TransformerDecoder
+from rnnframe.blocks.decoders import AttentionDecoder, TransformerDecoder, TransformerLanguageModel
 from rnnframe.blocks.encoders import BlstmEncoder, ConformerEncoder, TransformerEncoder
 from rnnframe.blocks.functions import Merge, detach, minimize, ones, rand_uniform, reduce_loss, sum, undefined, zeros
 from rnnframe.blocks.loops import Decoder, Recurrence
@@ -25,6 +25,7 @@ _OWN = [
     *("Recurrence", "Decoder", "TransducerDecoder", "Merge", "Embedding"),
     *("zeros", "ones", "rand_uniform", "undefined", "detach", "reduce_loss", "minimize"),
     *("BlstmEncoder", "TransformerEncoder", "ConformerEncoder", "AttentionDecoder", "TransformerDecoder"),
+    "TransformerLanguageModel",
 ]
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from rnnframe.blocks.base import Block, LayerBlock, Value, block
 from rnnframe.blocks.context import changed, current
-from rnnframe.blocks.encoders import SelfAttending
 from rnnframe.blocks.loops import Decoder
-from rnnframe.blocks.ready_made import Embedding, ReadyMade, linear, normalized, scoped
+from rnnframe.blocks.ready_made import Embedding, ReadyMade, linear, scoped
+from rnnframe.blocks.transformer_parts import TransformerStack
 from rnnframe.options import option
 
 
@@ -24,19 +24,25 @@ class Decoding(ReadyMade):
     beam_size: int = option(8, "The hypotheses that a search keeps.", minimum=1)
     length_ratio: float = option(2.0, "A search takes at most this many steps for each frame...", minimum=0)
     length_extra: int = option(10, "...and this many more.", minimum=0)
+    start_label: int = option(0, "The label that the decoder reads first.", minimum=0)
+    end_label: int | tuple[int, ...] = option(0, "The label that ends a hypothesis, or several.", minimum=0)
 
-    def decoded(self, step: Callable[..., Any], memory: Value, target: Value) -> Value:
-        limits = {key: getattr(self, key) for key in ("beam_size", "length_ratio", "length_extra")}
+    def decoded(self, step: Callable[..., Any], *inputs: Value, prompted: bool = False) -> Value:
+        keys = ("beam_size", "length_ratio", "length_extra", "start_label", "end_label")
+        options = {key: getattr(self, key) for key in keys}
         name = current().prefix
         with changed(prefix=""):
-            return Decoder(block(step), name=name, **limits)(memory, target)
+            return Decoder(block(step), name=name, prompted=prompted, **options)(*inputs)
 
-    def probabilities(self, frame: Value, embedded: Value, target: Value) -> Value:
+    def probabilities(self, frame: Value, embedded: Value, target: Value, with_bias: bool = True) -> Value:
         options: dict[str, Any] = {"loss": "ce", "loss_opts": {"label_smoothing": self.label_smoothing}}
         if self.loss_scale != 1:
             options["loss_scale"] = self.loss_scale
+        if not with_bias:
+            options["with_bias"] = False
         if self.tie_embeddings:
-            options |= {"use_transposed_weights": True, "reuse_params": {"map": {"W": embedded, "b": None}}}
+            shared = {"W": embedded, **({"b": None} if with_bias else {})}
+            options |= {"use_transposed_weights": True, "reuse_params": {"map": shared}}
         return LayerBlock("softmax", target=target, name="probabilities", **options)(frame)
 
 
@@ -76,35 +82,37 @@ class AttentionDecoder(Decoding):
         return self.probabilities(readout, embedded, target), context, *([spent + weights] if spent else [])
 
 
-class TransformerDecoder(Decoding, SelfAttending):
+class DecodingTransformer(Decoding, TransformerStack):
+    output_scale: float = option(1.0, "Multiplies the last layer's result, before the labels are scored.")
+
+    def step(self, memories: list[tuple[Value, Value]], bias: list[Value], target: Value, label: Value) -> Value:
+        embedded = (self.embedding or Embedding(self.width))(label)
+        frame = self.first_frames(embedded)
+        for index in range(self.layers):
+            frame = scoped(f"{index}_self_attention", self.self_attention, frame, *bias)
+            if memories:
+                frame = scoped(f"{index}_attention", self.cross_attention, frame, *memories[index])
+            frame = scoped(f"{index}_feed_forward", self.feed_forward, frame)
+        frame = self.last_frames(frame)
+        frame = frame if self.output_scale == 1 else frame * self.output_scale
+        return self.probabilities(frame, embedded, target, with_bias="output" in self.biases)
+
+
+class TransformerDecoder(DecodingTransformer):
     """The attention weights of its layer N are the layer "N_attention_weights" of its loop."""
 
     def network(self, memory: Value, target: Value) -> Value:
-        memories = [scoped(str(index), self._keys_and_values, memory) for index in range(self.layers)]
-        return self.decoded(lambda label: self._step(memories, target, label), memory, target)
+        memories = [scoped(str(index), self.keys_and_values, memory) for index in range(self.layers)]
+        bias = self.position_bias(left_only=True)
+        return self.decoded(lambda label: self.step(memories, bias, target, label), memory, target)
 
-    def _step(self, memories: list[tuple[Value, Value]], target: Value, label: Value) -> Value:
-        embedded = (self.embedding or Embedding(self.width))(label)
-        frame = self.with_positions(embedded)
-        for index, (keys, values) in enumerate(memories):
-            frame = scoped(f"{index}_self_attention", self.self_attention, frame)
-            frame = scoped(f"{index}_attention", self._attention, frame, keys, values)
-            frame = scoped(f"{index}_feed_forward", self.feed_forward, frame)
-        return self.probabilities(normalized(frame), embedded, target)
 
-    def _by_head(self, frames: Value, name: str) -> Value:
-        projected = linear(self.width, name, with_bias=False)(frames)
-        return LayerBlock("split_dims", "F", [self.heads, self.width // self.heads], name=f"{name}_by_head")(projected)
+class TransformerLanguageModel(DecodingTransformer):
+    """A decoder without an encoder. It is applied to a target, or to a prompt and the target that continues it."""
 
-    def _keys_and_values(self, memory: Value) -> tuple[Value, Value]:
-        return self._by_head(memory, "keys"), self._by_head(memory, "values")
+    length_ratio: float = option(0.0, "A search takes at most this many steps for each label of the prompt...")
+    length_extra: int = option(256, "...and this many more.", minimum=0)
 
-    def _attention(self, frame: Value, keys: Value, values: Value) -> Value:
-        query = self._by_head(normalized(frame), "query")
-        energy = LayerBlock("dot", red1="F", red2="F", var1="T", var2=None, name="energy")(keys, query)
-        factor = (self.width // self.heads) ** -0.5
-        weights = LayerBlock("softmax_over_spatial", energy_factor=factor, name="weights")(energy)
-        weights = self.dropped(weights, self.attention_dropout)
-        by_head = LayerBlock("generic_attention", weights, values, name="context_by_head")()
-        context = LayerBlock("merge_dims", "static", name="context")(by_head)
-        return frame + self.dropped(linear(self.width, "out")(context))
+    def network(self, first: Value, second: Value | None = None) -> Value:
+        inputs, bias = [first] if second is None else [first, second], self.position_bias(left_only=True)
+        return self.decoded(lambda label: self.step([], bias, inputs[-1], label), *inputs, prompted=len(inputs) == 2)

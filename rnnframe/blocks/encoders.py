@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from rnnframe.blocks.base import Block, LayerBlock, Value
-from rnnframe.blocks.ready_made import Embedding, ReadyMade, check_multiple, holds_labels, linear, normalized, scoped
+from rnnframe.blocks.ready_made import Embedding, ReadyMade, holds_labels, linear, scoped
+from rnnframe.blocks.transformer_parts import SelfAttending, TransformerStack
 from rnnframe.errors import ConfigError
 from rnnframe.options import option
 
@@ -39,54 +39,23 @@ class BlstmEncoder(ReadyMade):
         return LayerBlock("copy", name="both")(directions)
 
 
-class SelfAttending(ReadyMade):
-    """The parts of a Transformer layer. Each normalises its input first, and its result is added to that input."""
-
-    layers: int = option(6, "The number of layers.", minimum=1)
-    width: int = option(512, "The size of a frame.", minimum=1)
-    heads: int = option(8, "The number of attention heads.", minimum=1)
-    hidden: int | None = option(None, "The size inside a feed-forward part. Default: 4 * width.", minimum=1)
-    attention_dropout: float | None = option(None, "For attention weights. Default: `dropout`.", minimum=0, maximum=1)
-    activation: str = option("relu", "Of the feed-forward parts.")
-
-    def check(self) -> None:
-        check_multiple("width", self.width, self.heads)
-        if self.attention_dropout is None:
-            self.attention_dropout = self.dropout
-
-    def with_positions(self, embedded: Value, is_scaled: bool = True) -> Value:
-        scaled = embedded * math.sqrt(self.width) if is_scaled else embedded
-        return self.dropped(LayerBlock("positional_encoding", add_to_input=True, name="positions")(scaled))
-
-    def self_attention(self, frames: Value) -> Value:
-        return frames + self.dropped(linear(self.width, "out")(self.attended(normalized(frames))))
-
-    def attended(self, frames: Value, **options: Any) -> Value:
-        sizes: dict[str, Any] = {"num_heads": self.heads, "total_key_dim": self.width, "n_out": self.width}
-        rate = self.attention_dropout
-        return LayerBlock("self_attention", **sizes, attention_dropout=rate, name="heads", **options)(frames)
-
-    def feed_forward(self, frames: Value, *, scale: float = 1.0) -> Value:
-        wide = linear(self.hidden or 4 * self.width, "in", activation=self.activation)(normalized(frames))
-        change = self.dropped(linear(self.width, "out", **self.dropping())(wide))
-        return frames + (change if scale == 1 else change * scale)
-
-
-class TransformerEncoder(SelfAttending):
+class TransformerEncoder(TransformerStack):
     """Labels or features [B, T, ...] -> [B, T, width]. An input of unknown shape is taken to be labels."""
 
     default_name = "encoder"
 
     embedding: Block | None = option(None, "An `Embedding(width)` to share, as with the decoder.")
+    project_input: bool = option(True, "If False, the input is features that have the `width` already.")
 
     def network(self, source: Value) -> Value:
-        is_embedded = self.embedding is not None or holds_labels(source) is not False
-        first = self.embedding or (Embedding(self.width) if is_embedded else linear(self.width, "input"))
-        frames = self.with_positions(first(source), is_embedded)
+        is_embedded = self.project_input and (self.embedding is not None or holds_labels(source) is not False)
+        if self.project_input:
+            source = (self.embedding or (Embedding(self.width) if is_embedded else linear(self.width, "input")))(source)
+        frames, bias = self.first_frames(source, is_embedded), self.position_bias(left_only=False)
         for index in range(self.layers):
-            frames = scoped(f"{index}_attention", self.self_attention, frames)
+            frames = scoped(f"{index}_attention", self.self_attention, frames, *bias)
             frames = scoped(f"{index}_feed_forward", self.feed_forward, frames)
-        return normalized(frames)
+        return self.last_frames(frames)
 
 
 class ConformerEncoder(SelfAttending):
@@ -124,15 +93,16 @@ class ConformerEncoder(SelfAttending):
     def attended(self, frames: Value, **options: Any) -> Value:
         if self.chunk_size:
             options |= {"chunk_size": self.chunk_size, "left_context": self.left_context}
-        size = self.width // self.heads
-        distances = LayerBlock("relative_positional_encoding", size, clipping=self.max_distance, name="distances")
+        distances = LayerBlock(
+            "relative_positional_encoding", self.key_size, clipping=self.max_distance, name="distances"
+        )
         return super().attended(frames, key_shift=distances(frames), **options)
 
     def _layer(self, frames: Value) -> Value:
         frames = scoped("feed_forward_1", self._half_step, frames)
         frames = scoped("attention", self.self_attention, frames)
         frames = scoped("convolution", self._convolution, frames)
-        return normalized(scoped("feed_forward_2", self._half_step, frames))
+        return self.normalized(scoped("feed_forward_2", self._half_step, frames))
 
     def _convolved(self, frames: Value, size: int, name: str, **options: Any) -> Value:
         if self.chunk_size:
@@ -144,9 +114,9 @@ class ConformerEncoder(SelfAttending):
         return self.feed_forward(frames, scale=0.5)
 
     def _convolution(self, frames: Value) -> Value:
-        gated = LayerBlock("gating", "identity", name="gate")(linear(2 * self.width, "in")(normalized(frames)))
+        gated = LayerBlock("gating", "identity", name="gate")(linear(2 * self.width, "in")(self.normalized(frames)))
         # The default initializer would overestimate the fan-out here, by counting the outputs of all channels.
         init = "variance_scaling(distribution='uniform')"
         mixed = self._convolved(gated, self.kernel_size, "depthwise", groups=self.width, forward_weights_init=init)
-        mixed = LayerBlock("batch_norm")(mixed) if self.batch_norm else normalized(mixed)
+        mixed = LayerBlock("batch_norm")(mixed) if self.batch_norm else self.normalized(mixed)
         return frames + self.dropped(linear(self.width, "out")(LayerBlock("activation", self.activation)(mixed)))

@@ -108,11 +108,12 @@ class Recurrence(Looping):
 class Decoder(Looping):
     """Runs `step(previous_label, *state)`, which returns the next label's probabilities and then the new state.
 
-    It is applied to a source and a target. In training the labels are the target's. A search starts from label 0, and
-    ends at label 0 or after `length_ratio` times the source's length plus `length_extra` steps.
+    It is applied to a source and a target, or to a target alone. In training the labels are the target's. A search
+    starts from `start_label`, and ends at `end_label` or after `length_ratio` times the source's length plus
+    `length_extra` steps. With `prompted`, the source is labels that the decoder reads first and then continues.
     """
 
-    input_count = (2, 2)
+    input_count = (1, 2)
 
     def __init__(
         self,
@@ -122,29 +123,43 @@ class Decoder(Looping):
         beam_size: int = 8,
         length_ratio: float = 2.0,
         length_extra: int = 10,
+        start_label: int = 0,
+        end_label: int | Sequence[int] = 0,
+        prompted: bool = False,
         name: str = "decoder",
     ) -> None:
         with blamed(name):
             check_options("choice", {"beam_size": beam_size})
             if not all(isinstance(x, numbers.Real) and 0 <= x < 1e9 for x in (length_ratio, length_extra)):
                 raise ConfigError("'length_ratio' and 'length_extra' must be numbers from 0 on")
-        self.beam_size = beam_size
+            self.end_labels = list(leaves(end_label))
+            if not (self.end_labels and all(isinstance(x, int) and x >= 0 for x in (start_label, *self.end_labels))):
+                raise ConfigError("'start_label' and 'end_label' must be the numbers of labels")
+        self.beam_size, self.start_label, self.prompted = beam_size, start_label, prompted
+        self.length_extra = int(length_extra)
         self.limit = f"max_len_from('base:{{}}') * {float(length_ratio)} + {int(length_extra)}"
         super().__init__(step, initial_state, name)
 
     def takes_labels(self, position: int, rank: int) -> bool:
         return rank == 2
 
-    def apply(self, source: Value, target: Value) -> Value:
+    def apply(self, *inputs: Value) -> Value:
+        *sources, target = inputs
+        if self.prompted and not sources:
+            raise ConfigError("expected a prompt and a target, found one input")
         label, loop = _frame(target), Loop(current().loop)
         if label and not (label.sparse and len(label.dims) == 1):
             raise ConfigError(f"expected a target that is a sequence of labels, found {target.node.template}")
         with changed(loop=loop, prefix=""):
             probabilities, *new_state = self.take_step(_loop_input("prev:output", label))
             state = self.state_layers(new_state)
-            choice = LayerBlock("choice", target=target, beam_size=self.beam_size, initial_output=0)(probabilities)
-            end = LayerBlock("compare", value=0, name="end")(choice)
-        options = {"from": [], "target": target.node, "max_seq_len": Phrase(self.limit, source.node)}
+            chooser = LayerBlock("choice", target=target, beam_size=self.beam_size, initial_output=self.start_label)
+            choice = chooser(probabilities)
+            ends = [LayerBlock("compare", value=label, name="end")(choice) for label in self.end_labels]
+            end = ends[0] if len(ends) == 1 else LayerBlock("combine", kind="logical_or", name="end")(ends)
+        limit = Phrase(self.limit, sources[0].node) if sources else self.length_extra
+        options = {"from": [], "target": target.node, "max_seq_len": limit}
+        options |= {"prompt": sources[0].node} if self.prompted else {}
         return self.rec_layer(loop, {**state, "output": choice, "end": end}, options)
 
 

@@ -63,10 +63,6 @@ def linear(width: int, name: str, **options: Any) -> Block:
     return LayerBlock("linear", width, name=name, **options)
 
 
-def normalized(value: Value) -> Value:
-    return LayerBlock("layer_norm", name="norm")(value)
-
-
 def scoped(name: str, function: Any, *inputs: Any) -> Any:
     """`function` of the inputs, with `name` before the names of its layers."""
     return block(function, name)(*inputs)
