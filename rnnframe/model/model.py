@@ -14,11 +14,13 @@ from rnnframe.deploy.describing import all_weights, experiment_of, save_model, s
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.description import ModelDescription
+from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.reading import read_folder
 from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.model.decoding import DecodingModel
 from rnnframe.model.fitting import FittingModel, awaiting_vocabularies
 from rnnframe.model.training_data import split_extern_data
+from rnnframe.pretrained import names_repository, open_pretrained
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,10 @@ class Model(DecodingModel, FittingModel):
 
     @classmethod
     def load(cls, source: str | os.PathLike[str], *, trust_code: bool = False, **settings: Any) -> Model:
-        """The model in a model folder. Nothing in the folder is executed, unless `trust_code` allows it."""
+        """The model in a model folder or a Hugging Face folder, or the one of this name on that hub.
+
+        Nothing is executed, unless `trust_code` allows a model folder's code.
+        """
         config = Config(os.fspath(source), {})
         description = _description_of(os.path.expanduser(source), trust_code, config)
         experiment = experiment_of(description, config, settings)
@@ -78,4 +83,6 @@ class Model(DecodingModel, FittingModel):
 
 def _description_of(source: str, trust_code: bool, config: Config) -> ModelDescription:
     """Reads a source of `Model.load`. Code that it brings will belong to `config`."""
+    if not is_model_folder(source) and names_repository(source):
+        return open_pretrained(source).description()
     return read_folder(source, trust_code, surroundings_of(config))
