@@ -109,7 +109,7 @@ def test_both_loops_draw_the_same_noise(seed):
     assert_same(Runner(network, eager=True)(BATCH), Runner(network, **PLAIN)(BATCH))
 
 
-@pytest.mark.parametrize(("seed", "compiles"), [(0, False), (1, False), (3, True)])
+@pytest.mark.parametrize(("seed", "compiles"), [(0, False), (1, False), (124, True)])
 def test_tracing_and_xla_change_nothing(seed, compiles):
     network = random_network(seed, noisy=True)
     run = Runner(network, Mode.TRAIN, jit_compile=compiles)
