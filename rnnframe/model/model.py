@@ -11,11 +11,13 @@ import numpy as np
 
 from rnnframe.compat import Config, load_config
 from rnnframe.deploy.describing import all_weights, experiment_of, save_model, surroundings_of
+from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.reading import read_folder
+from rnnframe.engine.tasks.dispatch import warn_of_unread_variables
 from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.model.decoding import DecodingModel
 from rnnframe.model.fitting import FittingModel, awaiting_vocabularies
@@ -51,10 +53,12 @@ class Model(DecodingModel, FittingModel):
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], epoch: int | str | None = None, **overrides: Any) -> Model:
         """A config's network with the checkpoint of `epoch`: by default the one that its search would use."""
+        refuse_unsupported(overrides)
         config = load_config(path, overrides if epoch is None else {**overrides, "load_epoch": epoch})
         with config.blamed():
             experiment = Experiment(config, trains=False)
             trained = TrainedNetwork(experiment)
+        warn_of_unread_variables(experiment, "search")
         model = cls.__new__(cls)
         model._start(experiment, trained.stage, trained.stored(), trained.origin)
         model._is_from_config = True

@@ -61,3 +61,11 @@ def test_a_trained_model_refuses_only_what_would_change_its_results(speller, tmp
 def test_a_task_that_a_setting_cannot_change_only_warns(speller):
     assert "'seq_drop' is not supported" in speller.error(seq_drop=0.5)
     assert "warning: setting 'seq_drop' is not supported" in speller.run(task="search", seq_drop=0.5, eager=True).err
+
+
+def test_from_python_a_refused_or_misspelt_keyword_is_named(speller, caplog):
+    with pytest.raises(ConfigError, match="'seq_drop' is not supported"):
+        Model.from_config(speller.config, seq_drop=0.5)
+    Model.from_config(speller.config, search_output_layr="output", beam_size=2)
+    (warning,) = (record.message for record in caplog.records if record.levelname == "WARNING")
+    assert "Did you mean 'search_output_layer'" in warning
