@@ -65,7 +65,7 @@ def preloads(settings: Settings) -> dict[str, Preload]:
     return found
 
 
-def preloaded(settings: Settings, params: Params, labelling_of: LabellingOf = Labelling, *, training: bool) -> Weights:
+def preloaded(settings: Settings, params: Params, labelling_of: LabellingOf, *, training: bool) -> Weights:
     """The weights from `preload_from_files`. Entries apply in the order of their keys, and the first value wins."""
     weights: Weights = {}
     for key, preload in preloads(settings).items():
@@ -99,7 +99,7 @@ def completed(
     first: Weights,
     stored: Mapping[str, np.ndarray] | None,
     origin: str,
-    labelling_of: LabellingOf = Labelling,
+    labelling_of: LabellingOf,
 ) -> Weights:
     """A plan's weights, taken from `first`, else from `stored`, else from `load_on_init`.
 
@@ -113,7 +113,7 @@ def completed_lazily(
     first: Weights,
     stored: Mapping[str, np.ndarray] | None,
     origin: str,
-    labelling_of: LabellingOf = Labelling,
+    labelling_of: LabellingOf,
 ) -> Mapping[str, np.ndarray]:
     """`completed`, but each of `stored` is read and checked only when it is asked for."""
     rest = {name: param for name, param in plan.params.items() if name not in first}
