@@ -15,7 +15,6 @@ _BEAMFORMING = "beamforming and Wiener filters are not implemented"
 
 REFUSED_LAYERS: dict[str, str] = {
     "fast_bw": f"{NEEDS_RASR}; the loss 'ctc' gives a full sum without it",
-    "kenlm": "it needs the external KenLM library; use a neural language model in a 'subnetwork'",
     "identity": "use 'copy'",
     "forward": "use 'linear'",
     "elemwise_prod": "use 'combine' with the kind \"mul\"",

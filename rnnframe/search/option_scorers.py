@@ -9,8 +9,9 @@ from rnnframe.search.constraints import MaxLength, MinLength, NoRepeatedNgram, P
 from rnnframe.search.labels import LabelSet
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.scorer import Scorer
+from rnnframe.search.text_scorers import text_scorers
 
-_WITHOUT_SCORER = ("lm", "lm_scale", "word_bonus", "lexicon", "hotwords", "ilm_scale", "language")
+_WITHOUT_SCORER = ("ilm_scale", "language")
 
 _OF_ONE_OPTION: dict[str, Callable[..., Scorer]] = {
     "min_length": MinLength,
@@ -29,4 +30,5 @@ def scorers_for(options: SearchOptions, labels: LabelSet) -> Iterator[Scorer]:
     yield from (make(options.given[name]) for name, make in _OF_ONE_OPTION.items() if name in options.given)
     if options.max_length is not None and labels.blank is not None:
         yield MaxLength(options.max_length)
+    yield from text_scorers(options, labels)
     yield from options.scorers or ()

@@ -48,6 +48,8 @@ class Scorer:
     """It names the scorer in messages, and is the folder of the parameters of `step_network`."""
     reads_prompt = False
     """Whether it also advances over the labels of a prompt."""
+    restricts_ending = False
+    """Whether it often forbids ending. A CTC search then always keeps one hypothesis that may end."""
 
     @property
     def key(self) -> Hashable:

@@ -14,7 +14,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 from rnnframe.errors import DataError, nearest
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
@@ -40,6 +40,19 @@ def existing(name: FileName) -> Path:
         raise DataError(f"{path} does not exist" + (f". Did you mean {match!r}?" if match else ""))
     note_input(path)
     return path
+
+
+class FileVersion(NamedTuple):
+    """A key for what was read from a file. It changes when the file does."""
+
+    path: Path
+    stamp: tuple[int, ...]
+
+    @classmethod
+    def of(cls, name: FileName) -> FileVersion:
+        path = existing(name)
+        status = path.stat()
+        return cls(path, (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 @contextlib.contextmanager

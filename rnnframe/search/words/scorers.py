@@ -1,0 +1,103 @@
+"""The scorers of the options `lexicon`, `hotwords` and `word_bonus`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rnnframe.lazy import Tensor, tf
+from rnnframe.search.labels import LabelSet
+from rnnframe.search.scorer import ScorerInputs, State
+from rnnframe.search.words.label_texts import LabelTexts
+from rnnframe.search.words.prefix_tree import PrefixTree, value_at
+from rnnframe.search.words.word_lists import WordList, hot_phrases, lexicon_words
+from rnnframe.search.words.word_scorer import Tail, WordScorer
+
+
+class Lexicon(WordScorer):
+    """Forbids a label with which the unfinished word can become none of the lexicon's."""
+
+    name = "lexicon"
+    restricts_ending = True
+
+    def __init__(self, given: Any, texts: LabelTexts) -> None:
+        super().__init__(texts)
+        self.source = WordList.of(given)
+
+    @property
+    def key(self) -> Hashable:
+        return self.source
+
+    def tables(self, labels: LabelSet) -> Mapping[str, Any]:
+        tree = PrefixTree(lexicon_words(self.source, self.texts))
+        own = tree.membership()
+        return {**super().tables(labels), **own, **tree.by_label("begun", own, self.texts.texts)}
+
+    def look_ahead(self, inputs: ScorerInputs, tail: Tail) -> Tensor:
+        return tail.word_value(inputs.tensors, "begun")
+
+    def word_scores(self, inputs: ScorerInputs, state: State, tail: Tail) -> Tensor:
+        return tail.word_value(inputs.tensors, "complete")
+
+
+class HotWords(WordScorer):
+    """A phrase earns its bonus letter by letter, and keeps it only if it is completed.
+
+    The phrases are `numbers`, so each call may have others.
+    """
+
+    name = "hotwords"
+
+    def __init__(self, given: Any, texts: LabelTexts) -> None:
+        super().__init__(texts.spaced)
+        self.bonuses = hot_phrases(WordList.of(given, with_bonuses=True), texts)
+        longest = max((phrase.count(b" ") + 1 for phrase in self.bonuses), default=1)
+        self.span = 1 << (longest - 1).bit_length()  # Each span needs a trace of its own.
+
+    @property
+    def key(self) -> Hashable:
+        return self.span
+
+    def numbers(self, labels: LabelSet) -> Mapping[str, Any]:
+        return _phrase_tables(tuple(self.bonuses.items()))
+
+    def look_ahead(self, inputs: ScorerInputs, tail: Tail) -> Tensor:
+        return functools.reduce(tf.maximum, [value_at(inputs.tensors, "share", node) for node in tail.nodes])
+
+    def word_scores(self, inputs: ScorerInputs, state: State, tail: Tail) -> Tensor:
+        return functools.reduce(tf.add, [value_at(inputs.tensors, "bonus", node) for node in tail.nodes])
+
+
+@functools.lru_cache(8)
+def _phrase_tables(entries: tuple[tuple[bytes, float], ...]) -> dict[str, np.ndarray]:
+    phrases, bonuses = [phrase for phrase, _ in entries], np.array([bonus for _, bonus in entries], np.float32)
+    tree = PrefixTree(phrases)
+    per_byte = np.maximum(bonuses, 0) / [len(phrase) for phrase in phrases]
+    shares = tree.best_of_prefixes(per_byte[tree.owners] * tree.depths, 0)
+    return tree.tables(share=shares, bonus=tree.of_entries(bonuses, 0))
+
+
+class WordBonus(WordScorer):
+    """A word gets the bonus with its first letter."""
+
+    name = "word_bonus"
+
+    def __init__(self, bonus: float, texts: LabelTexts) -> None:
+        super().__init__(texts.spaced)
+        self.bonus = bonus
+
+    @property
+    def key(self) -> Hashable:
+        return self.name
+
+    def numbers(self, labels: LabelSet) -> Mapping[str, Any]:
+        return {"bonus": float(self.bonus)}
+
+    def look_ahead(self, inputs: ScorerInputs, tail: Tail) -> Tensor:
+        return tf.where(tail.length > 0, inputs["bonus"], 0.0)
+
+    def word_scores(self, inputs: ScorerInputs, state: State, tail: Tail) -> Tensor:
+        return inputs["bonus"]

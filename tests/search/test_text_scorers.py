@@ -1,0 +1,242 @@
+"""The n-gram model, the lexicon, hot words and the word bonus, against the enumeration of all results."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from rnnframe import ConfigError, DataError, Model
+from rnnframe.datasets.vocabularies.subwords import learn_pieces
+from rnnframe.datasets.vocabularies.vocabulary import open_vocabulary
+from rnnframe.deploy.export import export_model
+from rnnframe.engine.checkpoints.files import write_checkpoint
+from rnnframe.lazy import tf
+from rnnframe.search.labels import LabelSet
+from rnnframe.search.words.label_texts import LabelTexts
+from rnnframe.search.words.word_lists import WordList, hot_phrases, lexicon_words
+from tests.support import text_models
+from tests.support.ngrams import BackOff
+from tests.support.plain_search import log_softmax
+from tests.support.text_models import BIGRAMS, FRAMES, INPUTS, attention_results, ctc_results, frames_of
+
+LABELS = {
+    "characters": (["a", "b", " "], lambda names: "".join(names)),
+    "bpe": (["a@@", "a", "b"], lambda names: " ".join(names).replace("@@ ", "").removesuffix("@@")),
+    "pieces": (["▁a", "b", "▁"], lambda names: "".join(names).replace("▁", " ")),
+    "bytes": (["<0xC3>", "<0xA4>", " "], None),
+}
+BEAMS = {"attention": 130, "ctc": 64, "transducer": 260}
+"""They hold every result."""
+WORD_MODEL = BackOff(["a", "b", "ab", "abb", "aab", "ä"])
+HOT = {"ab": 1.5, "a a": 2.0, "a b a": 0.7, "b": -0.4}
+OPTIONS = {"lm_scale": 0.7, "word_bonus": 0.3, "lexicon": ["a", "b", "ab"], "hotwords": HOT}
+
+
+def words_of(kind, labels):
+    names, join = LABELS[kind]
+    if join:
+        return join([names[x] for x in labels]).split()
+    return bytes(b"\xc3\xa4 "[x] for x in labels).decode(errors="replace").split()
+
+
+def word_score(words, options):
+    if not set(words) <= set(options.get("lexicon", words)):
+        return None
+    runs = [" ".join(words[start:stop]) for start, stop in itertools.combinations(range(len(words) + 1), 2)]
+    bonuses = options.get("word_bonus", 0) * len(words) + sum(options.get("hotwords", {}).get(x, 0) for x in runs)
+    return bonuses + options.get("lm_scale", 0) * WORD_MODEL.log_prob(words)
+
+
+def transducer_results(text):
+    """Each frame gives a label or the blank, whatever came before."""
+    log_probs, results = np.array([log_softmax(frame) for frame in frames_of(text)]), {}
+    for path in itertools.product(range(4), repeat=len(log_probs)):
+        results.setdefault(tuple(x for x in path if x != 3), []).append(log_probs[range(len(path)), path].sum())
+    return results
+
+
+def model_of(search, kind, **settings):
+    names = ["</s>"] * (search == "attention") + LABELS[kind][0]
+    extern_data = text_models.extern_data(names)
+    if kind in ("characters", "bytes"):
+        extern_data["classes"]["vocab"]["class"] = "CharacterTargets"
+    if search == "attention":
+        params = {"frames/W": FRAMES, "decoder/rec/bigram/W": BIGRAMS}
+        return Model(text_models.attention_network(), extern_data, params, **settings)
+    frames = {"class": "softmax", "from": "data", "with_bias": False, "n_out": 4}
+    if search == "ctc":
+        network = {"output": frames | {"target": "classes", "loss": "ctc"}}
+        return Model(network, extern_data, {"output/W": FRAMES}, **settings)
+    choice = {"class": "choice", "from": "data:source", "n_out": 4, "length_normalization": False}
+    network = {
+        "frames": frames,
+        "path": {"class": "rec", "from": "frames", "unit": {"output": choice}},
+        "output": {"class": "drop_blanks", "from": "path", "target": "classes"},
+    }
+    return Model(network, extern_data, {"frames/W": FRAMES}, **settings)
+
+
+def log_probs_of(search, text):
+    """For each ended result, the log-probabilities with which it is in the beam."""
+    if search == "attention":
+        return {tuple(x - 1 for x in xs[:-1]): [p] for xs, p in attention_results(text).items() if xs[-1] == 0}
+    return {xs: [p] for xs, p in ctc_results(text).items()} if search == "ctc" else transducer_results(text)
+
+
+def check(model, search, extra, **options):
+    """`extra` gives what the options add to a result's log-probability, or None if they forbid it."""
+    for text, hypotheses in zip(INPUTS, model.hypotheses(INPUTS, beam_size=BEAMS[search], **options), strict=True):
+        found = [(tuple(y - (search == "attention") for y in x.labels), x.score) for x in hypotheses if x.finished]
+        expected = [
+            (labels, log_prob + extra(labels))
+            for labels, log_probs in log_probs_of(search, text).items()
+            for log_prob in log_probs
+            if extra(labels) is not None
+        ]
+        assert len(expected) > 1 and [x for x, _ in sorted(found)] == [x for x, _ in sorted(expected)]
+        np.testing.assert_allclose([x for _, x in sorted(found)], [x for _, x in sorted(expected)], atol=1e-4)
+
+
+def check_words(model, search, kind, lm, options):
+    files = {"lm": lm} if "lm_scale" in options else {}
+    check(model, search, lambda labels: word_score(words_of(kind, labels), options), **options, **files)
+
+
+@pytest.fixture(scope="module")
+def lm(tmp_path_factory):
+    return WORD_MODEL.write(tmp_path_factory.mktemp("ngram") / "words.arpa")
+
+
+@pytest.mark.parametrize("kind", ["characters", "bpe", "pieces"])
+def test_each_scorer_alone_equals_enumeration(lm, kind):
+    model = model_of("ctc", kind, eager=True)
+    for name, value in OPTIONS.items():
+        check_words(model, "ctc", kind, lm, {name: value})
+
+
+@pytest.mark.parametrize(
+    ("search", "kind"), [("attention", "bpe"), ("ctc", "pieces"), ("transducer", "characters"), ("attention", "pieces")]
+)
+def test_all_together_equal_enumeration(lm, search, kind):
+    model = model_of(search, kind, eager=True)
+    check_words(model, search, kind, lm, OPTIONS)
+    check_words(model, search, kind, lm, {"lm_scale": 1.0, "hotwords": {"ab": 1.0, "b ab": 2.0}})
+
+
+def test_no_hot_words_change_nothing():
+    check(model_of("ctc", "characters", eager=True), "ctc", lambda labels: 0, hotwords=[])
+
+
+def test_a_word_may_be_spelt_in_single_bytes(lm):
+    options = {"lm_scale": 0.5, "hotwords": {"ä": 1.0}}
+    model = model_of("ctc", "bytes", eager=True)
+    check_words(model, "ctc", "bytes", lm, options)
+    check_words(model, "ctc", "bytes", lm, options | {"lexicon": ["ä", "ää"]})
+
+
+def test_under_xla_and_alone_as_in_a_batch(lm):
+    check_words(model_of("ctc", "characters", jit_compile=True), "ctc", "characters", lm, OPTIONS)
+    model, options = model_of("ctc", "characters", eager=True), OPTIONS | {"lm": lm, "beam_size": 3}
+    for text, together in zip(INPUTS, model.hypotheses(INPUTS, **options), strict=True):
+        alone = model.hypotheses(text, **options)
+        assert [(x.text, pytest.approx(x.score, abs=1e-5)) for x in alone] == [(x.text, x.score) for x in together]
+
+
+def test_an_export_holds_the_tables(tmp_path):
+    options = OPTIONS | {"lm": str(WORD_MODEL.write(tmp_path / "lm")), "beam_size": 3}
+    extern_data = text_models.extern_data(LABELS["pieces"][0])
+    network = {"output": {"class": "softmax", "from": "data", "with_bias": False, "target": "classes", "loss": "ctc"}}
+    config = {"network": network, "extern_data": extern_data, "model": f"{tmp_path}/model", "search_options": options}
+    (tmp_path / "config.py").write_text("".join(f"{key} = {value!r}\n" for key, value in config.items()), "utf-8")
+    write_checkpoint(f"{tmp_path}/model.001", {"output/W": FRAMES}, 0)
+    export_model([str(tmp_path / "config.py"), str(tmp_path / "export")])
+    expected = model_of("ctc", "pieces", eager=True).hypotheses("x y z x", **options)
+    (tmp_path / "lm").unlink()
+    exported = tf.saved_model.load(str(tmp_path / "export"))
+    found = exported.signatures["search"](data=tf.constant([[0, 1, 2, 0]]), data_lengths=tf.constant([4]))
+    np.testing.assert_allclose(found["output_scores"][0, : len(expected)], [x.score for x in expected], atol=1e-5)
+
+
+def test_other_hot_words_and_numbers_share_the_trace(lm):
+    model = model_of("attention", "characters")
+    for options in (OPTIONS, OPTIONS | {"hotwords": {"b a b": 3.0}, "lm_scale": 0.1, "word_bonus": -1}):
+        check_words(model, "attention", "characters", lm, options)
+    assert len(model._searcher(None)._traces) == 1
+
+
+@pytest.mark.parametrize(
+    ("search", "kind", "words"),
+    [("ctc", "characters", ["A", "B", "|"]), ("attention", "bpe", ["a@@", "a"]), ("transducer", "pieces", ["▁a", "b"])],
+)
+def test_a_model_over_labels_equals_enumeration(tmp_path, search, kind, words):
+    reference, names = BackOff(words), [*words, "unknown"]
+    options = {"lm": reference.write(tmp_path / "labels.arpa"), "lm_scale": 0.6}
+    check(
+        model_of(search, kind, eager=True), search, lambda xs: 0.6 * reference.log_prob(names[x] for x in xs), **options
+    )
+
+
+def texts_of(**options):
+    vocabulary = open_vocabulary(options)
+    return vocabulary, LabelTexts.of(LabelSet(len(vocabulary) + 1, len(vocabulary), spelling=vocabulary))
+
+
+def test_the_labels_texts_give_the_words_that_the_vocabulary_decodes():
+    sentences = ["the cat sat on the mat", "die straße über 北京"]
+    letters = sorted(set("".join(sentences)))
+    for options in ({"model_file": learn_pieces(sentences, 40)}, {"class": "CharacterTargets", "labels": letters}):
+        vocabulary, texts = texts_of(**options)
+        for sentence in sentences:
+            assert b"".join(texts.pieces[x] for x in vocabulary.encode(sentence)).decode().split() == sentence.split()
+            assert texts.forms(sentence) and not texts.forms(sentence + "z")
+
+
+@pytest.fixture(scope="module")
+def letters():
+    return texts_of(**{"class": "CharacterTargets", "labels": list("abcé ")})[1]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["ab\ncé\n", "\ufeff# Words\r\n\r\n AB \r\nce\u0301", "!SIL sil\n<unk> spn\nAB\tEY B\nAB(2) AE B\ncé  S EY\n"],
+)
+def test_a_lexicon_as_people_write_it(tmp_path, letters, content):
+    (tmp_path / "words").write_text(content, encoding="utf-8")
+    assert set(lexicon_words(WordList.of(tmp_path / "words"), letters)) == {b"ab", "cé".encode()}
+
+
+def test_hot_words_from_a_file(tmp_path, letters):
+    (tmp_path / "hot").write_text("A  b\t2.5\n\ncab\nba, -1\nc :3\n")
+    assert hot_phrases(WordList.of(tmp_path / "hot"), letters) == {b"a b": 2.5, b"cab": 10, b"ba": -1, b"c": 3}
+
+
+def test_without_a_separator_each_character_counts_as_a_word():
+    _, texts = texts_of(**{"class": "CharacterTargets", "labels": list("北京")})
+    assert hot_phrases(WordList.of(["北京"]), texts) == {"北 京".encode(): 10}
+    assert texts.spaced.is_whole_words
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("lexicon", "ab\nabc\n", "given.txt, line 2: the model's labels cannot spell 'abc': none has 'c'"),
+        ("lexicon", "a\nb\na b\n", "line 3: expected one word, found 'a b'"),
+        ("lexicon", "a A\nb\nab A B\n", "line 2: expected a word and its pronunciation"),
+        ("lexicon", "\n", "holds no words"),
+        ("lexicon", [1], "expected a list of words"),
+        ("hotwords", ["ab", "Bob"], "cannot spell 'Bob': none has 'o'"),
+        ("hotwords", {"ab": float("nan")}, "expected a number .* for 'ab'"),
+        ("hotwords", "a\nab\tmuch\n", "line 2: expected a number"),
+        ("hotwords", [" "], "expected 1 to 32 words"),
+        ("lm", BackOff(["xy", "z"]).text(), "can spell none of the words of .*given.txt, such as 'xy'"),
+        ("lm", 3, "expected the name of an ARPA file"),
+        ("lm_scale", 0.5, "needs an 'lm'"),
+    ],
+)
+def test_a_mistake_names_the_option_and_the_line_or_the_word(tmp_path, name, value, message):
+    if isinstance(value, str):
+        (tmp_path / "given.txt").write_text(value)
+        value = tmp_path / "given.txt"
+    with pytest.raises((ConfigError, DataError), match=message) as caught:
+        model_of("ctc", "characters", eager=True).decode("x", **{name: value})
+    assert f"search option {name!r}" in str(caught.value)
