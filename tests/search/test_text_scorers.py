@@ -134,6 +134,15 @@ def test_a_word_may_be_spelt_in_single_bytes(lm):
     check_words(model, "ctc", "bytes", lm, options | {"lexicon": ["ä", "ää"]})
 
 
+def test_a_narrow_ctc_beam_keeps_a_result_when_the_frames_stop_within_a_word():
+    """The frames say "a aba" quite clearly, which may only become "a abab"."""
+    network = {"output": {"class": "softmax", "from": "data", "with_bias": False, "target": "classes", "loss": "ctc"}}
+    extern_data = text_models.extern_data(LABELS["characters"][0])
+    extern_data["classes"]["vocab"]["class"] = "CharacterTargets"
+    model = Model(network, extern_data, {"output/W": np.eye(3, 4) * 5 - [0, 0, 0, 9]}, eager=True)
+    assert model.decode("x z x y x", lexicon=["a", "abab", "aaab", "abbb"], beam_size=2).split()[0] == "a"
+
+
 def test_under_xla_and_alone_as_in_a_batch(lm):
     check_words(model_of("ctc", "characters", jit_compile=True), "ctc", "characters", lm, OPTIONS)
     model, options = model_of("ctc", "characters", eager=True), OPTIONS | {"lm": lm, "beam_size": 3}
@@ -198,7 +207,7 @@ def letters():
 
 @pytest.mark.parametrize(
     "content",
-    ["ab\ncé\n", "\ufeff# Words\r\n\r\n AB \r\nce\u0301", "!SIL sil\n<unk> spn\nAB\tEY B\nAB(2) AE B\ncé  S EY\n"],
+    ["ab\ncé\n", '"ab";"A B"\ncé,S EY', "\ufeff# Words\r\n\r\n AB \r\nce\u0301", "!SIL sil\n<unk> spn\nAB\tEY B\nAB(2) AE B\ncé  S EY\n"],
 )
 def test_a_lexicon_as_people_write_it(tmp_path, letters, content):
     (tmp_path / "words").write_text(content, encoding="utf-8")

@@ -23,7 +23,9 @@ _NO_WORD = re.compile(rf"{SPECIAL.pattern}|!SIL|#\d+")
 """What Kaldi's lexicons list beside their words."""
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _COMMENT = re.compile(r"\s*(#(\s|$)|;;;)")
-_WITH_BONUS = re.compile(r"(.*?)\s*(?:\t(?=[^\t]*$)|[,;:](?=\s*[-+]?\d[\d.]*$))\s*(.*)")
+_QUOTED = re.compile(r'"([^"]*)"')
+_BETWEEN_COLUMNS = re.compile(r"\s+|(?<=\D)[,;](?=\w)")
+_WITH_BONUS = re.compile(r"(.*?)\s*(?:\t(?=[^\t]*$)|(?<=\D)[,;:](?=\s*[-+]?\d[\d.]*$))\s*(.*)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,8 +51,8 @@ class WordList:
 
     def lines(self) -> Iterator[tuple[int, str]]:
         assert self.file is not None
-        lines = enumerate(read_lines(self.file.path), 1)
-        return ((number, line.strip()) for number, line in lines if line.strip() and not _COMMENT.match(line))
+        lines = enumerate((_QUOTED.sub(r"\1", line).strip() for line in read_lines(self.file.path)), 1)
+        return ((number, line) for number, line in lines if line and not _COMMENT.match(line))
 
     def error(self, line: int, message: str) -> UserError:
         return DataError(f"{self.file.path}, line {line}: {message}") if self.file else ConfigError(message)
@@ -64,7 +66,7 @@ class WordList:
 
 
 def lexicon_words(source: WordList, texts: LabelTexts) -> list[bytes]:
-    rows = [(number, line.split()) for number, line in source.lines()] if source.file else []
+    rows = [(number, _BETWEEN_COLUMNS.split(line)) for number, line in source.lines()] if source.file else []
     has_pronunciations = 2 * sum(len(fields) > 1 for _, fields in rows) > len(rows)
     words = []
     for line, fields in rows or [(0, text.split()) for text, _ in source.entries]:
