@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Confidence, Guess, Layer
@@ -22,6 +22,7 @@ from rnnframe.search.guide import Guide
 from rnnframe.search.prefix_hashes import extended_hashes, find_prefixes
 from rnnframe.search.sampling import draw
 from rnnframe.search.scorer_layers import scorer_links, summed_scores
+from rnnframe.search.steering import best_that_can_end
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.labels import expect_sequences
@@ -109,6 +110,20 @@ class LastLabel(OfBlank):
         return tf.minimum(run.input.placeholder, self.output.width - 1)
 
 
+class Paths(NamedTuple):
+    """The log-probabilities of each prefix's paths after one more frame."""
+
+    extended: Tensor
+    """Of those that add a label, as [prefixes, classes]. The blank's column has no meaning."""
+    by_blank: Tensor
+    """Of those that leave the prefix unchanged and end in a blank."""
+    by_label: Tensor
+    """Of those that leave it unchanged and end in its last label."""
+    has_parent: Tensor
+    parent_entry: Tensor
+    """Where `extended`, flattened, holds the paths that the prefix has taken over from its parent."""
+
+
 class PrefixChoice(Choice):
     """Each hypothesis is a prefix, which a frame extends by a label or keeps. Equal prefixes are merged."""
 
@@ -166,22 +181,42 @@ class PrefixChoice(Choice):
             is_best = tf.equal(tf.range(self.classes), tf.argmax(frame, 1, tf.int32)[:, None])
             frame = tf.where(is_best | (width > 1), frame, DEAD)  # A beam of 1 takes the best path.
         state = {name: variable.read() for name, variable in run.state_vars.items()}
-        by_blank, by_label = self._continuations(old, frame, **state)
-        bonus = state["scores"][:, 2:] + self._bonus(run, run.input.placeholder[:, -1:] > 0)
-        totals = tf.where(is_alive(old.scores)[:, None], log_sum(tf.stack([by_blank, by_label])), DEAD)
-        scores = tf.where(is_alive(totals), totals + bonus, DEAD)
-        classes = tf.broadcast_to(tf.range(self.classes), tf.shape(scores))
-        chosen = beam.prune(Candidates(classes, tf.zeros_like(scores), scores), width)
+        paths, is_closing = self._continuations(old, frame, **state), run.input.placeholder[:, -1] > 0
+        of_labels, of_end = self._bonuses(run)
+        so_far = tf.where(is_alive(old.scores), state["scores"][:, 2], DEAD)
+        # For speed, the unchanged prefixes are scored apart, and then written into the blank's column.
+        kept, kept_bonus = (
+            log_sum(tf.stack([paths.by_blank, paths.by_label])),
+            so_far + tf.where(is_closing, of_end, 0.0),
+        )
+        extended_bonus = so_far[:, None] + of_labels
+        unchanged = kept + kept_bonus
+        if any(x.restricts_ending for x in self.scorers.values()):
+            unchanged = tf.where(
+                best_that_can_end(old, unchanged, of_end) & ~is_closing & (width > 1), -DEAD, unchanged
+            )
+        own = tf.range(old.count) * self.classes + self.blank
+        places = tf.concat([own, tf.where(paths.has_parent, paths.parent_entry, own)], 0)[:, None]
+        values = tf.concat([unchanged, tf.where(paths.has_parent, DEAD, unchanged)], 0)
+        ranking = tf.tensor_scatter_nd_update(tf.reshape(paths.extended + extended_bonus, [-1]), places, values)
+        ranking = tf.reshape(ranking, [old.count, self.classes])
+        classes = tf.broadcast_to(tf.range(self.classes), tf.shape(ranking))
+        chosen = beam.prune(Candidates(classes, ranking, ranking), width)
+        grows, parents = tf.not_equal(chosen, self.blank), beam.rows.index
 
-        def of_chosen(table: Tensor) -> Tensor:
-            return tf.gather(tf.reshape(table, [-1]), beam.rows.index * self.classes + chosen)
+        def of_chosen(if_extended: Tensor, if_unchanged: Tensor) -> Tensor:
+            table = tf.reshape(tf.broadcast_to(if_extended, tf.shape(ranking)), [-1])
+            return tf.where(grows, tf.gather(table, parents * self.classes + chosen), tf.gather(if_unchanged, parents))
 
-        beam.rows.log_probs = tf.where(is_alive(beam.rows.scores), of_chosen(totals), DEAD)
+        total, bonus = of_chosen(paths.extended, kept), of_chosen(extended_bonus, kept_bonus)
+        is_real = is_alive(beam.rows.scores)
+        beam.rows.scores, beam.rows.log_probs = tf.where(is_real, total + bonus, DEAD), tf.where(is_real, total, DEAD)
+        by_blank = tf.where(grows, DEAD, tf.gather(paths.by_blank, parents))
+        by_label = tf.where(grows, total, tf.gather(paths.by_label, parents))
         last, hashes = (tf.gather(state[name], beam.rows.index) for name in ("last", "hashes"))
         longer = extended_hashes(hashes[:, 0], chosen)
-        grows = tf.not_equal(chosen, self.blank)
         following = {
-            "scores": tf.maximum(tf.stack([of_chosen(x) for x in (by_blank, by_label, bonus)], 1), DEAD),
+            "scores": tf.maximum(tf.stack([by_blank, by_label, bonus], 1), DEAD),
             "last": tf.where(grows, chosen, last),
             "hashes": tf.where(grows[:, None, None], tf.stack([longer, hashes[:, 0]], 1), hashes),
         }
@@ -193,7 +228,10 @@ class PrefixChoice(Choice):
         """Each hypothesis is one alignment, and the state "last" holds the class of its last frame."""
         is_repeat = tf.equal(tf.range(self.classes), run.state_vars["last"].read()[:, None])
         is_repeat &= tf.not_equal(tf.range(self.classes), self.blank)
-        scores = frame + tf.where(is_repeat, 0.0, self._bonus(run, run.input.placeholder[:, -1:] > 0))
+        of_labels, of_end = self._bonuses(run)
+        of_blank = tf.where(run.input.placeholder[:, -1] > 0, of_end, 0.0)[:, None]
+        bonus = tf.where(tf.equal(tf.range(self.classes), self.blank), of_blank, of_labels)
+        scores = frame + tf.where(is_repeat, 0.0, bonus)
         parents, drawn = draw(run, beam, scores)
         log_probs, scores = (entries_at(tf.gather(x, parents), drawn[:, None]) for x in (frame, scores))
         scores += tf.gather(beam.rows.scores, parents)[:, None]
@@ -204,37 +242,29 @@ class PrefixChoice(Choice):
         label = tf.where(tf.equal(drawn, before["last"].placeholder), self.blank, drawn)
         return self.output.replace(placeholder=label, rows=beam.rows)
 
-    def _continuations(
-        self, rows: Hypotheses, frame: Tensor, scores: Tensor, last: Tensor, hashes: Tensor
-    ) -> list[Tensor]:
-        """The log-probabilities of the paths that end in a blank, and of those that end in a label.
-
-        Each has a column for each label that the frame could add. The blank's column is for the unchanged prefix.
-        """
-        by_blank, by_label = scores[:, :1], scores[:, 1:2]
-        total, classes = log_sum(tf.stack([by_blank, by_label])), tf.range(self.classes)
-        is_last, is_blank = tf.equal(classes, last[:, None]), tf.equal(classes, self.blank)
-        extended = tf.where(is_last, by_blank, total) + frame
+    def _continuations(self, rows: Hypotheses, frame: Tensor, scores: Tensor, last: Tensor, hashes: Tensor) -> Paths:
+        by_blank, by_label = scores[:, 0], scores[:, 1]
+        total = log_sum(tf.stack([by_blank, by_label]))
+        extended = tf.where(tf.equal(tf.range(self.classes), last[:, None]), by_blank[:, None], total[:, None]) + frame
         # A prefix whose parent is in the beam takes over the paths with which the parent would become that prefix.
         parent, has_parent = find_prefixes(rows, hashes[:, 0], hashes[:, 1], is_alive(rows.scores))
         has_parent &= is_alive(rows.scores)
         entry = parent * self.classes + last
         inherited = tf.where(has_parent, tf.gather(tf.reshape(extended, [-1]), entry), DEAD)
-        repeated = by_label + entries_at(frame, last[:, None])
-        kept = log_sum(tf.stack([repeated, inherited[:, None]]))
-        taken = tf.math.unsorted_segment_sum(tf.cast(has_parent, tf.float32), entry, rows.count * self.classes)
-        extended = tf.where(tf.reshape(taken, [rows.count, self.classes]) > 0, DEAD, extended)
-        return [tf.where(is_blank, total + frame, DEAD), tf.where(is_blank, kept, extended)]
+        repeated = by_label + entries_at(frame, last[:, None])[:, 0]
+        return Paths(
+            extended, total + frame[:, self.blank], log_sum(tf.stack([repeated, inherited])), has_parent, entry
+        )
 
-    def _bonus(self, run: Call, is_closing: Tensor) -> Tensor:
-        """What each continuation adds to the score beyond the model's own probability."""
+    def _bonuses(self, run: Call) -> tuple[Tensor, Tensor]:
+        """What each label, and what ending, adds to the score beyond the model's own probability."""
         decoder = self.decoder
         by_label, ending = decoder.label_bonus, 0.0
         if decoder.lm:
             lm = decoder.lm_scale * tf.maximum(log_probs_of(run["lm"].placeholder, decoder.lm_input_type), DEAD)
             by_label += tf.pad(lm, [[0, 0], [0, self.classes - lm.shape[1]]])
-            ending = 0.0 if decoder.lm_end_label is None else lm[:, decoder.lm_end_label, None]
+            ending = 0.0 if decoder.lm_end_label is None else lm[:, decoder.lm_end_label]
         if self.guide and self.scorers:
             of_labels, of_end = summed_scores(run, self.guide)
-            by_label, ending = by_label + of_labels, ending + of_end[:, None]
-        return tf.where(tf.equal(tf.range(self.classes), self.blank), tf.where(is_closing, ending, 0.0), by_label)
+            by_label, ending = by_label + of_labels, ending + of_end
+        return by_label, ending

@@ -49,7 +49,7 @@ class Scorer:
     reads_prompt = False
     """Whether it also advances over the labels of a prompt."""
     restricts_ending = False
-    """Whether it often forbids ending. A CTC search then always keeps one hypothesis that may end."""
+    """Whether it often forbids ending. A CTC or transducer search then always keeps one hypothesis that may end."""
 
     @property
     def key(self) -> Hashable:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from rnnframe.core.call import Call
 from rnnframe.lazy import Tensor, tf
-from rnnframe.search.beam import DEAD, Beam
+from rnnframe.search.beam import DEAD, Beam, is_alive
 from rnnframe.search.constraints import NO_LABEL, label_at
 from rnnframe.search.guide import Guide
 from rnnframe.search.scorer_layers import summed_scores
+from rnnframe.tensor.rows import Hypotheses
 
 
 def steered(run: Call, beam: Beam, guide: Guide, log_probs: Tensor, scale: float) -> tuple[Tensor, Tensor]:
@@ -35,3 +36,13 @@ def steered(run: Call, beam: Beam, guide: Guide, log_probs: Tensor, scale: float
         log_probs = tf.where(produced[:, None] < 0, 0.0, log_probs)
     at_no_cost = tf.where(tf.equal(forced[:, None], tf.range(guide.labels.size)), -scale * log_probs, DEAD)
     return log_probs, tf.where(tf.equal(forced, NO_LABEL)[:, None], extra, at_no_cost)
+
+
+def best_that_can_end(rows: Hypotheses, scores: Tensor, ending: Tensor) -> Tensor:
+    """Marks each sequence's best hypothesis that the scorers allow to end.
+
+    A search over frames keeps it whatever its rank, as the frames may stop while all others are within a word.
+    """
+    can_end = is_alive(ending) & is_alive(scores)
+    best = tf.argmax(rows.to_grid(tf.where(can_end, scores, DEAD)), 1, tf.int32)
+    return can_end & rows.from_grid(tf.equal(tf.range(rows.width), best[:, None]))

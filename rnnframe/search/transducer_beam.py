@@ -22,6 +22,7 @@ from rnnframe.search.guide import Guide
 from rnnframe.search.prefix_hashes import extended_hashes, find_prefixes
 from rnnframe.search.sampling import draw
 from rnnframe.search.scorer_layers import summed_scores
+from rnnframe.search.steering import best_that_can_end
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.labels import blank_among, expect_sequences
@@ -139,7 +140,17 @@ class TransducerChoice(Choice):
         if self.guide and self.scorers:
             of_labels, of_end = summed_scores(run, self.guide)
             gains += tf.where(is_blank, tf.where(is_closing, of_end, 0.0)[:, None], of_labels)
-        chosen = beam.prune(self._continuations(run, beam, log_probs, gains), self.width(run.environment))
+        candidates, width = self._continuations(run, beam, log_probs, gains), self.width(run.environment)
+        if any(x.restricts_ending for x in self.scorers.values()) and not self.draws_by_position:
+            unchanged = candidates.scores[:, self.blank]
+            stays = best_that_can_end(beam.rows, unchanged, of_end) & ~is_closing & (width > 1)
+            ranking = tf.where(stays[:, None] & is_blank, -DEAD, candidates.scores)
+            chosen = beam.prune(candidates._replace(scores=ranking), width)
+            beam.rows.scores = tf.where(
+                beam.rows.scores < -DEAD, beam.rows.scores, tf.gather(unchanged, beam.rows.index)
+            )
+        else:
+            chosen = beam.prune(candidates, width)
 
         rows = beam.rows
         hashes, steps = (tf.gather(x, rows.index) for x in (hashes, steps))

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from rnnframe import ConfigError, DataError, Model
+from rnnframe import ConfigError, DataError, Model, blocks
 from rnnframe.datasets.vocabularies.subwords import learn_pieces
 from rnnframe.datasets.vocabularies.vocabulary import open_vocabulary
 from rnnframe.deploy.export import export_model
@@ -17,7 +17,7 @@ from rnnframe.search.words.word_lists import WordList, hot_phrases, lexicon_word
 from tests.support import text_models
 from tests.support.ngrams import BackOff
 from tests.support.plain_search import log_softmax
-from tests.support.text_models import BIGRAMS, FRAMES, INPUTS, attention_results, ctc_results, frames_of
+from tests.support.text_models import BIGRAMS, FRAMES, INPUTS, assert_ranked, attention_results, ctc_results, frames_of
 
 LABELS = {
     "characters": (["a", "b", " "], lambda names: "".join(names)),
@@ -143,6 +143,21 @@ def test_a_narrow_ctc_beam_keeps_a_result_when_the_frames_stop_within_a_word():
     assert model.decode("x z x y x", lexicon=["a", "abab", "aaab", "abbb"], beam_size=2).split()[0] == "a"
 
 
+def test_a_transducer_that_merges_alignments(lm):
+    extern_data = text_models.extern_data(LABELS["pieces"][0])
+    source, target = blocks.placeholders(extern_data)
+    decoder = blocks.TransducerDecoder(width=4, max_labels_per_frame=2, name="")
+    model = Model(blocks.net_dict(output=decoder(blocks.Embedding(5)(source), target)), extern_data, eager=True)
+    plain = model.hypotheses("x y", beam_size=3**5)
+    scores = ((x, word_score(words_of("pieces", x.labels), OPTIONS)) for x in plain)
+    expected = {tuple(x.labels): (x.log_prob + score, x.log_prob) for x, score in scores if score is not None}
+    assert len(plain) == 121
+    assert_ranked(model.hypotheses("x y", beam_size=3**5, lm=lm, **OPTIONS), expected)
+    # The word is too long for two frames, but its look-ahead draws a narrow beam into it.
+    tempted = model.hypotheses("x y", beam_size=2, lexicon=["abbbbb", "bbbbbb"], word_bonus=20.0)
+    assert tempted and tempted[0].score == pytest.approx(tempted[0].log_prob)
+
+
 def test_under_xla_and_alone_as_in_a_batch(lm):
     check_words(model_of("ctc", "characters", jit_compile=True), "ctc", "characters", lm, OPTIONS)
     model, options = model_of("ctc", "characters", eager=True), OPTIONS | {"lm": lm, "beam_size": 3}
@@ -207,7 +222,12 @@ def letters():
 
 @pytest.mark.parametrize(
     "content",
-    ["ab\ncé\n", '"ab";"A B"\ncé,S EY', "\ufeff# Words\r\n\r\n AB \r\nce\u0301", "!SIL sil\n<unk> spn\nAB\tEY B\nAB(2) AE B\ncé  S EY\n"],
+    [
+        "ab\ncé\n",
+        '"ab";"A B"\ncé,S EY',
+        "\ufeff# Words\r\n\r\n AB \r\nce\u0301",
+        "!SIL sil\n<unk> spn\nAB\tEY B\nAB(2) AE B\ncé  S EY\n",
+    ],
 )
 def test_a_lexicon_as_people_write_it(tmp_path, letters, content):
     (tmp_path / "words").write_text(content, encoding="utf-8")

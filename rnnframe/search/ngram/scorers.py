@@ -23,6 +23,9 @@ UNKNOWN_LOOK_AHEAD = (-20.0, -1.0)
 """What an unknown word costs while the beam is pruned, and what each of its bytes does. `<unk>` stands for all of them
 together, so without this the beam would fill with misspelt words, and with words that are run together."""
 
+LOOK_AHEAD_STEP, NO_WORD = 0.25, -128
+"""The look-ahead is stored in 8 bits, as a multiple of this step. The lowest number marks a prefix of no word."""
+
 log = logging.getLogger(__name__)
 
 
@@ -109,7 +112,8 @@ class WordNgram(NgramScorer, WordScorer):
         if 2 * count < len(model.plain_words):
             log.warning("the labels can spell only %d of the %d words of %s", count, len(model.plain_words), model.path)
         tree = PrefixTree([form for form, _ in spelt])
-        best = tree.best_of_prefixes(model.unigrams[ids][tree.owners], -np.inf)
+        steps = np.maximum(np.round(model.unigrams[ids] / LOOK_AHEAD_STEP), NO_WORD + 1)
+        best = tree.best_of_prefixes(steps[tree.owners], NO_WORD).astype(np.int8)
         own = tree.tables(best=best, id=tree.of_entries(ids, UNKNOWN_ID))
         return {**super().tables(labels), **model.tables, **own, **tree.by_label("best", own, texts.texts)}
 
@@ -123,7 +127,8 @@ class WordNgram(NgramScorer, WordScorer):
 
     def look_ahead(self, inputs: ScorerInputs, tail: Tail) -> Tensor:
         unknown = self._unknown(inputs, tail, "begun") + self.model.unigrams[UNKNOWN_ID]
-        return inputs["scale"] * tf.maximum(tail.word_value(inputs.tensors, "best"), unknown)
+        steps = tf.cast(tail.word_value(inputs.tensors, "best"), tf.float32)
+        return inputs["scale"] * tf.where(steps > NO_WORD, steps * LOOK_AHEAD_STEP, unknown)
 
     def word_scores(self, inputs: ScorerInputs, state: State, tail: Tail) -> Tensor:
         words = tail.word_value(inputs.tensors, "id")
@@ -144,7 +149,9 @@ class WordNgram(NgramScorer, WordScorer):
     def _unknown(self, inputs: ScorerInputs, tail: Tail, spared: str) -> Tensor:
         """`UNKNOWN_LOOK_AHEAD`, unless an expected word is "begun", or "complete"."""
         cost = inputs["per_word"] + inputs["per_byte"] * tf.cast(tail.length, tf.float32)
-        return tf.maximum(cost, value_at(inputs.tensors, spared, tail.nodes[0], "expected")) if self.expected else cost
+        return (
+            tf.where(value_at(inputs.tensors, spared, tail.nodes[0], "expected"), 0.0, cost) if self.expected else cost
+        )
 
 
 @functools.lru_cache(8)

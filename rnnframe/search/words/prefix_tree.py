@@ -17,13 +17,13 @@ ROOT = 0
 NOWHERE = 0x3C6EF372FE94F82B
 """The hash of a text that is in no tree, and neither is any continuation of it."""
 NO_ENTRY = -1
-MOST_VALUES_BY_LABEL = 1 << 25
+MOST_BYTES_BY_LABEL = 1 << 26
 
 
 class PrefixTree:
     def __init__(self, entries: Sequence[bytes], name: str = "tree") -> None:
         """The words of a phrase are separated by single spaces. Of equal entries the first one counts."""
-        self.name, self._count = name, len(entries)
+        self.name = name
         wholes, prefixes, self.owners, self.depths = _prefixes(entries)
         """For each prefix of each entry, that entry's number and the prefix's length."""
         nodes, self._nodes = np.unique(np.append(prefixes, ROOT), return_inverse=True)
@@ -38,18 +38,18 @@ class PrefixTree:
         return self._hash.tables(self.name) | {f"{self.name}_{key}": table for key, table in values.items()}
 
     def membership(self) -> dict[str, np.ndarray]:
-        """The tables "begun" and "complete", which are 0 for a prefix or for an entry, and otherwise minus infinity."""
-        complete = self.of_entries(np.zeros(self._count, np.float32), -np.inf)
-        return self.tables(begun=self.best_of_prefixes(0, -np.inf), complete=complete)
+        """The tables "begun" and "complete", which tell whether a node is a prefix, and whether it is an entry."""
+        begun = self._hash.by_slot(np.ones(len(self._hash.slots), bool), False)
+        return self.tables(begun=begun, complete=self._entries != NO_ENTRY)
 
     def of_entries(self, values: np.ndarray, otherwise: float) -> np.ndarray:
         """A table with the value of the entry that each node spells."""
         return np.append(values, np.array(otherwise, values.dtype))[self._entries]
 
-    def best_of_prefixes(self, values: np.ndarray | float, outside: float) -> np.ndarray:
+    def best_of_prefixes(self, values: np.ndarray, outside: float) -> np.ndarray:
         """A table with the highest value at each node, of values in the order of `owners`. The root's is 0."""
         best = np.full(len(self._hash.slots), -np.inf, np.float32)
-        np.maximum.at(best, self._nodes, np.append(np.broadcast_to(values, self.owners.shape), 0).astype(np.float32))
+        np.maximum.at(best, self._nodes, np.append(values, 0).astype(np.float32))
         return self._hash.by_slot(best, outside)
 
     def by_label(self, key: str, tables: Mapping[str, np.ndarray], texts: Sequence[bytes]) -> dict[str, np.ndarray]:
@@ -58,7 +58,7 @@ class PrefixTree:
         Reading that row is several times faster than a lookup for each label.
         """
         table, nodes = tables[f"{self.name}_{key}"], self._hash.keys
-        if len(nodes) * len(texts) > MOST_VALUES_BY_LABEL:
+        if len(nodes) * len(texts) * table.itemsize > MOST_BYTES_BY_LABEL:
             return {}
         rows = np.empty([len(nodes), len(texts)], table.dtype)
         for label, (factor, term) in enumerate(zip(*text_tables(texts).values(), strict=True)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -37,10 +38,10 @@ class Lexicon(WordScorer):
         return {**super().tables(labels), **own, **tree.by_label("begun", own, self.texts.texts)}
 
     def look_ahead(self, inputs: ScorerInputs, tail: Tail) -> Tensor:
-        return tail.word_value(inputs.tensors, "begun")
+        return tf.where(tail.word_value(inputs.tensors, "begun"), 0.0, -math.inf)
 
     def word_scores(self, inputs: ScorerInputs, state: State, tail: Tail) -> Tensor:
-        return tail.word_value(inputs.tensors, "complete")
+        return tf.where(tail.word_value(inputs.tensors, "complete"), 0.0, -math.inf)
 
 
 class HotWords(WordScorer):
