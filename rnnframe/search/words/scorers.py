@@ -11,7 +11,7 @@ import numpy as np
 
 from rnnframe.lazy import Tensor, tf
 from rnnframe.search.labels import LabelSet
-from rnnframe.search.scorer import ScorerInputs, State
+from rnnframe.search.scorer import Scorer, ScorerInputs, State
 from rnnframe.search.words.label_texts import LabelTexts
 from rnnframe.search.words.prefix_tree import PrefixTree, value_at
 from rnnframe.search.words.word_lists import WordList, hot_phrases, lexicon_words
@@ -81,24 +81,33 @@ def _phrase_tables(entries: tuple[tuple[bytes, float], ...]) -> dict[str, np.nda
     return tree.tables(share=shares, bonus=tree.of_entries(bonuses, 0))
 
 
-class WordBonus(WordScorer):
-    """A word gets the bonus with its first letter."""
+class WordBonus(Scorer):
+    """A word gets the bonus with its first letter. The state tells whether a word is unfinished."""
 
     name = "word_bonus"
 
     def __init__(self, bonus: float, texts: LabelTexts) -> None:
-        super().__init__(texts.spaced)
-        self.bonus = bonus
+        self.bonus, self.texts = bonus, texts.spaced
 
     @property
     def key(self) -> Hashable:
         return self.name
 
+    def tables(self, labels: LabelSet) -> Mapping[str, Any]:
+        """What each label does between words, in row 0, and within a word, in row 1."""
+        befores, pieces = (b" ", b"x"), self.texts.pieces
+        begun = [[len((before + piece).split()) - len(before.split()) for piece in pieces] for before in befores]
+        within = [[not (before + piece).endswith(b" ") for piece in pieces] for before in befores]
+        return {"begun": np.array(begun, np.float32), "within": np.array(within, np.int32).ravel()}
+
     def numbers(self, labels: LabelSet) -> Mapping[str, Any]:
         return {"bonus": float(self.bonus)}
 
-    def look_ahead(self, inputs: ScorerInputs, tail: Tail) -> Tensor:
-        return tf.where(tail.length > 0, inputs["bonus"], 0.0)
+    def states(self, labels: LabelSet) -> Mapping[str, tuple[tuple[Any, ...], str]]:
+        return {"within": ((), "int32")}
 
-    def word_scores(self, inputs: ScorerInputs, state: State, tail: Tail) -> Tensor:
-        return inputs["bonus"]
+    def advance(self, inputs: ScorerInputs, state: State, label: Tensor) -> State:
+        return {"within": tf.gather(inputs["within"], state["within"] * inputs.labels.size + label)}
+
+    def label_scores(self, inputs: ScorerInputs, state: State) -> Tensor:
+        return tf.gather(inputs["bonus"] * inputs["begun"], state["within"])
