@@ -151,7 +151,7 @@ class _Reader:
         if len(row) > order + 1 and not _number(row[-1]) <= float(np.finfo(np.float32).max):
             return f"expected only a back-off weight after {order} word{'s' * (order > 1)}"
         stray = next((word for word in row[1 : order + 1] if word not in self.ids and order > 1), None)
-        return stray and f"expected words that are among the 1-grams, which {_shown(stray.decode())} is not"
+        return f"expected words that are among the 1-grams, which {_shown(stray.decode())} is not" if stray else None
 
     def _in_id_order(self, section: list[Ngrams]) -> Ngrams:
         """The 1-grams, with the unknown word first."""

@@ -57,7 +57,7 @@ class KenLm(Layer):
         if in_loop:
             for name, first in self._files.first_state().items():
                 self.declare_state(name, Data.of([BATCH, self.new_dim(len(first), name)], first.dtype.name))
-        dims = data.dims if in_loop else (data.batch_dim, *(dim for dim in data.dims if dim != data.batch_dim))
+        dims = sorted(data.dims, key=lambda dim: dim != data.batch_dim)
         return Data.of([*dims, *([self.new_dim(data.dim)] if self.dense_output else [])])
 
     def first_state(self, run: Call) -> None:

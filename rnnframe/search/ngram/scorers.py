@@ -171,7 +171,7 @@ def _is_over_labels(model: NgramModel, texts: LabelTexts) -> bool:
     if len(model.plain_words) > 2 * len(texts.names):
         return False
     ids = _label_ids(model, texts)
-    known = np.flatnonzero(ids != UNKNOWN_ID)
+    known = np.flatnonzero(ids != UNKNOWN_ID).tolist()
     return 2 * len(known) > len(model.plain_words) and any(map(texts.marks_words, known))
 
 

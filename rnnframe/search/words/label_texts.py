@@ -50,7 +50,8 @@ class LabelTexts:
     @functools.lru_cache(8)
     def of(labels: LabelSet) -> LabelTexts:
         vocabulary = labels.vocabulary
-        names, pieces = ([*x, *[empty] * labels.size] for x, empty in [(vocabulary.labels, ""), (_pieces(labels), b"")])
+        # The classes may be more than the vocabulary's labels.
+        names, pieces = [*vocabulary.labels, *[""] * labels.size], [*_pieces(labels), *[b""] * labels.size]
         silent = {*vocabulary.end_ids, *labels.ends, labels.blank}
         return LabelTexts(names[: labels.size], [b"" if x in silent else pieces[x] for x in range(labels.size)])
 

@@ -86,7 +86,7 @@ def lexicon_words(source: WordList, texts: LabelTexts) -> list[bytes]:
 @functools.lru_cache(8)
 def hot_phrases(source: WordList, texts: LabelTexts) -> dict[bytes, float]:
     """Each phrase's bonus. Where labels do not separate words, each character is a word of `texts.spaced`."""
-    bonuses = {}
+    bonuses: dict[bytes, float] = {}
     for line, text, bonus in _with_bonuses(source) if source.file else [(0, *entry) for entry in source.entries]:
         words = text.split() if texts.separates_words else list("".join(text.split()))
         if not 0 < len(words) <= MAX_PHRASE_WORDS:
