@@ -111,8 +111,8 @@ def test_a_new_rate_applies_at_once_and_a_refused_call_changes_nothing():
     before = model.params
     with pytest.raises(ConfigError, match="Did you mean 'learning_rate'"):
         model.fit(PAIRS, learning_rat=0)
-    with pytest.raises(ConfigError, match="unknown class"):
-        model.fit(PAIRS, optimizer="adom")
+    with pytest.raises(ConfigError, match="nonsense"):
+        model.fit(PAIRS, batching="nonsense")
     assert list(model.fit(PAIRS, learning_rate=0)) == [1, 2]
     model.fit(PAIRS)
     assert_same_weights(model, before)
