@@ -1,6 +1,7 @@
 """The n-gram model, the lexicon, hot words and the word bonus, against the enumeration of all results."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,16 +108,14 @@ def lm(tmp_path_factory):
     return WORD_MODEL.write(tmp_path_factory.mktemp("ngram") / "words.arpa")
 
 
-@pytest.mark.parametrize("kind", ["characters", "bpe", "pieces"])
+@pytest.mark.parametrize("kind", ["characters", "bpe"])
 def test_each_scorer_alone_equals_enumeration(lm, kind):
     model = model_of("ctc", kind, eager=True)
     for name, value in OPTIONS.items():
         check_words(model, "ctc", kind, lm, {name: value})
 
 
-@pytest.mark.parametrize(
-    ("search", "kind"), [("attention", "bpe"), ("ctc", "pieces"), ("transducer", "characters"), ("attention", "pieces")]
-)
+@pytest.mark.parametrize(("search", "kind"), [("attention", "bpe"), ("ctc", "pieces"), ("transducer", "characters")])
 def test_all_together_equal_enumeration(lm, search, kind):
     model = model_of(search, kind, eager=True)
     check_words(model, search, kind, lm, OPTIONS)
@@ -158,22 +157,21 @@ def test_a_transducer_that_merges_alignments(lm):
     assert tempted and tempted[0].score == pytest.approx(tempted[0].log_prob)
 
 
-def test_under_xla_and_alone_as_in_a_batch(lm):
-    check_words(model_of("ctc", "characters", jit_compile=True), "ctc", "characters", lm, OPTIONS)
+def test_alone_as_in_a_batch(lm):
     model, options = model_of("ctc", "characters", eager=True), OPTIONS | {"lm": lm, "beam_size": 3}
     for text, together in zip(INPUTS, model.hypotheses(INPUTS, **options), strict=True):
         alone = model.hypotheses(text, **options)
         assert [(x.text, pytest.approx(x.score, abs=1e-5)) for x in alone] == [(x.text, x.score) for x in together]
 
 
-def test_an_export_holds_the_tables(tmp_path):
+def test_an_export_under_xla_holds_the_tables(tmp_path):
     options = OPTIONS | {"lm": str(WORD_MODEL.write(tmp_path / "lm")), "beam_size": 3}
     extern_data = text_models.extern_data(LABELS["pieces"][0])
     network = {"output": {"class": "softmax", "from": "data", "with_bias": False, "target": "classes", "loss": "ctc"}}
     config = {"network": network, "extern_data": extern_data, "model": f"{tmp_path}/model", "search_options": options}
     (tmp_path / "config.py").write_text("".join(f"{key} = {value!r}\n" for key, value in config.items()), "utf-8")
     write_checkpoint(f"{tmp_path}/model.001", {"output/W": FRAMES}, 0)
-    export_model([str(tmp_path / "config.py"), str(tmp_path / "export")])
+    export_model([str(tmp_path / "config.py"), str(tmp_path / "export"), "++jit_compile", "True"])
     expected = model_of("ctc", "pieces", eager=True).hypotheses("x y z x", **options)
     (tmp_path / "lm").unlink()
     exported = tf.saved_model.load(str(tmp_path / "export"))
@@ -258,6 +256,7 @@ def test_without_a_separator_each_character_counts_as_a_word():
         ("hotwords", "a\nab\tmuch\n", "line 2: expected a number"),
         ("hotwords", [" "], "expected 1 to 32 words"),
         ("lm", BackOff(["xy", "z"]).text(), "can spell none of the words of .*given.txt, such as 'xy'"),
+        ("hotwords", Path("Kaldi"), "Kaldi does not exist; to give words, put them in a list"),
         ("lm", 3, "expected the name of an ARPA file"),
         ("lm_scale", 0.5, "needs an 'lm'"),
     ],

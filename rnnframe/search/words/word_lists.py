@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from rnnframe.datasets.io.files import FileVersion, read_lines
+from rnnframe.datasets.io.files import FileVersion, path_of, read_lines
 from rnnframe.errors import ConfigError, DataError, UserError
 from rnnframe.search.words.label_texts import SPECIAL, LabelTexts
 
@@ -38,6 +38,8 @@ class WordList:
     @classmethod
     def of(cls, given: Any, with_bonuses: bool = False) -> WordList:
         if isinstance(given, str | os.PathLike):
+            if not (path := path_of(given)).suffix and len(path.parts) < 2 and not os.path.exists(path):
+                raise DataError(f"the file {path} does not exist; to give words, put them in a list")
             return cls(FileVersion.of(given))
         if not isinstance(given, Collection) or not all(isinstance(x, str) for x in given):
             kinds = "a list of words" + ", a dict from words to bonuses" * with_bonuses
