@@ -42,9 +42,7 @@ def assert_spoken(words, spoken=SPOKEN):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return speech_model(
-        tmp_path_factory.mktemp("ctc"), STRIDED, RAW, NEAREST_LEVEL, search_output_layer="ctc", eager=True
-    )
+    return speech_model(tmp_path_factory.mktemp("ctc"), STRIDED, RAW, NEAREST_LEVEL, search_output_layer="ctc")
 
 
 def test_words_have_the_times_at_which_they_were_spoken(model):

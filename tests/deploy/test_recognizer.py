@@ -11,6 +11,7 @@ from tests.support.speech_models import RATE, speech_model
 from tests.support.text_models import PairBonus
 
 AUDIO = {"features": "log_mel_filterbank", "num_feature_filters": 4}
+OPTIONS = {"scorers": [PairBonus(2.0)], "beam_size": 4, "length_penalty": 1}
 RANDOM = np.random.default_rng(0)
 SIGNAL = RANDOM.normal(size=1500) * np.repeat(RANDOM.uniform(size=30) ** 3, 50)
 
@@ -20,10 +21,10 @@ def pieces(signal, seed=0, count=12):
     return np.split(signal, sorted([0, 1, *np.random.default_rng(seed).integers(len(signal), size=count)]))
 
 
-def with_strong_weights(folder, network, **settings):
+def with_strong_weights(folder, network):
     drawn, random = speech_model(folder, network, AUDIO).params, np.random.default_rng(3)
     params = {name: random.normal(size=x.shape) for name, x in drawn.items()}
-    return speech_model(folder, network, AUDIO, params, **settings)
+    return speech_model(folder, network, AUDIO, params)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def ctc(tmp_path_factory):
     sizes = {"width": 4, "heads": 1, "kernel_size": 3, "downsampling": (2,), "chunk_size": 4, "left_context": 4}
     frames = blocks.ConformerEncoder(layers=1, **sizes)(blocks.Placeholder())
     output = {"class": "softmax", "from": frames, "target": "classes", "loss": "ctc"}
-    return with_strong_weights(tmp_path_factory.mktemp("ctc"), blocks.net_dict(output=output), eager=True)
+    return with_strong_weights(tmp_path_factory.mktemp("ctc"), blocks.net_dict(output=output))
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +46,8 @@ def transducer(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", ["ctc", "transducer"])
 def test_the_final_text_is_that_of_the_whole_recording(kind, request):
-    model, options = request.getfixturevalue(kind), {"scorers": [PairBonus(2.0)], "beam_size": 4, "length_penalty": 1}
-    recognizer, (whole, short) = model.recognizer(**options), model.decode([SIGNAL, SIGNAL[:333]], **options)
+    model = request.getfixturevalue(kind)
+    recognizer, (whole, short) = model.recognizer(**OPTIONS), model.decode([SIGNAL, SIGNAL[:333]], **OPTIONS)
     partial, sizes = [], set()
     for piece in pieces(SIGNAL):
         partial.append(recognizer.push(piece))
@@ -60,13 +61,13 @@ def test_the_final_text_is_that_of_the_whole_recording(kind, request):
 
 
 def test_another_rate_and_bad_pieces(ctc):
-    recognizer, signal = ctc.recognizer(2 * RATE), (SIGNAL * 8000).astype(np.int16)
+    recognizer, signal = ctc.recognizer(2 * RATE, **OPTIONS), (SIGNAL * 8000).astype(np.int16)
     for piece in pieces(signal):
         recognizer.push(piece)
         for bad in (b"\0\0", [np.nan], np.zeros((2, 100))):
             with pytest.raises(DataError, match="samples"):
                 recognizer.push(bad)
-    assert [recognizer.finish()] == ctc.decode([(signal, 2 * RATE)])
+    assert recognizer.finish() == ctc.decode((signal, 2 * RATE), **OPTIONS)
 
 
 def test_what_needs_the_whole_recording_is_refused(ctc, tmp_path):

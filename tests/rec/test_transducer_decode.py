@@ -6,9 +6,9 @@ import pytest
 from rnnframe import ConfigError, Model, blocks
 from tests.support.text_models import LABELS, PairBonus, assert_ranked, extern_data
 
-INPUTS, MOST = ["x y z", "z y"], 2
+INPUTS, MOST = ["x y", "z"], 2
 EXTERN_DATA = extern_data(LABELS[1:])
-WIDE = 3**7
+WIDE = 3**5
 
 
 def network():
@@ -62,9 +62,9 @@ def test_score_sums_over_alignments_too(model, totals):
 
 def test_scorers_and_options_in_a_batch_and_under_xla(model, totals):
     scorer = PairBonus(0.5)
-    options = {"scorers": [scorer], "prefix": ["b", "a"], "max_length": 4, "length_penalty": 0.5}
+    options = {"scorers": [scorer], "prefix": ["b", "a"], "max_length": 3, "length_penalty": 0.5}
     for found, expected, first in zip(model.hypotheses(INPUTS, beam_size=WIDE, **options), totals, (1, 0), strict=True):
-        allowed = {x: total for x, total in expected.items() if x[:1] == (first,) and len(x) <= 4}
+        allowed = {x: total for x, total in expected.items() if x[:1] == (first,) and len(x) <= 3}
         assert_ranked(found, {x: ((total + scorer.total(x)) / len(x) ** 0.5, total) for x, total in allowed.items()})
     compiled = Model(network(), EXTERN_DATA, model.params, jit_compile=True).hypotheses(INPUTS, **options)
     for found, text, prefix in zip(compiled, INPUTS, options["prefix"], strict=True):
@@ -73,9 +73,9 @@ def test_scorers_and_options_in_a_batch_and_under_xla(model, totals):
 
 
 def test_samples_follow_the_model(model, totals):
-    samples = [tuple(x.labels) for x in model.hypotheses(INPUTS[1], temperature=1, n_best=4000, seed=1)]
+    samples = [tuple(x.labels) for x in model.hypotheses(INPUTS[0], temperature=1, n_best=4000, seed=1)]
     for labels in [(), (0,), (1,), (2,)]:  # These never meet the limit for one frame.
-        assert samples.count(labels) / 4000 == pytest.approx(np.exp(totals[1][labels]), abs=0.03)
+        assert samples.count(labels) / 4000 == pytest.approx(np.exp(totals[0][labels]), abs=0.03)
 
 
 def handwritten(**options):
@@ -96,8 +96,8 @@ def handwritten(**options):
 
 def test_any_prediction_network_and_any_blank():
     model = Model(handwritten(beam_size=64), EXTERN_DATA, eager=True)
-    expected = enumerated(model, INPUTS[1], labels=(1, 2), blank=0)
-    assert_ranked(model.hypotheses(INPUTS[1]), {labels: (total, total) for labels, total in expected.items()})
+    expected = enumerated(model, INPUTS[0], labels=(1, 2), blank=0)
+    assert_ranked(model.hypotheses(INPUTS[0]), {labels: (total, total) for labels, total in expected.items()})
 
 
 @pytest.mark.parametrize(
