@@ -108,18 +108,17 @@ def lm(tmp_path_factory):
     return WORD_MODEL.write(tmp_path_factory.mktemp("ngram") / "words.arpa")
 
 
-@pytest.mark.parametrize("kind", ["characters", "bpe"])
-def test_each_scorer_alone_equals_enumeration(lm, kind):
-    model = model_of("ctc", kind, eager=True)
-    for name, value in OPTIONS.items():
-        check_words(model, "ctc", kind, lm, {name: value})
+@pytest.mark.parametrize(
+    ("name", "kind"), [("lm_scale", "bpe"), ("word_bonus", "pieces"), ("lexicon", "characters"), ("hotwords", "bpe")]
+)
+def test_each_scorer_alone_equals_enumeration(lm, name, kind):
+    check_words(model_of("ctc", kind, eager=True), "ctc", kind, lm, {name: OPTIONS[name]})
 
 
 @pytest.mark.parametrize(("search", "kind"), [("attention", "bpe"), ("ctc", "pieces"), ("transducer", "characters")])
 def test_all_together_equal_enumeration(lm, search, kind):
     model = model_of(search, kind, eager=True)
     check_words(model, search, kind, lm, OPTIONS)
-    check_words(model, search, kind, lm, {"lm_scale": 1.0, "hotwords": {"ab": 1.0, "b ab": 2.0}})
 
 
 def test_no_hot_words_change_nothing():

@@ -11,6 +11,7 @@ import numpy as np
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.streaming import NotStreamable, Streaming
 from rnnframe.datasets.io.files import FileName
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError
@@ -21,7 +22,7 @@ from rnnframe.search.ngram.model import History, NgramModel
 from rnnframe.search.scorer import State
 from rnnframe.search.words.prefix_tree import ROOT, PrefixTree, text_tables, value_at, with_text
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import BATCH
+from rnnframe.tensor.dim import BATCH, Dim
 
 
 @register_layer_class
@@ -59,6 +60,9 @@ class KenLm(Layer):
                 self.declare_state(name, Data.of([BATCH, self.new_dim(len(first), name)], first.dtype.name))
         dims = sorted(data.dims, key=lambda dim: dim != data.batch_dim)
         return Data.of([*dims, *([self.new_dim(data.dim)] if self.dense_output else [])])
+
+    def streaming(self, time: Dim) -> Streaming:
+        return NotStreamable("it scores a text from its start")
 
     def first_state(self, run: Call) -> None:
         for name, value in self._files.first_state().items():
