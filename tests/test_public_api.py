@@ -20,6 +20,7 @@ GIVEN = {
     "<decoder>": "deploy.decoder.StepwiseDecoder",
     "<decoder.options>": "deploy.decoder.SearchOptions",
     "<stream>": "deploy.stream.Stream",
+    "<segment>": "model.hypothesis.TimedText",
     "<word>": "deploy.alignment.Word",
     "<recognizer>": "deploy.recognizer.Recognizer",
     "<run>": "core.call.Call",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from rnnframe.datasets import Vocabulary
+from rnnframe.datasets.audio.blockwise import Recording
 from rnnframe.datasets.audio.resampling import is_samples_with_rate
 from rnnframe.deploy.recognizer import Recognizer
 from rnnframe.deploy.runtime import device_of
@@ -22,6 +23,7 @@ from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.lazy import tf
 from rnnframe.model.batching import batches_by_length, batches_of_prompts
 from rnnframe.model.hypothesis import Hypothesis
+from rnnframe.model.long_recordings import Cutter, CuttingOptions, Piece, joined_hypotheses, joined_texts
 from rnnframe.model.running import Inputs, RunnableModel
 from rnnframe.model.speech import SpeechTools
 from rnnframe.network import Mode, Plan, Program
@@ -35,40 +37,42 @@ class DecodingModel(RunnableModel):
         """The best hypothesis, as plain text, for a string, an audio file or samples. A list of them gives a list.
 
         Vocabularies and features are the config's. `layer` defaults to `search_output_layer`. docs/search.md lists
-        the options.
+        the options. A long recording is cut at its pauses.
         """
         if _is_one(inputs):
             return self.decode([inputs], layer, **options)[0]
-        searcher, chosen = self._searcher(layer), self._search_options.changed(options)
+        searcher = self._searcher(layer)
         transcriber = searcher.transcriber
 
-        def best(batch: Inputs, own: SearchOptions, _: Sequence[int]) -> list[str]:
+        def best(batch: Inputs, own: SearchOptions, _: Sequence[Piece]) -> list[str]:
             if own.given or searcher.samples:
                 beams = searcher.beams(batch, own)
             else:
                 beams = transcriber.beams(self.search(batch, [transcriber.layer])[transcriber.layer])
             return [transcriber.plain(beam[0].labels) for beam in beams]
 
-        return self._in_batches(best, searcher, list(inputs), chosen)
+        return self._in_pieces(best, lambda texts, *_: joined_texts(texts), layer, list(inputs), options)
 
     def hypotheses(self, inputs: Any, layer: str | None = None, **options: Any) -> Any:
         """Like `decode`, but for each input a list of its hypotheses, best first."""
         if _is_one(inputs):
             return self.hypotheses([inputs], layer, **options)[0]
-        searcher, chosen = self._searcher(layer), self._search_options.changed(options)
-        inputs, speech, spell = list(inputs), self._speech_tools(layer), searcher.transcriber.plain
+        searcher, speech = self._searcher(layer), self._speech_tools(layer)
 
-        def lists(batch: Inputs, own: SearchOptions, numbers: Sequence[int]) -> list[list[Hypothesis]]:
-            return [
-                [
-                    Hypothesis(spell(x.labels), *x, functools.partial(speech.words, inputs[n], batch, row, x.labels))
-                    for x in beam[: own.n_best]
-                    if x.is_alive
-                ]
-                for row, (n, beam) in enumerate(zip(numbers, searcher.beams(batch, own), strict=True))
-            ]
+        def lists(batch: Inputs, own: SearchOptions, pieces: Sequence[Piece]) -> list[list[Hypothesis]]:
+            def hypothesis(row: int, found: Any) -> Hypothesis:
+                text, piece = searcher.transcriber.plain(found.labels), pieces[row]
+                find_words = functools.partial(speech.words, piece.given, batch, row, found.labels)
+                values = found.labels, found.score, found.log_prob, found.finished
+                return Hypothesis(text, *values, find_words, segments=speech.segments(piece, found.labels))
 
-        return self._in_batches(lists, searcher, inputs, chosen)
+            beams = enumerate(searcher.beams(batch, own))
+            return [[hypothesis(row, each) for each in beam[: own.n_best] if each.is_alive] for row, beam in beams]
+
+        def join(beams: Iterable[list[Hypothesis]], cutter: Cutter, recording: Recording) -> list[Hypothesis]:
+            return joined_hypotheses(beams, functools.partial(speech.words_in_pieces, cutter, recording))
+
+        return self._in_pieces(lists, join, layer, list(inputs), options)
 
     def align(self, inputs: Any, targets: Any, layer: str | None = None) -> Any:
         """The words of each recording's transcript, with their times in seconds and their confidences."""
@@ -149,14 +153,66 @@ class DecodingModel(RunnableModel):
         with tf.device(device_of(self._settings)):
             return Program(plan, self._parameters, self._settings)
 
+    def _in_pieces(
+        self,
+        answer: Callable[[Inputs, SearchOptions, Sequence[Piece]], list[Any]],
+        join: Callable[[Iterable[Any], Cutter, Recording], Any],
+        layer: str | None,
+        inputs: list[Any],
+        given_options: dict[str, Any],
+    ) -> list[Any]:
+        """Each input's answer. For a long recording, `join` makes it from those of the pieces."""
+        searcher, speech = self._searcher(layer), self._speech_tools(layer)
+        cutting, given_options = CuttingOptions.split(given_options)
+        options, cutter = self._search_options.changed(given_options), Cutter(cutting, speech.longest_input)
+        _check_counts(options, len(inputs))
+
+        def of_pieces(numbers: list[int], pieces: list[Piece], own: SearchOptions) -> list[Any]:
+            def of_batch(batch: Inputs, chosen: SearchOptions, rows: Sequence[int]) -> list[Any]:
+                return answer(batch, chosen, [pieces[row] for row in rows])
+
+            return self._in_batches(of_batch, searcher, [piece.given for piece in pieces], own, numbers)
+
+        def of_part(number: int, pieces: list[Piece], own: SearchOptions) -> list[Any]:
+            return of_pieces([number] * len(pieces), pieces, own.for_inputs([number] * len(pieces)))
+
+        if speech.features is None:
+            for name in cutting.given_options:
+                raise ConfigError(f"option {name!r} does not fit this model: its inputs are not recordings")
+            return of_pieces(list(range(len(inputs))), [Piece(given) for given in inputs], options)
+        recordings = []
+        for number, given in enumerate(inputs):
+            with blame(f"input {number}"):
+                is_open = isinstance(given, Recording)
+                recordings.append(given if is_open else Recording(given, speech.features.sample_rate))
+        short = {
+            n: Piece(x.given, 0.0, x.seconds) for n, x in enumerate(recordings) if x.seconds <= cutter.longest_whole
+        }
+        answers = dict(zip(short, of_pieces([*short], [*short.values()], options.for_inputs([*short])), strict=True))
+        for number, recording in enumerate(recordings):
+            if number not in short:
+                with blame(f"input {number}"):
+                    parts = cutter.answers(recording, options, functools.partial(of_part, number))
+                    answers[number] = join(parts, cutter, recording)
+        return [answers[number] for number in range(len(inputs))]
+
     def _in_batches(
         self,
         answer: Callable[[Inputs, SearchOptions, Sequence[int]], list[Any]],
         searcher: Searcher,
         inputs: list[Any],
         options: SearchOptions,
+        places: Sequence[int] | None = None,
     ) -> list[Any]:
-        """Each input's answer. A network that reads no data, such as a language model, gets its inputs as prompts."""
+        """Each input's answer. A network that reads no data, such as a language model, gets its inputs as prompts.
+
+        `places` are the numbers by which messages name the inputs.
+        """
+
+        def encode(number: int) -> np.ndarray:
+            with blame(f"input {places[number] if places else number}"):
+                return self._encoder(inputs[number])
+
         if not inputs:
             return []
         reads_data = bool(searcher.search.plain.inputs)
@@ -164,11 +220,9 @@ class DecodingModel(RunnableModel):
             if options.prompt is not None:
                 raise ConfigError("search option 'prompt' does not fit this model: its inputs are its prompts")
             options = options.changed({"prompt": inputs})
-        for name, texts in options.for_each_input.items():
-            if len(texts) != len(inputs):
-                raise ConfigError(f"search option {name!r} has {len(texts)} texts for {len(inputs)} inputs")
+        _check_counts(options, len(inputs))
         if reads_data:
-            batches = batches_by_length(inputs, self._encoder, self._settings)
+            batches = batches_by_length(range(len(inputs)), encode, self._settings)
         else:
             batches = batches_of_prompts(inputs, self._settings)
         answers: dict[int, Any] = {}
@@ -176,6 +230,12 @@ class DecodingModel(RunnableModel):
             with tf.device(device_of(self._settings)):
                 answers.update(zip(numbers, answer(batch, options.for_inputs(numbers), numbers), strict=True))
         return [answers[number] for number in range(len(inputs))]
+
+
+def _check_counts(options: SearchOptions, inputs: int) -> None:
+    for name, texts in options.for_each_input.items():
+        if len(texts) != inputs:
+            raise ConfigError(f"search option {name!r} has {len(texts)} texts for {inputs} inputs")
 
 
 def _paired(inputs: Any, targets: Any) -> tuple[list[Any], list[Any]]:

@@ -11,6 +11,15 @@ from rnnframe.deploy.alignment import Word
 
 
 @dataclasses.dataclass(frozen=True)
+class TimedText:
+    """A stretch of a transcript, with its times in seconds."""
+
+    text: str
+    start: float
+    end: float
+
+
+@dataclasses.dataclass(frozen=True)
 class Hypothesis:
     text: str
     labels: list[int]
@@ -21,6 +30,8 @@ class Hypothesis:
     finished: bool | None
     """False if the length limit cut it off."""
     find_words: dataclasses.InitVar[Callable[[], list[Word] | None]] = lambda: None
+    segments: list[TimedText] | None = dataclasses.field(default=None, repr=False, kw_only=True)
+    """What the model's time stamps give, or else the text of each piece. None unless the input is a recording."""
 
     def __post_init__(self, find_words: Callable[[], list[Word] | None]) -> None:
         vars(self)["_find_words"] = find_words

@@ -8,6 +8,7 @@ import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from rnnframe.datasets.audio.blockwise import Recording
 from rnnframe.datasets.audio.features import AudioFeatures
 from rnnframe.datasets.audio.incremental import check_incremental
 from rnnframe.datasets.audio.resampling import signal_of
@@ -18,6 +19,8 @@ from rnnframe.deploy.stream import Stream
 from rnnframe.deploy.streaming_search import StreamingSearch, decoder_of
 from rnnframe.engine.tasks.searcher import MOST_TRACES, Searcher
 from rnnframe.errors import ConfigError, DataError, blame
+from rnnframe.model.hypothesis import TimedText
+from rnnframe.model.long_recordings import Cutter, Piece
 from rnnframe.model.running import Inputs
 from rnnframe.network import Mode, Plan
 from rnnframe.search.options import SAMPLING_OPTIONS, SearchOptions
@@ -56,6 +59,33 @@ class SpeechTools:
             return None
         (frames, lengths), rate = batch["data"], self.features.sample_rate or signal_of(given, None)[1]
         return self._aligner.words(frames[row, : lengths[row]], rate, labels, must_fit=False)
+
+    @property
+    def longest_input(self) -> float | None:
+        """The seconds that the model takes at once, if its input encoder states them."""
+        return getattr(self.features, "longest_input", None)
+
+    def segments(self, piece: Piece, labels: Sequence[int]) -> list[TimedText] | None:
+        """A vocabulary with time stamps has `timed_texts`, which gives the text, start and end of each stretch."""
+        if piece.end is None:
+            return None
+        transcriber = self._searcher.transcriber
+        timed_texts = getattr(transcriber.vocabulary, "timed_texts", lambda _: [(transcriber.plain(labels), 0, None)])
+        segments = []
+        for text, *times in timed_texts(labels):
+            start, end = (round(piece.end if x is None else min(piece.start + x, piece.end), 6) for x in times)
+            segments += [TimedText(text.strip(), start, end)] if text.strip() else []
+        return segments
+
+    def words_in_pieces(self, cutter: Cutter, recording: Recording, labels: list[list[int]]) -> list[Word] | None:
+        """Those of a hypothesis for a long recording, from the labels of each piece."""
+        features, aligner = self.features, self._aligner
+        if features is None or isinstance(aligner, str):
+            return None
+        rate = features.sample_rate or recording.rate
+        return cutter.words(
+            recording, labels, lambda given, own: aligner.words(features.encode_input(given), rate, own, must_fit=False)
+        )
 
     def align(self, number: int, given: Any, target: str | Sequence[int]) -> list[Word]:
         """`number` names the pair in messages."""

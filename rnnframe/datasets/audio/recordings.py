@@ -91,6 +91,18 @@ class Segment(NamedTuple):
                 raise DataError(f"{self.place} has no samples, or some that are not finite")
             return signal, sound.samplerate
 
+    def blocks(self, size: int) -> Iterator[np.ndarray]:
+        """The whole recording's mono signal, `size` samples at a time."""
+        with self._sound() as sound:
+            count = 0
+            while len(channels := sound.read(size, always_2d=True)):
+                if not np.isfinite(channels).all():
+                    raise DataError(f"{self.place} has some samples that are not finite")
+                count += len(channels)
+                yield channels.mean(axis=1)
+            if count < sound.frames and states_length(sound, self._bytes):
+                raise self._cut_short()
+
     @contextlib.contextmanager
     def _sound(self) -> Iterator[Any]:
         soundfile = needed("soundfile", "audio")

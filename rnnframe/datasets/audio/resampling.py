@@ -47,21 +47,26 @@ def signal_of(given: Any, rate: int | None) -> tuple[np.ndarray, int]:
     It is resampled to `rate`, if that is given. Bare samples are taken to have that rate already.
     """
     if isinstance(given, str | os.PathLike):
-        path = Path(os.fspath(given).strip()).expanduser()
-        signal, own_rate = Segment(Archive(path.parent), path.name).samples()
-    elif is_samples_with_rate(given):
-        if not (given[1] >= 1 and given[1] % 1 == 0):
-            raise DataError(f"a sample rate must be a whole number of hertz, not {given[1]!r}")
-        signal, own_rate = _mono(given[0]), int(given[1])
-    elif rate:
-        signal, own_rate = _mono(given), rate
+        signal, own_rate = segment_of(given).samples()
     else:
-        raise ConfigError("to encode bare samples, give 'sample_rate' under 'audio', or pass (samples, rate)")
+        channels, own_rate = channels_of(given, rate)
+        signal = mixed(channels)
     return resampled(signal, own_rate, rate or own_rate), rate or own_rate
 
 
-def _mono(given: Any) -> np.ndarray:
-    """Samples as an audio file would give them: floats with a full scale of 1, and the channels mixed into one."""
+def segment_of(name: str | os.PathLike[str]) -> Segment:
+    path = Path(os.fspath(name).strip()).expanduser()
+    return Segment(Archive(path.parent), path.name)
+
+
+def channels_of(given: Any, rate: int | None) -> tuple[np.ndarray, int]:
+    """Samples or `(samples, rate)` as `[time, channels]`, with their rate. An array is not copied."""
+    if is_samples_with_rate(given):
+        if not (given[1] >= 1 and given[1] % 1 == 0):
+            raise DataError(f"a sample rate must be a whole number of hertz, not {given[1]!r}")
+        given, rate = given[0], int(given[1])
+    if not rate:
+        raise ConfigError("to encode bare samples, give 'sample_rate' under 'audio', or pass (samples, rate)")
     expected = "expected an audio file, samples or (samples, rate)"
     try:
         samples = np.asarray(given)
@@ -71,11 +76,17 @@ def _mono(given: Any) -> np.ndarray:
         raise DataError(f"{expected}, not {type(given).__name__}")
     if samples.ndim not in (1, 2) or not samples.size:
         raise DataError(f"{expected}, not the shape {samples.shape}")
-    signal = samples.astype(float)
-    if samples.dtype.kind != "f" and samples.dtype.itemsize <= 4:  # Python's integers have no full scale.
-        full_scale = 2.0 ** (8 * samples.dtype.itemsize - 1)
-        signal = signal / full_scale - (samples.dtype.kind == "u")
+    samples = samples.reshape(len(samples), -1)
+    # Libraries differ in whether channels come first or last. They are the shorter axis.
+    return samples if samples.shape[1] <= samples.shape[0] else samples.T, rate
+
+
+def mixed(channels: np.ndarray) -> np.ndarray:
+    """Samples as an audio file would give them: floats with a full scale of 1, and the channels mixed into one."""
+    signal = channels.astype(float)
+    if channels.dtype.kind != "f" and channels.dtype.itemsize <= 4:  # Python's integers have no full scale.
+        full_scale = 2.0 ** (8 * channels.dtype.itemsize - 1)
+        signal = signal / full_scale - (channels.dtype.kind == "u")
     if not np.isfinite(signal).all():
         raise DataError("some samples are not finite")
-    # Libraries differ in whether channels come first or last. They are the shorter axis.
-    return signal if signal.ndim == 1 else signal.mean(axis=int(signal.shape[1] <= signal.shape[0]))
+    return signal.mean(axis=1)
