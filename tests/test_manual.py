@@ -5,29 +5,19 @@ import re
 import pytest
 
 from rnnframe.cli import main
-from rnnframe.deploy.export import export_model
-from rnnframe.inspection.shape_dump import dump_layer_shapes
 from tests.support.doc_examples import ROOT, run_page
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-def succeeding(command):
-    def run(arguments):
-        assert not command(arguments)
-
-    return run
-
-
 def test_the_readme_shows_the_dump_of_its_config(tmp_path):
     letters, phones = "abcdefghijklmnopqrstuvwxyz", " ".join(f"P{number}" for number in range(39))
     (tmp_path / "train.tsv").write_text(f"{letters}\t{phones}\nab\tP0 P1\n")
-    run_page("README.md", tmp_path, scripts={"tools/dump_layer_shapes.py": dump_layer_shapes})
+    run_page("README.md", tmp_path)
 
 
 def test_the_tutorial(tmp_path, capsys, monkeypatch):
-    scripts = {"rnn.py": succeeding(main), "tools/export_model.py": succeeding(export_model)}
-    run_page("docs/tutorial.md", tmp_path, scripts=scripts)
+    run_page("docs/tutorial.md", tmp_path)
     config = tmp_path / "numbers.config.py"
     config.write_text(config.read_text().replace('"from": "digits"', '"from": "digit"'))
     capsys.readouterr()

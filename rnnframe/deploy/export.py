@@ -40,7 +40,9 @@ _VOCABULARY_FILES = {"bpe_file": "codes", "model_file": "model"}
 
 def export_model(words: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
-        description="Write a config's trained model as a SavedModel that needs only TensorFlow.", epilog=OVERRIDES_HELP
+        prog="rnnframe export",
+        description="Write a config's trained model as a SavedModel that needs only TensorFlow.",
+        epilog=OVERRIDES_HELP,
     )
     parser.add_argument("config", help="the config file; `++load_epoch` chooses the checkpoint")
     parser.add_argument("out_dir", type=Path, help="a new or empty folder, or an earlier export, which is replaced")

@@ -1,1 +1,1 @@
-"""The logic of the scripts in `tools/`."""
+"""The commands that show networks, datasets and runs, and the generators of the reference pages."""

@@ -41,6 +41,7 @@ class Attention:
 
 def plot_attention(words: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
+        prog="rnnframe plot-attention",
         description="Draw a trained model's attention weights.",
         epilog=f"{OVERRIDES_HELP} `++load_epoch best` chooses the checkpoint.",
     )

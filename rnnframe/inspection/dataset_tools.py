@@ -32,7 +32,7 @@ HDF_SUFFIXES = {".hdf", ".hdf5", ".h5"}
 
 @guarded()
 def inspect_dataset(words: Sequence[str]) -> None:
-    parser = _parser("Show a dataset's sizes, lengths, unknown words, and its features' mean and deviation.")
+    parser = _parser("inspect", "Show a dataset's sizes, lengths, unknown words, and its features' mean and deviation.")
     parser.add_argument(
         "--statistics", metavar="PREFIX", help="write PREFIX.mean.txt and PREFIX.std_dev.txt for `data`"
     )
@@ -58,7 +58,7 @@ def inspect_dataset(words: Sequence[str]) -> None:
 
 @guarded()
 def dataset_to_hdf(words: Sequence[str]) -> None:
-    parser = _parser("Write a dataset to an HDF file, in corpus order. Features are then computed only once.")
+    parser = _parser("to-hdf", "Write a dataset to an HDF file, in corpus order. Features are then computed only once.")
     parser.add_argument("output", help="the HDF file to write")
     arguments, dataset = _parsed(parser, words)
     claim_output(arguments.output)
@@ -79,7 +79,9 @@ def dataset_to_hdf(words: Sequence[str]) -> None:
 
 @guarded()
 def build_vocabulary(words: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(description="Build a vocabulary, and print how a config names it.")
+    parser = argparse.ArgumentParser(
+        prog="rnnframe vocabulary", description="Build a vocabulary, and print how a config names it."
+    )
     parser.add_argument("texts", nargs="+", metavar="TEXT", help="files with a sentence a line, or tables")
     parser.add_argument("--output", "-o", required=True, help="the file to write")
     parser.add_argument("--units", choices=("words", "characters", "subwords"), default="words")
@@ -112,8 +114,8 @@ def _texts(name: str, column: int | None) -> Iterator[str]:
     table.report()
 
 
-def _parser(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, epilog=OVERRIDES_HELP)
+def _parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"rnnframe {command}", description=description, epilog=OVERRIDES_HELP)
     parser.add_argument("source", help="a config, an HDF file, a lexicon, or a dataset's dict in quotes")
     parser.add_argument("--dataset", default="train", metavar="NAME", help="which one of a config's (default: train)")
     return parser

@@ -24,6 +24,7 @@ from rnnframe.network import Plan
 
 def dump_layer_shapes(words: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
+        prog="rnnframe shapes",
         description="Show each layer's shape, parameters and costs, for the config's task.",
         epilog=f"{OVERRIDES_HELP} `++task search` shows the beams.",
     )

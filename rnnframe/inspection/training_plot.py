@@ -22,7 +22,9 @@ Curves = dict[str, dict[str, dict[int, float]]]
 
 
 def plot_training(words: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(description="Draw scores and learning rate by epoch.", epilog=OVERRIDES_HELP)
+    parser = argparse.ArgumentParser(
+        prog="rnnframe plot-training", description="Draw scores and learning rate by epoch.", epilog=OVERRIDES_HELP
+    )
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a config, or its learning-rate file")
     parser.add_argument("--output", "-o", default="training.svg", metavar="FILE", help=FIGURE_HELP)
     parser.add_argument("--keys", nargs="+", metavar="KEY", help="only these scores, such as dev_score")

@@ -1,10 +1,9 @@
 from rnnframe import blocks
-from rnnframe.inspection.shape_dump import dump_layer_shapes
 from tests.support.doc_examples import ROOT, run_page
 
 
 def test_the_examples_run_and_the_transformer_takes_at_most_15_lines(tmp_path):
-    run_page("docs/blocks.md", tmp_path, scripts={"tools/dump_layer_shapes.py": dump_layer_shapes})
+    run_page("docs/blocks.md", tmp_path)
     assert len((tmp_path / "transformer.py").read_text().splitlines()) <= 15
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import rnnframe
 from rnnframe.cli import main
+from rnnframe.cli.commands import COMMANDS
 from tests.support.runs import FRAMES, Project, assert_same_weights
 
 ROOT = Path(__file__).parents[2]
@@ -62,6 +63,7 @@ def test_a_mistake_gets_one_line_that_names_the_config(tmp_path, line, overrides
     [
         (["missing.py"], "cannot read the config file missing.py"),
         (["--verison"], "Did you mean '--version'"),
+        (["shape", "config.py"], "Did you mean 'shapes'"),
         (["++task", "train"], "must be a config file"),
         (["config.py", "++task"], "++task needs a value"),
         (["config.py", "--task", "train"], "expected '++key value'"),
@@ -70,6 +72,23 @@ def test_a_mistake_gets_one_line_that_names_the_config(tmp_path, line, overrides
 def test_mistakes_on_the_command_line(capsys, arguments, message):
     assert main(arguments) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_is_listed_documented_and_has_help(capsys, name):
+    assert main([name, "--help"]) == 0
+    assert capsys.readouterr().out.startswith(f"usage: rnnframe {name} ")
+    assert (main([name]), main(["--help"])) == (2, 0)
+    assert f"\n  {name} " in capsys.readouterr().out
+    assert f"`rnnframe {name} " in (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+
+
+def test_a_config_with_the_name_of_a_command_still_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("export").write_text("#!rnn.py\nx = 1 / 0\n")
+    Path("shapes").write_text("some notes")
+    assert (main(["export"]), main(["shapes", "--help"])) == (1, 0)
+    assert "export, line 2: ZeroDivisionError" in capsys.readouterr().err
 
 
 def test_a_traceback_comes_only_when_asked_for():

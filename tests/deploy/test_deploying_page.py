@@ -1,7 +1,6 @@
 from rnnframe.cli import main
-from rnnframe.deploy.export import export_model
 from tests.support.doc_examples import run_page
 
 
 def test_the_examples_of_the_manual(tmp_path):
-    run_page("docs/deploying.md", tmp_path, scripts={"rnn.py": main, "tools/export_model.py": export_model})
+    run_page("docs/deploying.md", tmp_path, scripts={"rnn.py": main})

@@ -181,4 +181,4 @@ def test_each_layer_of_a_long_chain_is_planned_once(dump, monkeypatch):
 
 
 def test_the_manuals_examples(tmp_path):
-    run_page("docs/shapes.md", tmp_path, scripts={"tools/dump_layer_shapes.py": dump_layer_shapes})
+    run_page("docs/shapes.md", tmp_path)

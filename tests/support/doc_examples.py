@@ -6,8 +6,8 @@ The page's `python` blocks run in order, in one namespace. Three forms are under
 - a block that starts with `>>>` is a doctest, in which `...` stands for any text;
 - a block fenced as `python title="NAME"` is written to the file NAME, for later examples to use.
 
-A `console` block holds lines `$ python SCRIPT ARGUMENTS`, each followed by its output. It runs only if the test
-gives a function for that script.
+A `console` block holds commands after `$ `, each followed by its output. `rnnframe COMMAND ARGUMENTS` must succeed.
+`python SCRIPT ARGUMENTS` runs only if the test gives a function for that script.
 """
 
 import contextlib
@@ -18,6 +18,8 @@ import shlex
 import textwrap
 from pathlib import Path
 
+from rnnframe.cli import main
+
 ROOT = Path(__file__).resolve().parents[2]
 _FENCE = re.compile(r"^( *)```(\w*)([^\n]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 _FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -26,7 +28,7 @@ _FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 def run_page(page, folder, namespace=None, scripts=None):
     """Runs `page`, such as "docs/shapes.md", with `folder` as the working directory, and returns the namespace.
 
-    `scripts` maps a script, such as "tools/dump_layer_shapes.py", to a function of its arguments.
+    `scripts` maps a script, such as "rnn.py", to a function of its arguments.
     """
     text = (ROOT / page).read_text(encoding="utf-8")
     namespace, examples = {"__name__": "example", **(namespace or {})}, 0
@@ -62,10 +64,11 @@ def _run_commands(session, scripts):
     for entry in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
         command, _, expected = entry.partition("\n")
         words = shlex.split(command)
-        if words[0] == "python" and words[1] in scripts:
-            with contextlib.redirect_stdout(io.StringIO()) as printed:
-                scripts[words[1]](words[2:])
-            found = printed.getvalue()
-            assert doctest.OutputChecker().check_output(expected, found, _FLAGS), f"$ {command}\n{found}"
-            commands += 1
+        if words[0] != "rnnframe" and not (words[0] == "python" and words[1] in scripts):
+            continue
+        with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)) as printed:
+            assert not (main(words[1:]) if words[0] == "rnnframe" else scripts[words[1]](words[2:])), command
+        found = printed.buffer.getvalue().decode()
+        assert doctest.OutputChecker().check_output(expected, found, _FLAGS), f"$ {command}\n{found}"
+        commands += 1
     return commands

@@ -61,7 +61,7 @@ IGNORED_BY_REASON = {
         "debug_add_check_numerics_on_output",
         "debug_add_check_numerics_ops",
     ),
-    "`tools/dump_layer_shapes.py` shows the shapes.": (
+    "`rnnframe shapes` shows the shapes.": (
         "debug_print_layer_output_template",
         "debug_print_layer_output_shape",
     ),

@@ -1,0 +1,35 @@
+"""The subcommands of `rnnframe`. A command's module is imported only when it is chosen, so the others start fast."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    function: str
+    """As "module:name". It takes the words after the command's name, and parses them with argparse."""
+    summary: str
+    collects_garbage: bool = True
+    """False if the command only makes many small objects that all stay, so that collecting would be wasted time."""
+
+    def run(self, words: Sequence[str]) -> None:
+        module, _, name = self.function.partition(":")
+        getattr(importlib.import_module(f"rnnframe.{module}"), name)(words)
+
+
+COMMANDS = {
+    "export": Command("deploy.export:export_model", "write a model folder, a SavedModel or StableHLO"),
+    "average": Command("cli.average:average", "average the weights of checkpoints"),
+    "shapes": Command(
+        "inspection.shape_dump:dump_layer_shapes",
+        "show each layer's shape, parameters and costs",
+        collects_garbage=False,
+    ),
+    "inspect": Command("inspection.dataset_tools:inspect_dataset", "show a dataset's sizes and statistics"),
+    "vocabulary": Command("inspection.dataset_tools:build_vocabulary", "build a vocabulary from texts"),
+    "to-hdf": Command("inspection.dataset_tools:dataset_to_hdf", "write a dataset to an HDF file"),
+    "plot-training": Command("inspection.training_plot:plot_training", "draw scores and learning rate by epoch"),
+    "plot-attention": Command("inspection.attention_plot:plot_attention", "draw a model's attention weights"),
+}
