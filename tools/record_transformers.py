@@ -14,7 +14,7 @@ import torch
 import transformers as hf
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from tests.support.published_models import RECORDED, WORDS, write_folder
+from tests.support.published_models import LENGTHS, LETTERS, RECORDED, WHISPER_LABELS, WORDS, recording, write_folder
 
 INPUTS = ["a b c d e f g h i j k", "t", "d d q r"]
 TARGETS = ["k j", "a b c d e f g h i j k l", ""]
@@ -49,6 +49,47 @@ MARIAN = {
 }
 LLAMA = {"hidden_size": 8, "intermediate_size": 6, "num_hidden_layers": 2, "num_attention_heads": 4, "head_dim": 6}
 SCALED = {"rope_type": "llama3", "rope_theta": 50.0, "factor": 8.0, "original_max_position_embeddings": 40}
+TAG = {label.strip("<|>"): number for number, label in enumerate(WHISPER_LABELS)}
+WHISPER = {
+    **{key: value for key, value in BART.items() if key != "max_position_embeddings"},
+    **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), TAG["endoftext"]),
+    "vocab_size": len(WHISPER_LABELS),
+    "decoder_start_token_id": TAG["startoftranscript"],
+    "encoder_layers": 1,
+    "num_mel_bins": 12,
+    "max_source_positions": 50,
+    "max_target_positions": 24,
+    "begin_suppress_tokens": None,
+}
+WHISPER_GENERATION = {
+    "max_new_tokens": 9,
+    "suppress_tokens": [0, 1, 2, 3, *range(TAG["startoftranscript"], TAG["notimestamps"])],
+    "begin_suppress_tokens": [4, TAG["endoftext"]],
+    "no_timestamps_token_id": TAG["notimestamps"],
+    "prev_sot_token_id": TAG["startofprev"],
+    "max_initial_timestamp_index": 5,
+    "_from_model_config": False,
+}
+MULTILINGUAL = {
+    "is_multilingual": True,
+    "lang_to_id": {f"<|{code}|>": TAG[code] for code in ("en", "de", "fr")},
+    "task_to_id": {task: TAG[task] for task in ("translate", "transcribe")},
+    "forced_decoder_ids": [[1, None], [2, TAG["transcribe"]]],
+}
+WAV2VEC2 = {
+    "vocab_size": len(LETTERS),
+    "pad_token_id": 0,
+    "hidden_size": 8,
+    "intermediate_size": 6,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "conv_dim": [4, 6],
+    "conv_kernel": [10, 8],
+    "conv_stride": [8, 7],
+    "num_conv_pos_embeddings": 6,
+    "num_conv_pos_embedding_groups": 2,
+}
+STABLE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True, "num_conv_pos_embeddings": 5}
 BEAM = {"num_beams": 3, "max_length": 9}
 CASES = {
     "t5": ("t5", T5, BEAM),
@@ -73,14 +114,28 @@ CASES = {
         },
         {"max_new_tokens": 8, "eos_token_id": [2, 21]},
     ),
+    "whisper": ("whisper", WHISPER, WHISPER_GENERATION | MULTILINGUAL),
+    "whisper_english": ("whisper", {**WHISPER, "num_mel_bins": 7}, WHISPER_GENERATION | {"is_multilingual": False}),
+    "wav2vec2": ("wav2vec2", WAV2VEC2, {}),
+    "wav2vec2_stable": ("wav2vec2", WAV2VEC2 | STABLE, {}),
+}
+WHISPER_SEARCHES = {
+    "whisper": [
+        {},
+        {"language": "de", "translate": True, "beam_size": 3},
+        {"language": "fr", "timestamps": True},
+        {"language": "en", "prompt": "a b c"},
+    ],
+    "whisper_english": [{}, {"timestamps": True, "beam_size": 2}],
 }
 
 
 def described(folder, kind, options, generation):
     """The files and the weights' shapes that Transformers writes for a model."""
-    config = hf.AutoConfig.for_model(kind, **LABELS, **options)
+    config = hf.AutoConfig.for_model(kind, **LABELS | options)
     model = model_class(config).from_config(config)
-    model.generation_config.update(**generation)
+    for key, value in generation.items():
+        setattr(model.generation_config, key, value)
     model.save_pretrained(folder)
     shapes = {name: x.shape for name, x in safetensors.numpy.load_file(folder / "model.safetensors").items()}
     shapes = {name: x for name, x in shapes.items() if not (kind == "marian" and "embed_positions" in name)}
@@ -91,6 +146,8 @@ def described(folder, kind, options, generation):
 
 
 def model_class(config):
+    if config.model_type in ("whisper", "wav2vec2"):
+        return hf.AutoModelForSpeechSeq2Seq if config.is_encoder_decoder else hf.AutoModelForCTC
     return hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM
 
 
@@ -112,10 +169,50 @@ def text_results(folder):
         yield {"input": text, "labels": found.tolist(), "target": target, "score": round(score, 5)}
 
 
+def whisper_results(folder, searches):
+    model = hf.AutoModelForSpeechSeq2Seq.from_pretrained(folder).eval()
+    extractor = hf.WhisperFeatureExtractor(model.config.num_mel_bins, chunk_length=1)
+    features = [extractor(recording(n), sampling_rate=16000, return_tensors="pt").input_features for n in LENGTHS]
+    for options in searches:
+        given = {"num_beams": options.get("beam_size", 1), "return_timestamps": options.get("timestamps", False)}
+        if "language" in options:
+            given |= {"language": options["language"], "task": "translate" if "translate" in options else "transcribe"}
+        if "prompt" in options:
+            given["prompt_ids"] = torch.tensor([TAG[x] for x in ("startofprev", *options["prompt"].split())])
+        result = {"options": options, "start": [], "labels": [], "scores": []}
+        for frames in features:
+            found = model.generate(frames, force_unique_generate_call=True, **given)[0].tolist()
+            end = found.index(TAG["startoftranscript"]) + 1 + 2 * model.generation_config.is_multilingual
+            end += not given["return_timestamps"]
+            labels = [label for label in found[end:] if label != TAG["endoftext"]]
+            ids = torch.tensor([[*found[:end], *labels, TAG["endoftext"]]])
+            log_probs = model(frames, decoder_input_ids=ids[:, :-1]).logits.log_softmax(2).gather(2, ids[:, 1:, None])
+            result["start"].append(found[:end])
+            result["labels"].append(labels)
+            result["scores"].append(round(float(log_probs[0, end - 1 :].sum()), 5))
+        yield result
+
+
+def ctc_results(folder):
+    model, extractor = hf.AutoModelForCTC.from_pretrained(folder).eval(), hf.Wav2Vec2FeatureExtractor()
+    tokenizer = hf.Wav2Vec2CTCTokenizer(folder / "vocab.json")
+    for length, target in zip(LENGTHS, ["AB BA CEED", "D", "A B"], strict=True):
+        samples = extractor(recording(length), sampling_rate=16000, return_tensors="pt").input_values
+        output = model(samples, labels=tokenizer(target, return_tensors="pt").input_ids)
+        text = tokenizer.decode(output.logits[0].argmax(1))
+        yield {"length": length, "text": text, "target": target, "score": round(-float(output.loss), 5)}
+
+
+def results(name, folder):
+    if name in WHISPER_SEARCHES:
+        return whisper_results(folder, WHISPER_SEARCHES[name])
+    return ctc_results(folder) if CASES[name][0] == "wav2vec2" else text_results(folder)
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
             case = described(Path(scratch, "first"), *CASES[name])
-            case["results"] = list(text_results(write_folder(Path(scratch, "seeded"), case)))
+            case["results"] = list(results(name, write_folder(Path(scratch, "seeded"), case)))
         lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(value)}" for key, value in case.items())
         (RECORDED / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")

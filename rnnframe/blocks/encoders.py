@@ -46,6 +46,13 @@ class TransformerEncoder(TransformerStack):
 
     embedding: Block | None = option(None, "An `Embedding(width)` to share, as with the decoder.")
     project_input: bool = option(True, "If False, the input is features that have the `width` already.")
+    queries_at_once: int | None = option(None, "The option of `self_attention` that bounds its memory.", minimum=1)
+
+    is_causal = False
+
+    def attended(self, frames: Value, *position_bias: Value, **options: Any) -> Value:
+        options |= {"queries_at_once": self.queries_at_once} if self.queries_at_once else {}
+        return super().attended(frames, *position_bias, **options)
 
     def network(self, source: Value) -> Value:
         is_embedded = self.project_input and (self.embedding is not None or holds_labels(source) is not False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from rnnframe.blocks.base import Block, LayerBlock, Value
 from rnnframe.blocks.ready_made import ReadyMade, check_multiple, linear
@@ -12,6 +12,12 @@ from rnnframe.errors import ConfigError
 from rnnframe.options import option
 
 Bias = Literal["qkv", "attention", "feed_forward", "output"]
+_OPTIONS_OF_POSITIONS = {
+    "learned": ["max_positions"],
+    "rotary": ["rotary_base", "rotary_scale"],
+    "buckets": ["buckets", "max_distance"],
+    "convolution": ["position_kernel", "position_groups", "position_activation"],
+}
 
 
 class SelfAttending(ReadyMade):
@@ -80,7 +86,7 @@ class TransformerStack(SelfAttending):
     norm_place: Literal["pre", "post"] = option("pre", "Normalise before each part, or after adding its result.")
     embedding_norm: bool = option(False, "Normalise the input of the first layer.")
     scale_embedding: bool = option(True, "Multiply embedded labels by sqrt(width).")
-    positions: Literal["sinusoidal", "learned", "rotary", "buckets"] | None = option(
+    positions: Literal["sinusoidal", "learned", "rotary", "buckets", "convolution"] | None = option(
         "sinusoidal", "How the order of frames is told."
     )
     max_positions: int = option(1024, "The number of learned positions.", minimum=1)
@@ -88,11 +94,18 @@ class TransformerStack(SelfAttending):
     rotary_scale: float | tuple[float, ...] = option(1.0, "Multiplies all their frequencies, or each of them.")
     buckets: int = option(32, "The buckets of distances, each with a bias that all layers share.", minimum=4)
     max_distance: int = option(128, "The buckets tell no greater distances apart.", minimum=1)
+    position_kernel: int = option(128, "The frames that the convolution spans whose result is added.", minimum=1)
+    position_groups: int = option(16, "Its groups of channels.", minimum=1)
+    position_activation: str = option("gelu", "Its activation.")
+
+    is_causal: ClassVar[bool] = True
+    """Whether a frame sees only earlier ones."""
 
     def check(self) -> None:
         super().check()
-        needs = {"learned": ["max_positions"], "rotary": ["rotary_base", "rotary_scale"]}
-        for kind, names in (needs | {"buckets": ["buckets", "max_distance"]}).items():
+        if self.positions == "convolution" and self.is_causal:
+            raise ConfigError("positions='convolution' looks ahead, which only an encoder can")
+        for kind, names in _OPTIONS_OF_POSITIONS.items():
             for name in self.given_options.intersection(names) if self.positions != kind else ():
                 raise ConfigError(f"{name!r} needs positions={kind!r}, found {self.positions!r}")
 
@@ -106,7 +119,16 @@ class TransformerStack(SelfAttending):
         if self.positions in ("sinusoidal", "learned"):
             table: dict[str, Any] = {"learned_positions": self.max_positions} if self.positions == "learned" else {}
             frames = LayerBlock("positional_encoding", add_to_input=True, name="positions", **table)(frames)
+        elif self.positions == "convolution":
+            frames = frames + self._convolved_positions(frames)
         return self.dropped(self.normalized(frames, "embedding_norm") if self.embedding_norm else frames)
+
+    def _convolved_positions(self, frames: Value) -> Value:
+        """An even window reaches one frame further back than ahead, as in wav2vec 2.0."""
+        size = self.position_kernel
+        padded = LayerBlock("pad", "T", [size // 2, (size - 1) // 2], name="positions_padded")(frames)
+        options: dict[str, Any] = {"groups": self.position_groups, "activation": self.position_activation}
+        return LayerBlock("conv", [size], "valid", self.width, with_bias=True, name="positions", **options)(padded)
 
     def last_frames(self, frames: Value) -> Value:
         return self.normalized(frames) if self.norm_place == "pre" else frames

@@ -15,6 +15,8 @@ from rnnframe.errors import blame
 VALUES_TO_SORT = 1 << 24
 """Inputs are encoded until they hold so many numbers, and then sorted among themselves."""
 VALUES_IN_A_BATCH = 1 << 21
+FRAMES_IN_A_BATCH = 1 << 19
+"""A network turns each frame into hundreds of values, even if the frame is a single sample."""
 FREE_PADDING = 16
 """A sequence joins a batch if that pads it to at most twice its length and so many frames more."""
 
@@ -57,6 +59,7 @@ def _groups(arrays: Mapping[int, np.ndarray], limits: Batching) -> Iterator[list
 def _capacity(longest: np.ndarray, limits: Batching) -> int:
     """The rows of a batch. The settings `max_seqs` and `batch_size` replace the defaults."""
     frames = limits.batch_size.get("data") if isinstance(limits.batch_size, Mapping) else limits.batch_size
-    by_size = frames / max(len(longest), 1) if frames else VALUES_IN_A_BATCH // max(longest.size, 1)
+    length = max(len(longest), 1)
+    by_size = frames / length if frames else min(VALUES_IN_A_BATCH // max(longest.size, 1), FRAMES_IN_A_BATCH // length)
     most = limits.max_seqs if limits.max_seqs and limits.max_seqs > 0 else MOST_INPUTS_AT_ONCE
     return max(1, int(min(by_size, most)))

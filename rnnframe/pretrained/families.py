@@ -9,8 +9,12 @@ from rnnframe.pretrained.gpt2 import Gpt2
 from rnnframe.pretrained.llama import Llama
 from rnnframe.pretrained.repository import Repository
 from rnnframe.pretrained.t5 import T5
+from rnnframe.pretrained.wav2vec2 import Wav2Vec2
+from rnnframe.pretrained.whisper import Whisper
 
-FAMILIES: dict[str, type[Family]] = {family.model_type: family for family in (T5, Bart, Marian, Gpt2, Llama)}
+FAMILIES: dict[str, type[Family]] = {
+    family.model_type: family for family in (T5, Bart, Marian, Gpt2, Llama, Whisper, Wav2Vec2)
+}
 
 
 def open_pretrained(source: str) -> Family:

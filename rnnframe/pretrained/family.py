@@ -21,7 +21,10 @@ from rnnframe.pretrained.tensors import Tensors
 from rnnframe.pretrained.tokenizers import open_tokenizer
 from rnnframe.pretrained.weight_names import WeightNames
 
+PREPROCESSOR = "preprocessor_config.json"
 MOST_LAYERS = 1000
+QUERIES_AT_ONCE = 128
+"""A speech encoder has thousands of frames, so the energies of all pairs would take gigabytes for one batch."""
 ACTIVATIONS = {
     **{name: name for name in ("relu", "gelu", "silu", "swish", "tanh")},
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh"),
@@ -40,6 +43,13 @@ def activation_named(name: str) -> str:
     if name not in ACTIVATIONS:
         raise ConfigError(f"the activation {name!r:.80} of its {CONFIG} is not implemented")
     return ACTIVATIONS[name]
+
+
+class Entries(Configurable):
+    """A subclass declares as options those entries of a published file that matter. A null is the default."""
+
+    def __init__(self, entries: Mapping[str, Any]) -> None:
+        super().__init__({key: x for key, x in entries.items() if key in self.spellings() and x is not None})
 
 
 class Family(Configurable):
@@ -65,8 +75,11 @@ class Family(Configurable):
         if repository.config.get("quantization_config"):
             raise ConfigError(f"{self.option_noun} 'quantization_config' is not implemented")
         self.repository = repository
-        self.generation = Generation(repository)
         self.tensors = Tensors(repository, self.weight_prefix)
+
+    @functools.cached_property
+    def generation(self) -> Generation:
+        return Generation(self.repository)
 
     def is_tied(self, embedding: str, is_declared: bool, output: str = "lm_head.weight") -> bool:
         """Whether the embedding also scores the labels. Another matrix for that in the file overrules the config."""

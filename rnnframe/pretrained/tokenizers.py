@@ -12,17 +12,15 @@ from rnnframe.pretrained.repository import Repository
 TOKENIZER, SETTINGS = "tokenizer.json", "tokenizer_config.json"
 
 
-def open_tokenizer(repository: Repository, size: int, **options: Any) -> Tokenizer:
+def open_tokenizer(repository: Repository, size: int, kind: type[Tokenizer] = Tokenizer, **options: Any) -> Any:
     """`size` is the model's number of labels, which may be above the tokenizer's."""
     settings = repository.json(SETTINGS)
     options = {"num_labels": size, "clean_up_spaces": bool(settings.get("clean_up_tokenization_spaces")), **options}
-    if path := repository.find(TOKENIZER):
-        return Tokenizer(tokenizer_file=path, **options)
-    return Tokenizer(tokenizer_file=_from_merges(repository), **options)
+    return kind(tokenizer_file=repository.find(TOKENIZER) or _from_merges(repository), **options)
 
 
 def _from_merges(repository: Repository) -> bytes:
-    """The tokenizer.json for the two files that older GPT-2 and BART models have in its place."""
+    """The tokenizer.json for the two files that older GPT-2, BART and Whisper models have in its place."""
     entries, merges = repository.find("vocab.json"), repository.find("merges.txt")
     if not (entries and merges):
         raise repository.lacks(repr(TOKENIZER))
@@ -35,6 +33,9 @@ def _from_merges(repository: Repository) -> bytes:
     known = tokenizer.get_vocab()
     special = [name for name in ("<|endoftext|>", "<s>", "</s>", "<pad>", "<unk>", "<mask>") if name in known]
     tokenizer.add_special_tokens(special)
+    if repository.config["model_type"] == "whisper":
+        added = repository.json("added_tokens.json")
+        tokenizer.add_special_tokens(sorted(added, key=added.__getitem__))
     if repository.config["model_type"] == "bart" and {"<s>", "</s>"} <= known.keys():
         tokenizer.post_processor = library.processors.RobertaProcessing(("</s>", known["</s>"]), ("<s>", known["<s>"]))
     return tokenizer.to_str().encode()

@@ -44,6 +44,11 @@ class WeightNames:
         self.param(f"{ours}/W", f"{theirs}.weight", arranged=np.transpose)
         self.param(f"{ours}/b", f"{theirs}.bias")
 
+    def convolution(self, ours: str, theirs: str) -> None:
+        """Filters that are published as [outputs, inputs, window]."""
+        self.param(f"{ours}/W", f"{theirs}.weight", arranged=np.transpose)
+        self.param(f"{ours}/bias", f"{theirs}.bias")
+
     def zeros(self, name: str) -> None:
         self.param(name, arranged=lambda: np.zeros(self._shapes[name], np.float32))
 

@@ -330,10 +330,20 @@ class RecLayer(CompositeLayer):
     def prepare_search(self, environment: Environment, values: Values, capacity: Tensor | None) -> Environment:
         """Like `prepare`, and the first state is that after the prompt."""
         if (prompt := self._prompt(environment, values)) is None:
-            return self.prepare(environment, values, capacity)
+            environment = self.prepare(environment, values, capacity)
+            if (guide := Guide.of(self)) and "start_label" in guide.numbers:
+                self._start_from(guide.start_labels(environment), guide.choice, environment)
+            return environment
         environment = self.prepare(environment, values, None if capacity is None else capacity + prompt.size)
         prompt.read(environment, values)
         return environment
+
+    def _start_from(self, labels: Tensor, choice: str, environment: Environment) -> None:
+        assert environment.store is not None
+        for layer in self.order.body:
+            if isinstance(layer, Previous) and layer.target.path == choice:
+                state = environment.store.state_vars[f"{layer.path}/output"]
+                state.initial = state.current = state.initial.with_placeholder(tf.cast(labels, state.template.dtype))
 
     def prepare(self, environment: Environment, values: Values, capacity: Tensor | None) -> Environment:
         """Compute what all steps share, into `values`, and the first state. Gives the environment of the steps."""

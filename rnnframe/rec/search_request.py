@@ -17,6 +17,7 @@ from rnnframe.search.guide import Guide
 from rnnframe.search.option_scorers import scorers_for
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.scorer import Scorer
+from rnnframe.search.whisper_rules import WHISPER_OPTIONS, start_numbers, whisper_labels
 
 CTC_BEAM_WITH_SCORERS = 16
 """The beam of a CTC search that has scorers, if the net dict has none. The best path alone would defeat them."""
@@ -65,6 +66,8 @@ class SearchRequest:
             yield from (
                 (name, "it has a blank, so its steps are not its labels") for name in ("prompt", "first_labels")
             )
+        if not whisper_labels(self.labels):
+            yield from ((name, "it is no decoder with Whisper's labels") for name in WHISPER_OPTIONS)
         if not self.labels.ends:
             yield "ctc_scale", "it has no attention decoder with an end label"
             yield from ((name, "it has no end label") for name in ("force_end", "stop_rule"))
@@ -93,12 +96,18 @@ class SearchRequest:
             with blame("search option 'first_labels'"):
                 yield "first_labels", label_rows([self.labels.id_of(x) for x in options.first_labels], self.labels)
         keys = np.array([_hashed(seed) for seed in seeds], np.int64)
-        if options.prompt is not None:
-            with blame("search option 'prompt'"):
-                prompts = label_rows(options.prompt, self.labels)
-            yield "prompt", prompts
+        start = self._start()
+        yield from start.items()
+        if (prompts := start.get("prompt")) is not None:
             keys = keys * 2**31 + np.array([_hashed(row[row != NO_LABEL].tolist()) for row in prompts], np.int64)
         yield "seeds", keys
+
+    def _start(self) -> dict[str, np.ndarray]:
+        """What the decoder reads before its first label."""
+        if whisper_labels(self.labels):
+            return dict(start_numbers(self.options, self.labels))
+        with blame("search option 'prompt'"):
+            return {} if self.options.prompt is None else {"prompt": label_rows(self.options.prompt, self.labels)}
 
     def _beam_size(self) -> int:
         options, own = self.options, self.site.beam_size

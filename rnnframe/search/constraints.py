@@ -20,7 +20,10 @@ NO_LABEL = -1
 def label_rows(texts: Text | Sequence[Text], labels: LabelSet) -> np.ndarray:
     """A row of labels for each text, filled up with at least one `NO_LABEL`."""
     several: Any = texts if is_one_for_each_input(texts) else [texts]
-    rows = [labels.encode(text) for text in several]
+    return padded_rows([labels.encode(text) for text in several])
+
+
+def padded_rows(rows: Sequence[Sequence[int]]) -> np.ndarray:
     width = bucket(max(map(len, rows)) + 1)  # XLA compiles again for each width.
     return np.array([[*row, *[NO_LABEL] * (width - len(row))] for row in rows], np.int32)
 

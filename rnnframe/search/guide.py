@@ -67,5 +67,13 @@ class Guide:
         return each, most + (tf.shape(environment.fed["prompt"])[1] if "prompt" in self.numbers else 0)
 
     def prompts(self, environment: Environment, sequence: Tensor) -> Tensor:
-        rows = environment.fed["prompt"]
-        return tf.gather(rows, tf.minimum(sequence, tf.shape(rows)[0] - 1))
+        return _own_rows(environment.fed["prompt"], sequence)
+
+    def start_labels(self, environment: Environment) -> Tensor:
+        """Under `start_label`, what each row reads first, in place of the choice's `initial_output`."""
+        return _own_rows(environment.fed["start_label"], environment.sequence_of(environment.rows))
+
+
+def _own_rows(rows: Tensor, sequence: Tensor) -> Tensor:
+    """`rows` has an entry for each input, or one for all."""
+    return tf.gather(rows, tf.minimum(sequence, tf.shape(rows)[0] - 1))

@@ -27,7 +27,7 @@ class Spelling(Protocol):
     @property
     def postfix(self) -> Sequence[int]: ...
 
-    def encode(self, text: str) -> list[int]: ...
+    def encode_result(self, text: str) -> list[int]: ...
 
     def decode(self, ids: Iterable[int]) -> str: ...
 
@@ -57,7 +57,7 @@ class LabelSet:
         """The labels of a text, without the end label that the vocabulary may append. Numbers are only checked."""
         if not isinstance(text, str):
             return [self.id_of(label) for label in text]
-        ids, postfix = self.vocabulary.encode(text), list(self.vocabulary.postfix)
+        ids, postfix = self.vocabulary.encode_result(text), list(self.vocabulary.postfix)
         return ids[: -len(postfix)] if postfix and ids[-len(postfix) :] == postfix else ids
 
     def id_of(self, label: str | int) -> int:

@@ -10,8 +10,9 @@ from rnnframe.search.labels import LabelSet
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.scorer import Scorer
 from rnnframe.search.text_scorers import text_scorers
+from rnnframe.search.whisper_rules import TimestampRules, whisper_labels
 
-_WITHOUT_SCORER = ("ilm_scale", "language")
+_WITHOUT_SCORER = ("ilm_scale",)
 
 _OF_ONE_OPTION: dict[str, Callable[..., Scorer]] = {
     "min_length": MinLength,
@@ -30,5 +31,7 @@ def scorers_for(options: SearchOptions, labels: LabelSet) -> Iterator[Scorer]:
     yield from (make(options.given[name]) for name, make in _OF_ONE_OPTION.items() if name in options.given)
     if options.max_length is not None and labels.blank is not None:
         yield MaxLength(options.max_length)
+    if options.timestamps and (vocabulary := whisper_labels(labels)):
+        yield TimestampRules(vocabulary)
     yield from text_scorers(options, labels)
     yield from options.scorers or ()

@@ -61,7 +61,9 @@ class SearchOptions(Configurable):
     hotwords: Any = option(None, "Words or phrases that get a bonus.")
     ctc_scale: float | None = option(None, "The weight of CTC prefix scores.", minimum=0, maximum=1)
     ilm_scale: float | None = option(None, "How much of the internal language model to subtract.", minimum=0)
-    language: str | None = option(None, "The language of a multilingual model's output.")
+    language: str | None = option(None, "The language that is spoken. Without it, Whisper detects that.")
+    translate: bool | None = option(None, "Whether Whisper translates into English.")
+    timestamps: bool | None = option(None, "Whether Whisper puts time stamps among its labels.")
     scorers: Sequence[Scorer] | None = option(None, "Scorers of your own.")
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:

@@ -109,3 +109,10 @@ class Scorer:
     def end_score(self, inputs: ScorerInputs, state: State) -> Tensor:
         """[rows], or a scalar: what ending here adds. Minus infinity forbids it."""
         return 0.0
+
+    def revision(self, labels: LabelSet, scores: Tensor) -> Tensor:
+        """What to add once the step's `scores`, [rows, labels.size], hold the model's and those of all scorers.
+
+        A CTC or transducer search does not ask for it.
+        """
+        return 0.0

@@ -7,7 +7,9 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.search.beam import DEAD, Beam, is_alive
 from rnnframe.search.constraints import NO_LABEL, label_at
 from rnnframe.search.guide import Guide
+from rnnframe.search.scorer import Scorer
 from rnnframe.search.scorer_layers import summed_scores
+from rnnframe.search.whisper_rules import with_detected_language
 from rnnframe.tensor.rows import Hypotheses
 
 
@@ -20,6 +22,9 @@ def steered(run: Call, beam: Beam, guide: Guide, log_probs: Tensor, scale: float
         extra = extra if run.rows is rows else tf.gather(extra, rows.index_in(run.rows))
     if "ctc_scale" in guide.numbers:  # The decoder's weight is what the CTC output leaves.
         extra -= environment.fed["ctc_scale"] * scale * log_probs
+    for scorer in guide.scorers.values():
+        if type(scorer).revision is not Scorer.revision:
+            extra = tf.maximum(extra + scorer.revision(guide.labels, scale * log_probs + extra), DEAD)
     if not guide.numbers & {"prompt", "first_labels", "force_end"}:
         return log_probs, extra
     sequence = environment.sequence_of(rows)
@@ -32,6 +37,8 @@ def steered(run: Call, beam: Beam, guide: Guide, log_probs: Tensor, scale: float
         forced = tf.where(beam.step + 1 >= tf.gather(beam.limits, sequence), guide.labels.ends[0], forced)
     if "prompt" in guide.numbers:
         prompt = label_at(guide.prompts(environment, sequence), tf.fill([rows.count], beam.step))
+        if "languages" in guide.numbers:
+            prompt = with_detected_language(prompt, log_probs, environment.fed["languages"])
         forced = tf.where(produced < 0, prompt, forced)
         log_probs = tf.where(produced[:, None] < 0, 0.0, log_probs)
     at_no_cost = tf.where(tf.equal(forced[:, None], tf.range(guide.labels.size)), -scale * log_probs, DEAD)

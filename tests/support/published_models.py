@@ -11,6 +11,18 @@ import safetensors.numpy
 RECORDED = Path(__file__).parent.parent / "fixtures" / "transformers"
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 WORDS = [*SPECIAL, *"abcdefghijklmnopqrst"]
+LETTERS = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABCDE"]
+TAGS = ["endoftext", "startoftranscript", "en", "de", "fr", "translate", "transcribe", "startoflm", "startofprev", "nocaptions", "notimestamps"]
+WHISPER_LABELS = [*WORDS, *(f"<|{tag}|>" for tag in TAGS), *(f"<|{step / 50:.2f}|>" for step in range(51))]
+LENGTHS = [16000, 9000, 2500]
+
+
+def recording(length):
+    """Samples at 16 kHz: a tone that rises, with noise. Shorter ones are quieter."""
+    noise = np.random.default_rng(length).normal(0, 0.1, length)
+    return ((np.sin(np.arange(length) ** 2 / length) + noise + 0.1) * (min(length, 16000) / 2e4) ** 3).astype(
+        np.float32
+    )
 
 
 def recorded(name):
@@ -35,21 +47,24 @@ def write_folder(folder, case, weights=None, **config):
     kind = case["files"]["config.json"]["model_type"]
     if kind == "marian":
         _write_pieces(folder)
+    elif kind == "wav2vec2":
+        (folder / "vocab.json").write_text(json.dumps({x: n for n, x in enumerate(LETTERS)}))
     elif kind in TEMPLATES:
-        _write_tokenizer(folder, TEMPLATES[kind])
+        _write_tokenizer(folder, TEMPLATES[kind], WHISPER_LABELS[len(WORDS) :] if kind == "whisper" else [])
     return folder
 
 
-TEMPLATES = {"t5": "$A </s>", "bart": "<s> $A </s>", "gpt2": "$A", "llama": "<s> $A"}
+TEMPLATES = {"t5": "$A </s>", "bart": "<s> $A </s>", "gpt2": "$A", "llama": "<s> $A", "whisper": "$A </s>"}
 
 
-def _write_tokenizer(folder, template):
+def _write_tokenizer(folder, template, added):
     import tokenizers
 
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({x: n for n, x in enumerate(WORDS)}, "<unk>"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing(template, None, [("<s>", 0), ("</s>", 2)])
-    tokenizer.add_special_tokens(SPECIAL)
+    tokenizer.add_special_tokens(SPECIAL + added[: len(TAGS)])
+    tokenizer.add_tokens(added[len(TAGS) :])
     tokenizer.save(str(folder / "tokenizer.json"))
 
 

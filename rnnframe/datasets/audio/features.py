@@ -21,12 +21,21 @@ SMALLEST_DEVIATION = 0.01
 DELTA_WIDTH = 9
 
 Statistic = FileName | float | list[float] | None
-Kind = Literal["mfcc", "log_mel_filterbank", "db_mel_filterbank", "log_log_mel_filterbank", "linear_spectrogram", "raw"]
+Kind = Literal[
+    "mfcc",
+    "log_mel_filterbank",
+    "db_mel_filterbank",
+    "log_log_mel_filterbank",
+    "whisper_log_mel",
+    "linear_spectrogram",
+    "raw",
+]
 
 _NOT_READ_BY = {
     "raw": {"window_len", "step_len", "feature_options"},
     "linear_spectrogram": {"fmin", "fmax", "min_amp", "n_mels"},
     "mfcc": {"min_amp"},
+    "whisper_log_mel": {"min_amp", "n_mels", "center"},
 }
 
 
@@ -77,6 +86,9 @@ class AudioFeatures(Savable):
     peak_normalization: bool = option(True, "Scale each recording to a peak of 1.")
     random_permute: bool | Mapping[str, Any] | None = option(None, "Perturb the recordings anew in each epoch.")
     pre_process: Callable[..., Any] | None = option(None, "`f(audio, sample_rate, random_state)` gives new samples.")
+    padded_len: float | None = option(
+        None, "Add silence to a recording of fewer seconds than this.", minimum=0, maximum=3600
+    )
     features: Kind = option("mfcc", "The kind. The first coefficient of `mfcc` is the frame's root mean square.")
     window_len: float = option(0.025, "The length of a frame, in seconds.", minimum=0, maximum=10)
     step_len: float = option(0.010, "The seconds from one frame to the next.", minimum=0, maximum=10)
@@ -105,6 +117,8 @@ class AudioFeatures(Savable):
             raise ConfigError(f"{self._spectrum.n_mels} mel filters cannot give {self._filters} coefficients")
         self._mean, self._deviation = self._statistic("norm_mean"), self._statistic("norm_std_dev")
         self.size = self._filters * (1 + self.with_delta) * (self.join_frames or 1)
+        self.longest_input = self.padded_len or None
+        """The seconds that a model of padded recordings takes at once. `Model.decode` cuts a longer one."""
         self.is_random = bool(self._perturbation or self.pre_process)
 
     def saved(self) -> dict[str, Any]:
@@ -123,7 +137,10 @@ class AudioFeatures(Savable):
 
     def count_frames(self, samples: np.ndarray, rate: int) -> np.ndarray:
         """The number of feature frames for recordings with these numbers of samples, without perturbation."""
-        if self.features != "raw":
+        samples = np.maximum(samples, self._least_samples(rate))
+        if self.features == "whisper_log_mel":
+            samples = np.maximum(samples // self._framing(rate)[1], 1)
+        elif self.features != "raw":
             samples = spectra.count_frames(samples, *self._framing(rate), self._spectrum.center)
         return -(-samples // (self.join_frames or 1))
 
@@ -143,6 +160,8 @@ class AudioFeatures(Savable):
         if self.pre_process:
             state = random or np.random.RandomState(0)
             signal = np.asarray(self.pre_process(audio=signal, sample_rate=rate, random_state=state))
+        if self.padded_len:
+            signal = np.pad(signal, (0, max(self._least_samples(rate) - len(signal), 0)))
         frames = signal[:, None] if self.features == "raw" else self._spectral(signal, rate)
         if self.with_delta:
             frames = np.hstack([frames, *(_delta(frames, order + 1) for order in range(self.with_delta))])
@@ -153,6 +172,9 @@ class AudioFeatures(Savable):
         if self.join_frames:
             frames = np.pad(frames, ((0, -len(frames) % self.join_frames), (0, 0)), mode="edge")
         return frames.reshape(-1, self.size).astype(np.float32)
+
+    def _least_samples(self, rate: int) -> int:
+        return round((self.padded_len or 0) * rate)
 
     def _framing(self, rate: int) -> tuple[int, int]:
         window, step = int(self.window_len * rate), int(self.step_len * rate)
@@ -166,7 +188,10 @@ class AudioFeatures(Savable):
 
     def _spectral(self, signal: np.ndarray, rate: int) -> np.ndarray:
         options = self._spectrum
-        frames = spectra.frames_of(signal, *self._framing(rate), options.center)
+        if self.features == "whisper_log_mel":
+            frames = spectra.mirrored_frames_of(signal, *self._framing(rate))
+        else:
+            frames = spectra.frames_of(signal, *self._framing(rate), options.center)
         if self.features == "linear_spectrogram":
             return spectra.magnitudes(frames, int(self.window_len * rate))[:, 1:]
         if options.fmin >= (options.fmax or rate / 2):
@@ -177,6 +202,8 @@ class AudioFeatures(Savable):
             coefficients = spectra.cepstra(spectra.decibels(energies), self._filters)
             coefficients[:, 0] = np.sqrt(np.mean(frames**2, axis=1))
             return coefficients
+        if self.features == "whisper_log_mel":
+            return spectra.decibels(energies) / 40 + 1
         if self.features == "db_mel_filterbank":
             return 20 * np.log10(np.maximum(energies, options.min_amp or 1e-10))
         logs = np.log(np.maximum(energies, options.min_amp or 1e-3))

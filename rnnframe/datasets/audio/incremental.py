@@ -22,7 +22,8 @@ def check_incremental(features: AudioFeatures) -> None:
         f"normalising {PER_SEQUENCE!r}": PER_SEQUENCE in (features.norm_mean, features.norm_std_dev),
         "'pre_process'": features.pre_process,
         f"{features.features!r}, whose floor follows the peak,": features.features
-        in ("mfcc", "log_log_mel_filterbank"),
+        in ("mfcc", "log_log_mel_filterbank", "whisper_log_mel"),
+        "'padded_len'": features.padded_len,
     }
     for name in (name for name, applies in reasons.items() if applies):
         raise ConfigError(f"cannot compute the features in pieces: {name} needs the whole recording")

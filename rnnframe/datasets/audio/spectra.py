@@ -29,6 +29,12 @@ def frames_of(signal: np.ndarray, window: int, step: int, center: bool) -> np.nd
     return np.lib.stride_tricks.sliding_window_view(padded, window)[::step]
 
 
+def mirrored_frames_of(signal: np.ndarray, window: int, step: int) -> np.ndarray:
+    """Whisper's windows: one for each whole step, centred on its first sample. The signal is mirrored at its ends."""
+    padded = np.pad(signal, window // 2, "reflect")
+    return np.lib.stride_tricks.sliding_window_view(padded, window)[::step][: max(len(signal) // step, 1)]
+
+
 def magnitudes(frames: np.ndarray, window: int | None = None) -> np.ndarray:
     """The spectrum of each frame under a Hann window, which may be narrower than the frame."""
     size = frames.shape[1]

@@ -6,7 +6,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -87,6 +87,14 @@ class Vocabulary(Savable):
     def encode(self, text: str) -> list[int]:
         """The ids of a text, followed by `seq_postfix`."""
         return self.ids_of(self.tokens(text)) + self.postfix
+
+    def encode_result(self, text: str) -> list[int]:
+        """Those of the ids that a search produces, and does not read as its prompt."""
+        return self.encode(text)
+
+    def under(self, search_options: Mapping[str, Any]) -> Self:
+        """The vocabulary for the training targets of a model that is searched with these options."""
+        return self
 
     def encode_input(self, given: object) -> np.ndarray:
         """A network's input for a string that a user has typed."""

@@ -25,8 +25,9 @@ from rnnframe.network.graph import reachable
 from rnnframe.rec.ctc_decode import CtcDecode
 from rnnframe.rec.layer import RecLayer
 from rnnframe.search.options import SearchOptions
+from rnnframe.search.whisper_rules import WHISPER_OPTIONS
 
-CONTEXT_OPTIONS = ("prompt", "first_labels", "language")
+CONTEXT_OPTIONS = ("prompt", "first_labels", *WHISPER_OPTIONS)
 """The search options that say what a target follows. The others cannot change its probability."""
 
 
@@ -37,7 +38,7 @@ class TargetScores:
     def labels_of(self, target: str | Sequence[int]) -> list[int]:
         """A text's labels, or the given ones after a check, with the end label that training has."""
         known = self.site.labels
-        labels = known.vocabulary.encode(target) if isinstance(target, str) else [int(label) for label in target]
+        labels = known.vocabulary.encode_result(target) if isinstance(target, str) else [int(label) for label in target]
         if known.spelling and labels and labels[-1] == known.blank and known.blank in known.spelling.postfix:
             labels.pop()
         if known.ends and not (labels and labels[-1] in known.ends):

@@ -21,6 +21,7 @@ from rnnframe.core.streaming import (
 )
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
+from rnnframe.kernels.query_blocks import in_blocks_of_queries
 from rnnframe.layers.attention.positional_encoding import distance_index, rotated
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -57,6 +58,9 @@ class SelfAttention(Layer):
     num_key_heads: int | None = option(None, "Heads share so many keys and values. Default: `num_heads`.", minimum=1)
     energy_factor: float | None = option(None, "Multiplies the energies. Default: 1 / sqrt(a head's key size).")
     with_bias: bool = option(False, "Whether to add the bias `b` to queries, keys and values.")
+    queries_at_once: int | None = option(
+        None, "Outside training, so many frames attend at a time. Memory is then linear in the length.", minimum=1
+    )
     forward_weights_init: Any = option("glorot_uniform", "The initial value of `QKV`.")
 
     @functools.cached_property
@@ -188,11 +192,17 @@ class SelfAttention(Layer):
 
     def _over_time(self, run: Call, projected: Tensor, lengths: Tensor | None, left_only: bool) -> Tensor:
         place = tf.range(axis_size(projected, 1))
-        query_place = place[None, :, None]
-        # A valid frame that attends only to earlier frames never sees padding, so the lengths are not needed then.
-        visible = place <= query_place if left_only or lengths is None else place < lengths[:, None, None]
         query, keys, values = self._heads(projected)
-        return self._attend(run, query, self._placed(keys), values, visible, query_place)
+        keys = self._placed(keys)
+
+        def attended(query: Tensor, query_place: Tensor) -> Tensor:
+            # A valid frame that attends only to earlier frames never sees padding, so the lengths are not needed then.
+            visible = place <= query_place if left_only or lengths is None else place < lengths[:, None, None]
+            return self._attend(run, query, keys, values, visible, query_place)
+
+        if self.queries_at_once and not (run.training or self.key_shift in self.links):
+            return in_blocks_of_queries(attended, query, self.queries_at_once)
+        return attended(query, place[None, :, None])
 
     def _heads(self, projected: Tensor) -> list[Tensor]:
         """Split the projection [B, T, F] into queries, keys and values, each [B, its heads, T, size]."""
