@@ -71,7 +71,8 @@ def test_a_long_recording_is_cut_to_whispers_window_and_its_stamps_count_from_it
 
 
 def test_time_stamps_bound_the_texts(whisper):
-    labels = [WHISPER_LABELS.index(x) for x in "<|0.10|> a b <|0.40|> <|0.50|> c <|0.70|> <|0.70|> d".split()]
+    spelt = "<|0.10|> a b <|0.40|> <|0.50|> c <|0.70|> <|0.70|> d"
+    labels = [WHISPER_LABELS.index(label) for label in spelt.split()]
     assert whisper.vocabulary().timed_texts(labels) == [("a b", 0.1, 0.4), ("c", 0.5, 0.7), ("d", 0.7, None)]
 
 

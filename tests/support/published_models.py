@@ -12,7 +12,19 @@ RECORDED = Path(__file__).parent.parent / "fixtures" / "transformers"
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 WORDS = [*SPECIAL, *"abcdefghijklmnopqrst"]
 LETTERS = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABCDE"]
-TAGS = ["endoftext", "startoftranscript", "en", "de", "fr", "translate", "transcribe", "startoflm", "startofprev", "nocaptions", "notimestamps"]
+TAGS = [
+    "endoftext",
+    "startoftranscript",
+    "en",
+    "de",
+    "fr",
+    "translate",
+    "transcribe",
+    "startoflm",
+    "startofprev",
+    "nocaptions",
+    "notimestamps",
+]
 WHISPER_LABELS = [*WORDS, *(f"<|{tag}|>" for tag in TAGS), *(f"<|{step / 50:.2f}|>" for step in range(51))]
 LENGTHS = [16000, 9000, 2500]
 
