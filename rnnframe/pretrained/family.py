@@ -164,10 +164,10 @@ class LanguageModelFamily(Family):
     """A decoder alone. `data` is the prompt, and `classes` its continuation with the end label."""
 
     def vocabularies(self) -> dict[str, Vocabulary]:
-        ending = {"add_special_tokens": False, "seq_postfix": self.generation.end_labels[:1], "continues_text": True}
+        ending: dict[str, Any] = {"add_special_tokens": False, "seq_postfix": self.generation.end_labels[:1]}
         return {
             "data": open_tokenizer(self.repository, self.vocab_size),
-            "classes": open_tokenizer(self.repository, self.vocab_size, **ending),
+            "classes": open_tokenizer(self.repository, self.vocab_size, continues_text=True, **ending),
         }
 
     def settings(self) -> Mapping[str, Any]:

@@ -87,7 +87,7 @@ class AudioFeatures(Savable):
     random_permute: bool | Mapping[str, Any] | None = option(None, "Perturb the recordings anew in each epoch.")
     pre_process: Callable[..., Any] | None = option(None, "`f(audio, sample_rate, random_state)` gives new samples.")
     padded_len: float | None = option(
-        None, "Add silence to a recording of fewer seconds than this.", minimum=0, maximum=3600
+        None, "Pad with silence to so many seconds. `Model.decode` cuts a longer recording.", minimum=0, maximum=3600
     )
     features: Kind = option("mfcc", "The kind. The first coefficient of `mfcc` is the frame's root mean square.")
     window_len: float = option(0.025, "The length of a frame, in seconds.", minimum=0, maximum=10)
