@@ -20,6 +20,7 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
+    "decode": Command("cli.decode:decode", "decode texts or recordings with a model"),
     "export": Command("deploy.export:export_model", "write a model folder, a SavedModel or StableHLO"),
     "average": Command("cli.average:average", "average the weights of checkpoints"),
     "shapes": Command(

@@ -36,6 +36,7 @@ examples:
   rnnframe config.py ++learning_rate 0.0005 ++num_epochs 20
   rnnframe config.py ++task search ++load_epoch best ++search_output_file hypotheses.txt
   rnnframe export config.py my-model --model
+  rnnframe decode my-model interview.flac --format srt
 
 docs/commands.md describes the commands, and docs/settings.md lists every setting."""
 OPTIONS = ("--help", "--version", "--traceback")

@@ -201,11 +201,12 @@ class Config:
                 raise ConfigError(f"++{key} {text}: {error.args[0]}") from error
         if isinstance(replaced, str):
             return text
-        value = _literal(text)
+        value = literal(text)
         return builtins.float(value) if isinstance(replaced, builtins.float) and type(value) is builtins.int else value
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
+    """The value that a word on the command line spells, or else the word itself."""
     try:
         return WORDS[text.lower()] if text.lower() in WORDS else ast.literal_eval(text)
     except (SyntaxError, ValueError):

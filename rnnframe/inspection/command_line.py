@@ -9,11 +9,15 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rnnframe.compat import load_config, parse_overrides
+from rnnframe.compat.config_file import literal
+from rnnframe.engine.config.settings import best_reading
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.output_guard import protect_inputs
-from rnnframe.errors import ConfigError
+from rnnframe.errors import ConfigError, unknown
+from rnnframe.options import Configurable
 
 OVERRIDES_HELP = "`++key value` changes a variable of the config."
 
@@ -25,6 +29,10 @@ def add_bind_option(parser: argparse.ArgumentParser, purpose: str) -> None:
     path.
     """
     parser.add_argument("--bind", action="append", default=[], metavar="NAME=SIZE ...", help=f"{purpose}: B=32 T=500")
+
+
+def add_trust_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trust-code", action="store_true", help="allow a model folder's own code to run")
 
 
 def parse_with_overrides(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -39,7 +47,18 @@ def parse_with_overrides(parser: argparse.ArgumentParser, words: Sequence[str]) 
         else:
             binds = word.startswith("--bind") or own[-1:] == ["--bind"]
             own.append(word)
-    return parser.parse_args(own), overrides
+    return parser.parse_intermixed_args(own), overrides
+
+
+def typed_overrides(words: Sequence[str], *owners: type[Configurable]) -> dict[str, Any]:
+    """`++key value` where there is no config. Each key is an option of one of `owners`, and gets its type."""
+    declared = {name: option for owner in reversed(owners) for name, option in owner.spellings().items()}
+    values = {}
+    for name, text in parse_overrides(words).items():
+        if name not in declared:
+            raise ConfigError(unknown("option", name, declared))
+        values[name] = best_reading(declared[name], literal(text), text)
+    return values
 
 
 def parse_bindings(words: Sequence[str]) -> dict[str, int]:

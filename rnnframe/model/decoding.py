@@ -104,6 +104,11 @@ class DecodingModel(RunnableModel):
             lambda batch, own, numbers: scores(batch, [labels[n] for n in numbers], own), searcher, inputs, chosen
         )
 
+    @property
+    def takes_audio(self) -> bool:
+        """Whether an input is a recording, and not a text."""
+        return self._speech_tools(None).features is not None
+
     def batch_of(self, inputs: Sequence[Any]) -> Inputs:
         """The batch that `decode` makes of a list of strings, audio files or arrays of samples."""
         if isinstance(inputs, str | os.PathLike) or not len(inputs):

@@ -78,7 +78,7 @@ def read_lines(name: FileName, *, final_empty: bool = False, lone_returns: bool 
 
 def decode_lines(file: IO[bytes], name: str, final_empty: bool = False, lone_returns: bool = False) -> Iterator[str]:
     empty_lines = 0
-    lines = _split_lines(file)
+    lines = split_lines(file)
     if lone_returns:
         lines = (part for line in lines for part in line.rstrip(b"\r\n").split(b"\r"))
     for number, raw in enumerate(lines, 1):
@@ -105,7 +105,7 @@ def _not_text(name: str, line: int) -> DataError:
     return DataError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8")
 
 
-def _split_lines(file: IO[bytes]) -> Iterable[bytes]:
+def split_lines(file: IO[bytes]) -> Iterable[bytes]:
     # A carriage return ends a line only in a file without line feeds. Otherwise a stray one would misalign the lines of
     # a parallel corpus.
     first = file.readline(MAX_SEQUENCE_LENGTH + 1)

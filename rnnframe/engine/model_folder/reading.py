@@ -132,4 +132,6 @@ def _check_parts(model: ModelDescription) -> None:
 def _untrusted(reasons: list[str]) -> DataError:
     others = f" (and {len(reasons) - 1} more)" if len(reasons) > 1 else ""
     reason = "".join(each for each in str(reasons[0])[:300] if each.isprintable())
-    return DataError(f"it needs code: {reason}{others}. If you trust its author, load it with trust_code=True")
+    return DataError(
+        f"it needs code: {reason}{others}. If you trust its author, load it with trust_code=True or --trust-code"
+    )

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import queue
 import sys
-import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -22,8 +20,9 @@ from rnnframe.engine.tasks.guided_search import GuidedSearch
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
 from rnnframe.engine.tasks.hypotheses import Beam, HypothesisWriter
 from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
+from rnnframe.engine.tasks.input_lines import lines_as_they_come, text_of
 from rnnframe.engine.tasks.references import compared, spells_words
-from rnnframe.errors import ConfigError, DataError
+from rnnframe.errors import ConfigError
 from rnnframe.metrics.error_rates import Comparison, error_rates
 from rnnframe.network import Mode, Result
 from rnnframe.storage import writing
@@ -113,13 +112,13 @@ class SearchTask:
     def _answers(self, encode: Encoder, outputs: Outputs) -> Iterator[str]:
         def entries(lines: Sequence[tuple[int, bytes]]) -> list[str]:
             places = {f"standard input, line {number + 1}": line for number, line in lines}
-            batch = encoded(lambda line: encode(_text_of(line)), places)
+            batch = encoded(lambda line: encode(text_of(line)), places)
             beams = self._beams(warn_of_nan(batch, outputs(batch)))
             return self.writer.entries([f"line-{number}" for number, _ in lines], beams)
 
         most = self.settings.max_seqs or 0
         lines = []
-        for lines in _lines_as_they_come(most if most > 0 else MOST_INPUTS_AT_ONCE):
+        for lines in lines_as_they_come(most if most > 0 else MOST_INPUTS_AT_ONCE):
             yield from (entry or self._gap for entry in self.answering.of_group(lines, entries))
         self.answering.check_any()
         if not lines and self.settings.search_data is None:
@@ -151,35 +150,3 @@ def _reported(layer: str, comparisons: list[Comparison], are_words: bool) -> dic
     figures = ", ".join(f"{name} {value:.2f}{'' if name == 'BLEU' else ' %'}" for name, value in rates.items())
     log.info("layer %r, %s: %s", layer, counted(len(comparisons), "reference"), figures)
     return rates
-
-
-def _text_of(line: bytes) -> str:
-    try:
-        return line.decode("utf-8-sig").rstrip("\r\n")
-    except UnicodeDecodeError:
-        raise DataError("the text is not UTF-8") from None
-
-
-def _lines_as_they_come(most: int) -> Iterator[list[tuple[int, bytes]]]:
-    """Yield standard input in groups of up to `most` lines, numbered from 0.
-
-    It waits for the first line of a group, and then takes only those that have already arrived.
-    """
-    arrived: queue.Queue[bytes | None] = queue.Queue(4 * most)
-
-    def read() -> None:
-        # The thread opens its own stream, because one that is blocked in `sys.stdin` aborts the interpreter at exit.
-        with contextlib.suppress(OSError), open(sys.stdin.fileno(), "rb", closefd=False) as stream:
-            for line in stream:
-                arrived.put(line)
-        arrived.put(None)
-
-    threading.Thread(target=read, name="rnnframe-input", daemon=True).start()
-    group: list[tuple[int, bytes]] = []
-    for number, line in enumerate(iter(arrived.get, None)):
-        group.append((number, line))
-        if len(group) == most or arrived.empty():
-            yield group
-            group = []
-    if group:
-        yield group
