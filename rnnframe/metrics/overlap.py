@@ -34,7 +34,8 @@ def overlap_estimates(
     named = [(str(number), texts) for number, texts in enumerate(systems)]
     signatures, results = PairedTest(named, {metric: scorer}, None, "bs", resamples)()
     ((name, signature),) = signatures.items()
-    first, *others = found = results[name]
+    found: Sequence[Any] = results[name]
+    first, *others = found
     # sacreBLEU reports its smallest p-value for two equal scores.
     p_values = [None, *(1.0 if each.score == first.score else float(each.p_value) for each in others)]
     estimates = [
