@@ -30,8 +30,9 @@ class Alignment:
     def pairs(self) -> Iterator[Pair]:
         from rapidfuzz.distance import Levenshtein
 
-        for _, start, end, own_start, own_end in Levenshtein.opcodes(self.reference, self.hypothesis):
-            yield from itertools.zip_longest(self.reference[start:end], self.hypothesis[own_start:own_end])
+        for block in Levenshtein.opcodes(self.reference, self.hypothesis):
+            wanted = self.reference[block.src_start : block.src_end]
+            yield from itertools.zip_longest(wanted, self.hypothesis[block.dest_start : block.dest_end])
 
     def errors(self) -> list[Pair]:
         return [(wanted, found) for wanted, found in self.pairs() if wanted != found]
