@@ -57,6 +57,8 @@ def decode(words: Sequence[str]) -> None:
         if arguments.format in ("ctm", "srt") and not model.takes_audio:
             raise ConfigError(f"--format {arguments.format} is for recordings, but {arguments.model} takes text")
         options = _among(given, cutting.given_options)
+        if arguments.format == "srt" and model.has_timestamps:
+            options["timestamps"] = given.get("timestamps", True)
         decoder = FileDecoder(model, arguments.format, options, lists_all)
         decoder.run(arguments.files or [STANDARD_INPUT])
 

@@ -56,7 +56,7 @@ class RecordingNames(dict[str, str]):
 
 def ctm_lines(recording: str, hypothesis: Hypothesis) -> str:
     if (words := hypothesis.words) is None:
-        raise ConfigError("--format ctm needs word times, which only a CTC output, a transducer or time stamps give")
+        raise ConfigError("--format ctm needs word times, which only a CTC output or a transducer gives")
     return "".join(
         f"{recording} {CHANNEL} {x.start:.3f} {x.end - x.start:.3f} {x.text} {x.confidence:.3f}\n" for x in words
     )

@@ -12,16 +12,19 @@ import numpy as np
 from rnnframe.datasets import Vocabulary
 from rnnframe.datasets.audio.blockwise import Recording
 from rnnframe.datasets.audio.resampling import is_samples_with_rate
+from rnnframe.datasets.vocabularies.whisper_tokenizer import WhisperTokenizer
 from rnnframe.deploy.recognizer import Recognizer
 from rnnframe.deploy.runtime import device_of
 from rnnframe.engine.experiment import output_layers
 from rnnframe.engine.input_pipeline import Encoder, encoded
 from rnnframe.engine.tasks.guided_search import GuidedSearch, configured_options
+from rnnframe.engine.tasks.hypotheses import Beam
 from rnnframe.engine.tasks.searcher import Searcher
 from rnnframe.engine.tasks.target_scores import CONTEXT_OPTIONS, TargetScores
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.lazy import tf
 from rnnframe.model.batching import batches_by_length, batches_of_prompts
+from rnnframe.model.early_stops import completed
 from rnnframe.model.hypothesis import Hypothesis
 from rnnframe.model.long_recordings import Cutter, CuttingOptions, Piece, joined_hypotheses, joined_texts
 from rnnframe.model.running import Inputs, RunnableModel
@@ -44,9 +47,9 @@ class DecodingModel(RunnableModel):
         searcher = self._searcher(layer)
         transcriber = searcher.transcriber
 
-        def best(batch: Inputs, own: SearchOptions, _: Sequence[Piece]) -> list[str]:
+        def best(batch: Inputs, own: SearchOptions, pieces: Sequence[Piece]) -> list[str]:
             if own.given or searcher.samples:
-                beams = searcher.beams(batch, own)
+                beams = self._beams(searcher, batch, own, pieces, 1)
             else:
                 beams = transcriber.beams(self.search(batch, [transcriber.layer])[transcriber.layer])
             return [transcriber.plain(beam[0].labels) for beam in beams]
@@ -66,8 +69,8 @@ class DecodingModel(RunnableModel):
                 values = found.labels, found.score, found.log_prob, found.finished
                 return Hypothesis(text, *values, find_words, segments=speech.segments(piece, found.labels))
 
-            beams = enumerate(searcher.beams(batch, own))
-            return [[hypothesis(row, each) for each in beam[: own.n_best] if each.is_alive] for row, beam in beams]
+            beams = enumerate(self._beams(searcher, batch, own, pieces, own.n_best))
+            return [[hypothesis(row, each) for each in beam if each.is_alive] for row, beam in beams]
 
         def join(beams: Iterable[list[Hypothesis]], cutter: Cutter, recording: Recording) -> list[Hypothesis]:
             return joined_hypotheses(beams, functools.partial(speech.words_in_pieces, cutter, recording))
@@ -108,6 +111,11 @@ class DecodingModel(RunnableModel):
     def takes_audio(self) -> bool:
         """Whether an input is a recording, and not a text."""
         return self._speech_tools(None).features is not None
+
+    @property
+    def has_timestamps(self) -> bool:
+        """Whether the search option `timestamps` fits the model."""
+        return isinstance(self._searcher(None).transcriber.vocabulary, WhisperTokenizer)
 
     def batch_of(self, inputs: Sequence[Any]) -> Inputs:
         """The batch that `decode` makes of a list of strings, audio files or arrays of samples."""
@@ -157,6 +165,21 @@ class DecodingModel(RunnableModel):
         self._create_variables(plan)
         with tf.device(device_of(self._settings)):
             return Program(plan, self._parameters, self._settings)
+
+    def _beams(
+        self, searcher: Searcher, batch: Inputs, options: SearchOptions, pieces: Sequence[Piece], most: int | None
+    ) -> list[Beam]:
+        """The best `most` hypotheses for each piece, decoded to its end."""
+        beams = [beam[:most] for beam in searcher.beams(batch, options)]
+        vocabulary, features = searcher.transcriber.vocabulary, self._speech[searcher].features
+        if not (options.timestamps and features and isinstance(vocabulary, WhisperTokenizer)):
+            return beams
+
+        def search(rows: list[int], rests: list[object]) -> list[Beam]:
+            own = options.for_inputs(rows).changed({"prefix": None, "min_length": None})
+            return self._in_batches(lambda batch, own, _: searcher.beams(batch, own), searcher, rests, own)
+
+        return completed(beams, pieces, vocabulary, features.sample_rate, search)
 
     def _in_pieces(
         self,

@@ -2,8 +2,12 @@
 
 import numpy as np
 import pytest
+import soundfile
 
 from rnnframe import ConfigError, DataError, Model
+from rnnframe.cli.decode import decode
+from rnnframe.engine.tasks.hypotheses import Hypothesis
+from rnnframe.engine.tasks.searcher import Searcher
 from tests.support.published_models import LENGTHS, WHISPER_LABELS, recorded, recording, seeded_weights, write_folder
 
 RECORDINGS = [recording(length) for length in LENGTHS]
@@ -15,6 +19,10 @@ def whisper(tmp_path_factory):
     folder = tmp_path_factory.mktemp("whisper")
     Model.load(write_folder(folder / "published", recorded("whisper"))).save(folder / "saved")
     return Model.load(folder / "saved", eager=True)
+
+
+def labels_of(spelt):
+    return [WHISPER_LABELS.index(label) for label in spelt.split()]
 
 
 def assert_recorded_search(model, result):
@@ -52,8 +60,7 @@ def test_whisper_refuses_a_language_that_it_lacks(whisper):
     ],
 )
 def test_a_training_target_of_whisper_begins_as_its_search_does(whisper, text, options, labels):
-    ids = whisper.vocabulary().under(options).encode(text)
-    assert [WHISPER_LABELS[label] for label in ids] == [*labels.split(), "<|endoftext|>"]
+    assert whisper.vocabulary().under(options).encode(text) == labels_of(f"{labels} <|endoftext|>")
 
 
 def test_a_long_recording_is_cut_to_whispers_window_and_its_stamps_count_from_its_start(whisper):
@@ -70,9 +77,31 @@ def test_a_long_recording_is_cut_to_whispers_window_and_its_stamps_count_from_it
         whisper.score(talk, "a")
 
 
+def test_where_whisper_stops_early_the_rest_is_decoded_again(whisper, monkeypatch):
+    answers = ["<|0.00|> a <|0.20|> <|0.30|>", "<|0.10|> b <|0.40|> <|0.40|>", "<|0.00|> c <|0.20|> <|0.20|>"]
+    heard = []
+
+    def beams(_, batch, options):
+        heard.append(batch["data"][0][0])
+        return [[Hypothesis(labels_of(answers[len(heard) - 1]), -0.5, -1.0, True)]]
+
+    monkeypatch.setattr(Searcher, "beams", beams)
+    (found,) = whisper.hypotheses(RECORDINGS[0], timestamps=True)
+    assert [(x.text, x.start, x.end) for x in found.segments] == [("a", 0, 0.2), ("b", 0.3, 0.6), ("c", 0.6, 0.8)]
+    assert (found.text, found.score, found.log_prob) == ("a b c", -0.5, -3)
+    np.testing.assert_equal(heard, list(whisper.batch_of([RECORDINGS[0][n:] for n in (0, 3200, 9600)])["data"][0]))
+
+
+def test_subtitles_follow_whispers_time_stamps(tmp_path, capsys):
+    soundfile.write(tmp_path / "talk.wav", RECORDINGS[0], 16000, "FLOAT")
+    folder = write_folder(tmp_path / "whisper", recorded("whisper"))
+    decode([str(folder), str(tmp_path / "talk.wav"), "--format", "srt", "++language", "fr", "++eager", "True"])
+    first, second = "00:00:00,080 --> 00:00:00,760\nm", "00:00:00,760 --> 00:00:01,000\nm m m m m"
+    assert capsys.readouterr().out == f"1\n{first}\n\n2\n{second}\n\n"
+
+
 def test_time_stamps_bound_the_texts(whisper):
-    spelt = "<|0.10|> a b <|0.40|> <|0.50|> c <|0.70|> <|0.70|> d"
-    labels = [WHISPER_LABELS.index(label) for label in spelt.split()]
+    labels = labels_of("<|0.10|> a b <|0.40|> <|0.50|> c <|0.70|> <|0.70|> d")
     assert whisper.vocabulary().timed_texts(labels) == [("a b", 0.1, 0.4), ("c", 0.5, 0.7), ("d", 0.7, None)]
 
 

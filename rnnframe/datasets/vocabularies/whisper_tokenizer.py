@@ -7,7 +7,7 @@ import functools
 import itertools
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from rnnframe.datasets.vocabularies.tokenizer import Tokenizer
@@ -91,10 +91,25 @@ class WhisperTokenizer(Tokenizer):
             if not are_stamps:
                 found.append((self.spell(group), time, None))
                 continue
-            times = [(label - self.stamps.start) / STAMPS_IN_A_SECOND for label in group]
+            times = [self._seconds(label) for label in group]
             found[-1:] = [(text, start, times[0]) for text, start, _ in found[-1:]]
             time = times[-1]
         return found
+
+    def stopped_at(self, labels: Sequence[int]) -> float | None:
+        """If the last stamp opens a text that never comes, the second at which the text before it ended."""
+        is_open = len(labels) > 2 and labels[-1] in self.stamps and labels[-2] in self.stamps
+        return self._seconds(labels[-2]) if is_open else None
+
+    def continued(self, labels: Sequence[int], rest: Sequence[int]) -> list[int]:
+        """Labels that have `stopped_at` a time, followed by those for the audio from that time on."""
+        if all(label in self.stamps for label in rest):
+            return list(labels[:-1])
+        shift = labels[-2] - self.stamps.start
+        return [*labels[:-1], *(min(x + shift, self.stamps[-1]) if x in self.stamps else x for x in rest)]
+
+    def _seconds(self, stamp: int) -> float:
+        return (stamp - self.stamps.start) / STAMPS_IN_A_SECOND
 
     @functools.cached_property
     def _assumed_language(self) -> str:
