@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
+
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
 from rnnframe.deploy.flat import COUNTER, Layout, Tensors, states_of
@@ -22,6 +25,17 @@ from rnnframe.tensor.rows import GridRows, Rows, per_row
 
 SEQUENCE, STEP, ENDED = "sequence", "step", "ended"
 MAX_STEPS, LOG_PROBS, LABELS = "max_steps", "log_probs", "labels"
+
+
+@runtime_checkable
+class ReplaceableChoice(Protocol):
+    """A `Choice` with a `call` of its own, which says what remains of that when the caller chooses."""
+
+    def callers_log_probs(self, log_probs: Tensor, links: Mapping[str, Data]) -> Tensor:
+        """What the caller gets in the place of the input's log-probabilities."""
+
+    def callers_sub_outputs(self, labels: Data) -> dict[str, Data]:
+        """Their values for the caller's labels."""
 
 
 class CallersRows(GridRows):
@@ -59,9 +73,10 @@ class DecoderFunctions:
                 raise ConfigError(f"cannot decode step by step: {layer.path!r} has no value for each hypothesis")
         shared = [*self.loop.links.values(), *self.loop.order.before]
         self._shared = {f"base:{layer.path}": layer for layer in shared}
+        states = states_of(layer for layer in body if layer is not self.choice)
 
         self.encoded = Layout({MAX_STEPS: COUNTER} | {name: x.output for name, x in self._shared.items()})
-        self.state = Layout({SEQUENCE: COUNTER, STEP: COUNTER, ENDED: Data.of([BATCH], "bool")} | states_of(body))
+        self.state = Layout({SEQUENCE: COUNTER, STEP: COUNTER, ENDED: Data.of([BATCH], "bool")} | states)
         self.waiting = Layout(self.state.templates | {name: x.output for name, x in self._carried.items()})
         """The state between `step` and `feed`, which also holds what the rest of the step will read."""
         self.functions = {
@@ -88,12 +103,19 @@ class DecoderFunctions:
         state |= _advanced(self._early, environment, values, state)
         state |= {name: per_row(values[layer], environment.rows) for name, layer in self._carried.items()}
         scores = per_row(values[self.choice.source_layers[0]], environment.rows).placeholder
-        return {LOG_PROBS: self.choice.log_probs(scores)} | self.waiting.flat(state)
+        log_probs = self.choice.log_probs(scores)
+        if isinstance(self.choice, ReplaceableChoice):
+            links = {name: per_row(values[layer], environment.rows) for name, layer in self.choice.links.items()}
+            log_probs = self.choice.callers_log_probs(log_probs, links)
+        return {LOG_PROBS: log_probs} | self.waiting.flat(state)
 
     def _feed(self, tensors: Tensors) -> Tensors:
         environment, values, state = self._resumed(tensors, self.waiting)
         values |= {layer: state[name] for name, layer in self._carried.items()}
         values[self.choice] = self.choice.output.replace(placeholder=tensors[LABELS], rows=environment.rows)
+        if isinstance(self.choice, ReplaceableChoice):
+            parts = self.choice.callers_sub_outputs(values[self.choice])
+            values |= {layer: parts[name] for name, layer in self.choice.sub_outputs.items()}
         state |= _advanced(self._late, environment, values, state)
         state[STEP] = _vector(tensors[STEP] + 1)
         if self.loop.end:
@@ -157,7 +179,7 @@ def _searching_loop(plan: Plan) -> tuple[RecLayer, Choice]:
         # The caller takes the place of `Choice.call`, and cannot do what a subclass does there.
         needs_beam: list[Layer] = [
             *(x for x in loop.order.body if isinstance(x, ChoiceGetBeamScores | Decide)),
-            *(x for x in choices if type(x).call is not Choice.call),
+            *(x for x in choices if type(x).call is not Choice.call and not isinstance(x, ReplaceableChoice)),
             *(x for x in loop.links.values() if x.output.beam),
         ]
         if needs_beam:

@@ -166,6 +166,16 @@ class TransducerChoice(Choice):
         run.emit("moves", Data.of([BATCH], "bool", placeholder=moves, rows=rows))
         return self.output.replace(placeholder=chosen, rows=rows)
 
+    def callers_log_probs(self, log_probs: Tensor, links: Mapping[str, Data]) -> Tensor:
+        """After the last frame, the blank is certain."""
+        closing = tf.where(tf.equal(tf.range(self.classes), self.blank), 0.0, DEAD)
+        return tf.where(links["is_closing"].placeholder[:, None], closing, log_probs)
+
+    def callers_sub_outputs(self, labels: Data) -> dict[str, Data]:
+        """In a caller's search, no hypothesis waits for the others."""
+        moves = tf.equal(labels.placeholder, self.blank)
+        return {"moves": Data.of([BATCH], "bool", placeholder=moves, rows=labels.rows)}
+
     def _continuations(self, run: Call, beam: Beam, log_probs: Tensor, gains: Tensor) -> Candidates:
         """`gains` are what each class adds to the score. Under sampling there is one candidate for each sample."""
         scores = tf.where(is_alive(beam.rows.scores)[:, None], beam.rows.scores[:, None] + gains, DEAD)

@@ -113,3 +113,23 @@ def test_any_prediction_network_and_any_blank():
 def test_parts_that_do_not_fit_are_refused(options, message):
     with pytest.raises(ConfigError, match=message):
         Model(handwritten(**options), EXTERN_DATA).decode("x")
+
+
+def test_the_stepwise_decoder_gives_each_alignment_its_probability(model, totals):
+    decoder, found = model.decoder(), [{}, {}]
+    encoded, state = decoder.start(model.batch_of(INPUTS))
+    paths = [((), 0, 0.0)] * 2  # Each holds its labels, how many of them are in this frame, and its score.
+    while paths:
+        log_probs, state = decoder.step(encoded, state)
+        allowed = (log_probs > -1e20) & ((np.arange(4) == 3) | [[in_frame < MOST] for _, in_frame, _ in paths])
+        rows, labels = np.nonzero(allowed)
+        state, before, paths = decoder.feed(encoded, decoder.select(state, rows), labels), paths, []
+        for row, label, ended, sequence in zip(rows, labels, state["ended"], state["sequence"], strict=True):
+            text, in_frame, score = before[row]
+            score += log_probs[row, label]
+            if ended:
+                found[sequence][text] = np.logaddexp(found[sequence].get(text, -np.inf), score)
+            else:
+                paths.append((text, 0, score) if label == 3 else ((*text, label), in_frame + 1, score))
+        state = decoder.select(state, ~state["ended"])
+    assert found == [pytest.approx(expected, abs=1e-4) for expected in totals]
