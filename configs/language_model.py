@@ -2,12 +2,15 @@
 
     python rnn.py configs/language_model.py ++corpus DIR
     python rnn.py configs/language_model.py ++corpus DIR ++task eval ++dev_file DIR/test.de.gz
+    rnnframe export configs/language_model.py my-lm --model && echo "Ein Mann" | rnnframe decode my-lm
 
 The score that ends in ":exp" is the perplexity per subword. For shallow fusion, train on the translation model's
 subwords, with `++subwords work/translation/model.shared.subwords.model`, and give its search a checkpoint:
 
     python rnn.py configs/translation_transformer.py ++corpus DIR ++task search ++lm work/lm/model.006
 """
+
+from sentencepiece import SentencePieceProcessor
 
 model = "work/lm/model"
 corpus = "data/multi30k"
@@ -34,6 +37,15 @@ def layers(previous, **output):
 
 
 network = layers("data:delayed", target="data", loss="ce")
+
+# `rnnframe decode` continues a text with this loop, which runs the same weights one label at a time.
+end = SentencePieceProcessor(model_file=subwords).eos_id() if subwords else 0
+step = {name: {**x, "reuse_params": f"base:{name}"} for name, x in layers("prev:output", target="data").items()}
+step["probs"] = step.pop("output")
+step["output"] = {"class": "choice", "from": "probs", "target": "data", "beam_size": 1, "initial_output": end}
+step["end"] = {"class": "compare", "from": "output", "value": end}
+network["continued"] = {"class": "rec", "from": [], "unit": step, "target": "data", "max_seq_len": 100}
+search_output_layer = "continued"
 
 behavior_version = 21
 batch_size = 1200

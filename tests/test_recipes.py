@@ -89,7 +89,12 @@ def test_translation_with_and_without_the_language_model(tmp_path):
         (line,) = search("translation_transformer", model, corpus=tmp_path, search_output_file_format="jsonl", **fusion)
         return json.loads(line)["beam"][0]
 
-    assert handed_over("language_model", lm, subwords=f"{model}.shared.subwords.model").batch_of(["ein hund"])
+    writer = handed_over("language_model", lm, subwords=f"{model}.shared.subwords.model")
+    (continued,) = writer.hypotheses("ein", min_length=2, max_length=2)
+    *prompt, end = writer.vocabulary("data").encode("ein")
+    delayed = [end, *prompt, continued.labels[0]]
+    probs = writer.forward({"delayed": ([delayed], [len(delayed)])})["output"].values[0]
+    assert continued.log_prob == pytest.approx(np.log(probs[[-2, -1], continued.labels]).sum(), abs=1e-4)
     fusion = {"lm": f"{lm}-moved", "lm_scale": 1}
     fused = best(**fusion)
     assert fused["score"] < best()["score"]  # log-probabilities are added
