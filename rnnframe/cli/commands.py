@@ -22,7 +22,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "decode": Command("cli.decode:decode", "decode texts or recordings with a model"),
     "score": Command("cli.score:score", "compare hypotheses with references: error rates, BLEU, chrF, a paired test"),
-    "export": Command("deploy.export:export_model", "write a model folder, a SavedModel or StableHLO"),
+    "export": Command("deploy.export:export_model", "write a model folder, a SavedModel, ONNX or StableHLO"),
     "average": Command("cli.average:average", "average the weights of checkpoints"),
     "shapes": Command(
         "inspection.shape_dump:dump_layer_shapes",

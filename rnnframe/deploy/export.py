@@ -10,8 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from rnnframe.datasets import Vocabulary
+from rnnframe.datasets.audio.features import AudioFeatures
 from rnnframe.datasets.io.files import opened
 from rnnframe.deploy.describing import all_weights, save_model
+from rnnframe.deploy.export_source import ExportSource, opened_source
+from rnnframe.deploy.graph_features import GraphFeatures
+from rnnframe.deploy.onnx_export import OnnxSignatures
 from rnnframe.deploy.runtime import Runtime
 from rnnframe.deploy.saved_model import Keys, Signatures
 from rnnframe.deploy.stablehlo import EXAMPLE_FILE, SCRIPT_FILE, WEIGHTS_FILE, StableHlo
@@ -19,13 +23,12 @@ from rnnframe.engine.checkpoints.files import GLOBAL_STEP, existing_checkpoints
 from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
 from rnnframe.engine.model_folder.manifest import check_replaceable
 from rnnframe.engine.tasks.guided_search import GuidedSearch, configured_options
-from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.engine.training.learner import training_plans
 from rnnframe.errors import ConfigError
 from rnnframe.inspection.command_line import (
     OVERRIDES_HELP,
     add_bind_option,
-    opened_config,
+    add_trust_option,
     parse_bindings,
     parse_with_overrides,
 )
@@ -39,32 +42,23 @@ _VOCABULARY_FILES = {"bpe_file": "codes", "model_file": "model"}
 
 
 def export_model(words: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="rnnframe export",
-        description="Write a config's trained model as a SavedModel that needs only TensorFlow.",
-        epilog=OVERRIDES_HELP,
-    )
-    parser.add_argument("config", help="the config file; `++load_epoch` chooses the checkpoint")
-    parser.add_argument("out_dir", type=Path, help="a new or empty folder, or an earlier export, which is replaced")
-    kind = parser.add_mutually_exclusive_group()
-    kind.add_argument("--model", action="store_true", help="write a model folder, which `Model.load` opens, instead")
-    kind.add_argument("--stablehlo", choices=["train", "search"], help="write this as StableHLO instead")
-    add_bind_option(parser, "the sizes for StableHLO")
-    arguments, overrides = parse_with_overrides(parser, words)
+    arguments, overrides = parse_with_overrides(_parser(), words)
     sizes = parse_bindings(arguments.bind)
     if sizes and not arguments.stablehlo:
         raise ConfigError("--bind goes with --stablehlo; a SavedModel takes any sizes")
+    if arguments.samples and (arguments.model or arguments.stablehlo):
+        raise ConfigError("--samples goes with a SavedModel or --onnx; a model folder always takes samples")
     if arguments.model:
-        _write_model_folder(arguments.config, overrides, arguments.out_dir)
+        _write_model_folder(arguments.source, overrides, arguments.trust_code, arguments.out_dir)
         return
     with (
         _replacing_export(arguments.out_dir) as folder,
-        opened_config(arguments.config, overrides, trains=False) as experiment,
+        opened_source(arguments.source, overrides, arguments.trust_code) as source,
     ):
         if arguments.stablehlo:
-            description = _write_stablehlo(experiment, Mode(arguments.stablehlo), sizes, folder)
+            description = _write_stablehlo(source, Mode(arguments.stablehlo), sizes, folder)
         else:
-            description = _write_saved_model(experiment, folder)
+            description = _write_signatures(source, arguments.onnx, arguments.samples, folder)
         header = {"format_version": FORMAT_VERSION, "rnnframe": __version__}
         text = json.dumps(header | description, ensure_ascii=False, indent=1)
         (folder / DESCRIPTION_FILE).write_text(text + "\n", encoding="utf-8")
@@ -73,43 +67,85 @@ def export_model(words: Sequence[str]) -> None:
         print(f"without {name!r}: {reason}")
 
 
-def _write_model_folder(config: str, overrides: Sequence[str], folder: Path) -> None:
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rnnframe export",
+        description="Write a trained model as a SavedModel that needs only TensorFlow, or in another form.",
+        epilog=f"{OVERRIDES_HELP} `++load_epoch` chooses its checkpoint. For any other SOURCE, it sets a search option "
+        "or a setting.",
+    )
+    parser.add_argument(
+        "source", metavar="SOURCE", help="a config, a model folder, a Hugging Face folder, or a name on that hub"
+    )
+    parser.add_argument(
+        "out_dir", metavar="FOLDER", type=Path, help="a new or empty folder, or an earlier export, which is replaced"
+    )
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--model", action="store_true", help="write a model folder, which `Model.load` opens, instead")
+    kind.add_argument("--onnx", action="store_true", help="write ONNX files instead")
+    kind.add_argument("--stablehlo", choices=["train", "search"], help="write this as StableHLO instead")
+    parser.add_argument("--samples", action="store_true", help="start at audio samples, with the features in the graph")
+    add_bind_option(parser, "the sizes for StableHLO")
+    add_trust_option(parser)
+    return parser
+
+
+def _write_model_folder(name: str, overrides: Sequence[str], trust_code: bool, folder: Path) -> None:
     check_replaceable(folder)
     # A config may build another network for each task, and a model folder is meant to decode.
-    with opened_config(config, ["++task", "search", *overrides], trains=False) as experiment:
-        trained = TrainedNetwork(experiment, Mode.SEARCH)
+    with opened_source(name, ["++task", "search", *overrides], trust_code) as source:
+        trained = source.trained(Mode.SEARCH)
         stored = trained.stored()
         weights = all_weights(trained.stage, stored, trained.origin)
-        reasons = save_model(folder, experiment, trained.stage, weights, int(stored.get(GLOBAL_STEP, 0)))
+        reasons = save_model(folder, source.experiment, trained.stage, weights, int(stored.get(GLOBAL_STEP, 0)))
     print(f"wrote the model folder {folder}")
     for reason in reasons:
         print(f"it loads only with trust_code=True: {reason}")
 
 
-def _write_saved_model(experiment: Experiment, folder: Path) -> dict[str, Any]:
-    trained = TrainedNetwork(experiment, Mode.FORWARD)
+def _write_signatures(source: ExportSource, as_onnx: bool, takes_samples: bool, folder: Path) -> dict[str, Any]:
+    experiment, trained = source.experiment, source.trained(Mode.FORWARD)
     network, settings = trained.stage.network, trained.stage.settings
-    parameters = Parameters(settings.random_seed)
+    parameters, encoder = Parameters(settings.random_seed), experiment.input_encoder()
+    front_end = GraphFeatures(encoder) if takes_samples else None
 
     def runtime_for(mode: Mode, plan: Plan | None = None) -> Runtime:
         plan = plan or network.plan(mode, output_layers(settings, mode))
         parameters.ensure(plan.params, trained.weights(plan))
-        return Runtime(plan, parameters, settings.changed({"eager": False}), trained.global_step)
+        return Runtime(plan, parameters, settings.changed({"eager": False}), trained.global_step, portable=as_onnx)
 
     named = [mode for mode in (Mode.FORWARD, Mode.SEARCH) if f"{mode.value}_output_layer" in settings.given_options]
-    guided = None
-    if configured_options(experiment, settings).given:
+    options, guided = configured_options(experiment, settings), None
+    if options.given and not as_onnx:
         guided = runtime_for(Mode.SEARCH, _search_plan(experiment, trained.stage))
-    signatures = Signatures(runtime_for, required=named, guided_search=guided)
+    signatures = (OnnxSignatures if as_onnx else Signatures)(runtime_for, named, guided, front_end)
     signatures.save(folder)
     keys = [key for key, template in network.extern_data.items() if template.sparse]
-    return {"kind": "saved_model", **signatures.description(), "vocabularies": _vocabularies(experiment, keys, folder)}
+    description = {"kind": "onnx" if as_onnx else "saved_model", **signatures.description()}
+    description["vocabularies"] = _vocabularies(experiment, keys, folder)
+    description["search_options"] = _plain(options.given)
+    if isinstance(encoder, AudioFeatures):
+        description["audio"] = _audio(encoder, takes_samples)
+    return description
 
 
-def _write_stablehlo(experiment: Experiment, mode: Mode, sizes: Mapping[str, int], folder: Path) -> dict[str, Any]:
-    settings = experiment.settings
-    has_weights = settings.load or settings.load_epoch or existing_checkpoints(settings.model)
-    trained = TrainedNetwork(experiment, mode) if has_weights or mode is Mode.SEARCH else None
+def _audio(features: AudioFeatures, takes_samples: bool) -> dict[str, Any]:
+    """The settings include the defaults, and the numbers of any file of statistics."""
+    settings = {name: getattr(features, name) for name in features.options()} | features.saved()
+    settings |= {"pre_process": features.pre_process is not None}
+    del settings["random_permute"]  # It acts only in training.
+    return {"sample_rate": features.sample_rate, "takes_samples": takes_samples, "settings": _plain(settings)}
+
+
+def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    """For JSON. An object, such as a scorer, is only named by its class."""
+    return json.loads(json.dumps(dict(values), default=lambda each: type(each).__name__))
+
+
+def _write_stablehlo(source: ExportSource, mode: Mode, sizes: Mapping[str, int], folder: Path) -> dict[str, Any]:
+    experiment, settings = source.experiment, source.experiment.settings
+    has_weights = source.model or settings.load or settings.load_epoch or existing_checkpoints(settings.model)
+    trained = source.trained(mode) if has_weights or mode is Mode.SEARCH else None
     stage = trained.stage if trained else experiment.final_stage()
     if mode is Mode.TRAIN:
         plan, _ = training_plans(stage)
@@ -155,6 +191,7 @@ def _vocabulary(vocabulary: Vocabulary, folder: Path, stem: str) -> dict[str, An
 _OWN_FILES = {
     DESCRIPTION_FILE,
     *("saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"),
+    *("forward.onnx", "start.onnx", "step.onnx", "feed.onnx"),
     *("train.mlir", "search.mlir", WEIGHTS_FILE, EXAMPLE_FILE, SCRIPT_FILE),
 }
 

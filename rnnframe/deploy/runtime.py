@@ -12,6 +12,7 @@ from rnnframe.core.layer import Layer
 from rnnframe.deploy.flat import Layout, Tensors, flat_results, inputs_of
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.tracing import traced
+from rnnframe.kernels.policy import PLAIN_POLICY
 from rnnframe.lazy import tf
 from rnnframe.network import Parameters, Plan, Program
 from rnnframe.network.runner import Values, run_layers
@@ -40,11 +41,22 @@ class TracedFunction:
         return traced(self.compute, [self.specs], self.eager)
 
 
+class _PortableProgram(Program):
+    """Uses plain operations, and loops whose steps all have the same rows. Other runtimes can express only those."""
+
+    def environment(self, *arguments: Any, **options: Any) -> Environment:
+        return super().environment(*arguments, **options).replace(fixed_shapes=True, policy=PLAIN_POLICY)
+
+
 class Runtime:
-    def __init__(self, plan: Plan, parameters: Parameters, settings: Settings, global_step: int) -> None:
+    def __init__(
+        self, plan: Plan, parameters: Parameters, settings: Settings, global_step: int, portable: bool = False
+    ) -> None:
         self.plan, self.global_step = plan, global_step
         # XLA is off, because a caller's state changes its shape with each call and would be compiled again each time.
-        self.program = Program(plan, parameters, settings.changed({"jit_compile": False}))
+        self.program = (_PortableProgram if portable else Program)(
+            plan, parameters, settings.changed({"jit_compile": False})
+        )
         self.inputs = inputs_of(plan)
         self._device = device_of(settings)
 

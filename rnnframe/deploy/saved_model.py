@@ -9,6 +9,7 @@ from typing import Any
 
 from rnnframe.deploy.decoder import search_options
 from rnnframe.deploy.flat import Layout, Tensors
+from rnnframe.deploy.graph_features import GraphFeatures
 from rnnframe.deploy.runtime import Runtime, TracedFunction
 from rnnframe.deploy.stepwise_decoder import DecoderFunctions
 from rnnframe.deploy.stream import StreamFunctions
@@ -34,13 +35,18 @@ class Signatures:
     """All the signatures that can be exported for a network.
 
     `runtime_for` plans the network for a mode. It is an error if the signature of a `required` mode cannot be made.
-    `guided_search` is the search under the config's search options, if it has any.
+    `guided_search` is the search under the config's search options, if it has any. With a `front_end`, the signatures
+    take samples in the place of features.
     """
 
     def __init__(
-        self, runtime_for: Callable[[Mode], Runtime], required: Iterable[Mode], guided_search: Runtime | None = None
+        self,
+        runtime_for: Callable[[Mode], Runtime],
+        required: Iterable[Mode],
+        guided_search: Runtime | None = None,
+        front_end: GraphFeatures | None = None,
     ) -> None:
-        self._keys = Keys()
+        self._keys, self._front_end = Keys(), front_end
         self._variables: dict[str, Any] = {}
         self.functions: dict[str, Any] = {}
         self._details: dict[str, Any] = {}
@@ -86,6 +92,8 @@ class Signatures:
 
     def _add_stream(self, runtime: Runtime) -> None:
         pieces = StreamFunctions(runtime)
+        if self._front_end:
+            raise ConfigError("it takes features, so it is part of an export without --samples")
         self._add(runtime, pieces.functions if pieces.state.specs else {"stream": pieces.functions["stream"]})
         self._details["stream"] = {"state": self._entries(pieces.state, pieces.state.templates)}
 
@@ -113,7 +121,7 @@ class Signatures:
         self._variables |= {name: runtime.program.parameters.variables[name] for name in runtime.plan.params}
 
     def _concrete(self, function: TracedFunction) -> Any:
-        keys = self._keys
+        keys, function = self._keys, self._front_end.before(function) if self._front_end else function
 
         def signature(**given: Any) -> Tensors:
             outputs = function.compute({name: given[keys[name]] for name in function.specs})

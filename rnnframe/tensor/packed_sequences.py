@@ -124,5 +124,5 @@ class PackedSequences(GridRows):
         """The inverse of `split`."""
         if not self.fixed_shapes:
             return array.concat()
-        steps = array.stack()
+        steps = fit(array.stack(), 0, self.size)  # In ONNX, the array holds only the steps that have run.
         return tf.reshape(steps, [self.count, *sizes(steps)[2:]])

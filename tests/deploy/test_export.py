@@ -18,6 +18,7 @@ from rnnframe.network import Mode
 from tests.deploy.programs import compiler_for, run_program
 from tests.support import families
 from tests.support.running import assert_close, make_batch, plan_of, seeded_params
+from tests.support.speech_models import RATE, speech_model
 
 LABELS = ["</s>", "é", "b", "c"]
 EXTERN_DATA = {"data": {"dim": 6}, "classes": {"dim": 4, "sparse": True}}
@@ -200,3 +201,26 @@ def test_the_exports_own_script_compares_and_times_it(search_program, tmp_path, 
     with pytest.raises(SystemExit):
         main([])
     assert "newer format 2" in capsys.readouterr().err
+
+
+def test_a_speech_models_folder_is_exported_from_samples_with_its_settings(tmp_path, capsys):
+    import tensorflow as tf
+
+    audio = {"features": "log_mel_filterbank", "num_feature_filters": 3, "norm_mean": [1, 2, 3]}
+    model = speech_model(tmp_path, {"output": families.ctc()["output"] | {"from": "data"}}, audio, eager=True)
+    model.save(tmp_path / "model")
+    folder, description = exported(str(tmp_path / "model"), "--samples", "++beam_size", "2")
+    assert (description["audio"]["sample_rate"], description["search_options"]) == (RATE, {"beam_size": 2})
+    assert description["audio"]["settings"].items() >= (audio | {"step_len": 0.01}).items()
+    assert "without 'stream': it takes features" in capsys.readouterr().out
+    samples, lengths = np.random.default_rng(0).uniform(-1, 1, (2, 90)).astype("float32"), [90, 41]
+    loaded = tf.saved_model.load(str(folder))
+    found = loaded.signatures["search"](samples=tf.constant(samples), samples_lengths=tf.constant(lengths))
+    for row, beam in enumerate(model.hypotheses([samples[0], samples[1, :41]], beam_size=2)):
+        assert found["output"][row, 0, : found["output_lengths"][row, 0]].numpy().tolist() == beam[0].labels
+        assert_close(found["output_scores"][row].numpy(), [each.score for each in beam])
+
+
+def test_a_missing_config_is_not_sought_on_the_hub(tmp_path):
+    with pytest.raises(ConfigError, match="cannot read the config file configs/lost"):
+        export_model(["configs/lost.py", str(tmp_path / "export")])

@@ -90,3 +90,16 @@ def _mel_filters(rate: int, size: int, bands: int, lowest: float, highest: float
     used[:, 0] = True  # A band that is narrower than one FFT bin still needs an entry.
     band, bins = np.nonzero(used)
     return bins, weights[used], np.searchsorted(band, np.arange(bands))
+
+
+def fourier_matrix(window: int, size: int) -> np.ndarray:
+    """What `magnitudes` does before it takes absolute values, as a complex matrix [size, bins]."""
+    return np.fft.rfft(np.diag(_hann(window, size)))
+
+
+def mel_matrix(rate: int, size: int, bands: int, lowest: float, highest: float | None) -> np.ndarray:
+    """The filters of `mel_energies`, as [bins, bands]."""
+    bins, weights, starts = _mel_filters(rate, size, bands, lowest, highest or rate / 2)
+    matrix = np.zeros((size // 2 + 1, bands))
+    matrix[bins, np.repeat(np.arange(bands), np.diff(starts, append=len(bins)))] = weights
+    return matrix
