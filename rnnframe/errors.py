@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 MOST_NAMES_LISTED = 12
@@ -64,6 +64,11 @@ def nearest(name: object, valid: Iterable[str], cutoff: float = 0.6) -> str | No
     matches = difflib.get_close_matches(typed, same_letters, n=1, cutoff=cutoff)  # swapped letters come first
     matches = matches or difflib.get_close_matches(typed, by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and the number of the others."""
+    return ", ".join(map(repr, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> str:

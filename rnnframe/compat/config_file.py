@@ -14,8 +14,11 @@ from typing import Any
 
 from rnnframe.compat.config_detection import is_config
 from rnnframe.compat.dialect import ReturnnDialect
-from rnnframe.errors import ConfigError, UserError
+from rnnframe.compat.tensorflow_names import ForVersion1
+from rnnframe.engine.model_folder.description import ModelDescription
+from rnnframe.errors import ConfigError, UserError, blame
 from rnnframe.options import Classes
+from rnnframe.pretrained.sources import open_model
 
 WORDS = {"true": True, "false": False, "none": None}
 FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -72,6 +75,7 @@ class Config:
         self.own_task = "train"
         """The task that the file itself sets, which `++task check` would hide."""
         self._reads_task = False
+        self._pretrained: tuple[Any, ModelDescription] | None = None
         self._defined: set[str] = set()
         self._mentioned: set[str] = set()
         self._read: set[str] = set()
@@ -143,6 +147,29 @@ class Config:
     def own_variables(self) -> builtins.set[str]:
         """The names that the file assigns, or asks `config` for."""
         return self._defined | self._read | self._asked
+
+    def pretrained_model(self, given: Any) -> ModelDescription:
+        """The model that the setting `pretrained` names, or is. It is opened once."""
+        if self._pretrained is None or self._pretrained[0] != given:
+            with blame("setting 'pretrained'"):
+                if isinstance(given, str):
+                    model = open_model(given)
+                elif hasattr(given, "_as_pretrained"):  # `Model` cannot be imported here.
+                    model = given._as_pretrained()
+                else:
+                    raise ConfigError(
+                        f"expected a folder, a name on the Hugging Face hub or a Model, not {given!r:.80}"
+                    )
+            self.adopt_code(model)
+            self._pretrained = given, model
+        return self._pretrained[1]
+
+    def adopt_code(self, model: ModelDescription) -> None:
+        """Give a model's network the classes and variables that it was saved with, where the config has none."""
+        self.classes.update({**model.classes, **self.classes})
+        self.typed_dict.update({**model.variables, **self.typed_dict})
+        if model.tensorflow_1:
+            self.dialect.tf = ForVersion1()
 
     def has(self, key: str) -> builtins.bool:
         self._asked.add(key)

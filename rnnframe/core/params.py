@@ -41,6 +41,8 @@ class Param:
     device: str | None = None
     feature_axes: FeatureAxes | None = None
     """Its axes over the layer's input and output features. By default the last two, where their sizes fit."""
+    is_frozen: bool = False
+    """Whether a setting has stopped its training. Unlike a running statistic, it then never changes."""
 
     @property
     def size(self) -> int:

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import dataclasses
 import numbers
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,13 +18,14 @@ from rnnframe.datasets import Vocabulary
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
 from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
 from rnnframe.engine.config.settings import Settings
-from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
+from rnnframe.engine.experiment import Experiment, TrainingStage
 from rnnframe.engine.model_folder.code import Surroundings
 from rnnframe.engine.model_folder.description import MODEL_SETTINGS, ModelDescription
+from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.writing import write_folder
 from rnnframe.engine.tasks.guided_search import configured_options
-from rnnframe.errors import ConfigError, DataError
-from rnnframe.network import Mode, Plan
+from rnnframe.errors import DataError
+from rnnframe.network.lora import merged
 from rnnframe.options import Classes, own_classes, visible_classes
 from rnnframe.search.options import SearchOptions
 from rnnframe.storage import PathLike
@@ -43,9 +45,7 @@ def save_model(
     config = experiment.config
     assert isinstance(config, Config)
     with config.blamed():
-        return write_folder(
-            folder, _described(experiment, config, stage, weights, global_step), surroundings_of(config)
-        )
+        return write_folder(folder, described(experiment, stage, weights, global_step), surroundings_of(config))
 
 
 def experiment_of(model: ModelDescription, config: Config, settings: Mapping[str, Any]) -> Experiment:
@@ -55,11 +55,10 @@ def experiment_of(model: ModelDescription, config: Config, settings: Mapping[str
     search = SearchOptions(model.settings.get("search_options")).changed({**(own.search_options or {}), **options})
     given = {**model.settings, "network": model.network, "extern_data": model.extern_data, **own.given}
     given["search_options"] = search.given
-    config.classes.update(model.classes)
-    if model.tensorflow_1:
-        config.dialect.tf = ForVersion1()
-    config.update({**model.variables, **Settings(given).given})
-    return Experiment(config, known=model)
+    config.adopt_code(model)
+    config.update(Settings(given).given)
+    # The script may well save over the model folder that it has loaded, so checkpoints must not rely on one.
+    return Experiment(config, known=model, base=None if is_model_folder(os.path.expanduser(model.source)) else model)
 
 
 def preprocessing_of(experiment: Experiment, stage: TrainingStage) -> ModelDescription:
@@ -82,10 +81,10 @@ def all_weights(
 ) -> Weights:
     """The weights of all modes: those of `current`, then those that preloading and `stored` give.
 
-    If `stored` is None, the rest is drawn as training draws it.
+    If `stored` is None, the rest is drawn as training draws it. LoRA's adapters are merged.
     """
     found = dict(current or {})
-    for number, plan in enumerate(_plans(stage)):
+    for number, plan in enumerate(stage.plans()):
         try:
             first = preloaded(stage.settings, plan.params, stage.labeller(plan), training=False)
             own = completed_lazily(plan, first, stored, origin, stage.labeller(plan))
@@ -97,25 +96,14 @@ def all_weights(
             if not number:  # A model that decodes may lack weights that only another mode reads, such as a loss's.
                 raise
     stored = stored or {}
-    return found | {name: stored[name] for name in stored if name not in found and name != GLOBAL_STEP}
+    return merged(found | {name: stored[name] for name in stored if name not in found and name != GLOBAL_STEP})
 
 
-def _plans(stage: TrainingStage) -> list[Plan]:
-    """The plans of those modes that the network has. It must have at least one."""
-    plans, problems = [], []
-    for mode in (Mode.SEARCH, Mode.FORWARD, Mode.TRAIN):
-        try:
-            plans.append(stage.network.plan(mode, output_layers(stage.settings, mode)))
-        except ConfigError as error:
-            problems.append(error)
-    if not plans:
-        raise problems[0]
-    return plans
-
-
-def _described(
-    experiment: Experiment, config: Config, stage: TrainingStage, weights: Mapping[str, np.ndarray], global_step: int
+def described(
+    experiment: Experiment, stage: TrainingStage, weights: Mapping[str, np.ndarray], global_step: int
 ) -> ModelDescription:
+    config = experiment.config
+    assert isinstance(config, Config)
     libraries = Config("", {}).dialect.names()
     variables = {name: value for name, value in config.typed_dict.items() if name not in libraries}
     layers = {name: entry for name, entry in stage.net_dict.items() if name not in _ONLY_FOR_PRETRAINING}

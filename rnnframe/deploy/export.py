@@ -144,7 +144,8 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _write_stablehlo(source: ExportSource, mode: Mode, sizes: Mapping[str, int], folder: Path) -> dict[str, Any]:
     experiment, settings = source.experiment, source.experiment.settings
-    has_weights = source.model or settings.load or settings.load_epoch or existing_checkpoints(settings.model)
+    named = source.model or experiment.pretrained or settings.load or settings.load_epoch
+    has_weights = named or existing_checkpoints(settings.model)
     trained = source.trained(mode) if has_weights or mode is Mode.SEARCH else None
     stage = trained.stage if trained else experiment.final_stage()
     if mode is Mode.TRAIN:

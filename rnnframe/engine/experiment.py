@@ -15,15 +15,19 @@ import numpy as np
 import rnnframe.rec  # noqa: F401  (Importing it registers the loop layers.)
 from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset, model_files_for, open_dataset
 from rnnframe.datasets.dataset import InputEncoder
-from rnnframe.engine.checkpoints.files import existing_checkpoints, files_of, model_of
+from rnnframe.datasets.text.language_model import LmText
+from rnnframe.engine.checkpoints.files import Weights, checkpoint_files, existing_checkpoints, files_of, model_of
 from rnnframe.engine.checkpoints.labels import Labelling, VocabularyOf
+from rnnframe.engine.checkpoints.pretrained import pretrained_weights
 from rnnframe.engine.checkpoints.training_state import state_path
 from rnnframe.engine.checkpoints.vocabularies import VOCABULARY_SUFFIX
 from rnnframe.engine.config.callbacks import call_back
 from rnnframe.engine.config.extern_data import declared_inputs, declared_vocabulary, inputs_of
+from rnnframe.engine.config.new_labels import resized_network, with_new_labels
 from rnnframe.engine.config.pretrain import NetDict, Pretraining, copied
 from rnnframe.engine.config.settings import CopyMode, Settings
 from rnnframe.engine.model_folder.description import ModelDescription
+from rnnframe.engine.model_folder.inheritance import for_training, inherited, under_dataset, with_defaults_of
 from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.reading import read_preprocessing
 from rnnframe.errors import ConfigError, UserError, unknown
@@ -40,6 +44,7 @@ MODES = {
     "check": Mode.TRAIN,
 }
 DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
+FINE_TUNING_SETTINGS = {"pretrained", "new_labels", "freeze", "lora"}
 STANDARD_INPUT = "-"
 ABSENT = object()
 
@@ -57,6 +62,8 @@ class ConfigVariables(Protocol):
     def typed_dict(self) -> dict[str, Any]: ...
 
     def unused_variables(self) -> set[str]: ...
+
+    def pretrained_model(self, given: Any) -> ModelDescription: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +85,22 @@ class TrainingStage:
     def labeller(self, plan: Plan) -> Callable[[], Labelling]:
         """`labelling`, put off until it is needed."""
         return functools.partial(self.labelling, plan)
+
+    def plans(self) -> list[Plan]:
+        """The plans of those modes that the network has. It must have at least one."""
+        plans, problems = [], []
+        for mode in (Mode.SEARCH, Mode.FORWARD, Mode.TRAIN):
+            try:
+                plans.append(self.network.plan(mode, output_layers(self.settings, mode)))
+            except ConfigError as error:
+                problems.append(error)
+        if not plans:
+            raise problems[0]
+        return plans
+
+    def weights_from(self, model: ModelDescription) -> tuple[Weights, list[str]]:
+        """The weights of all modes before any fine-tuning, and the names of those that the model does not give."""
+        return pretrained_weights(model, [(x, self.labeller(x)) for x in self.plans()], self.settings.random_seed)
 
     @property
     def changes(self) -> Mapping[str, Any]:
@@ -107,14 +130,23 @@ class Experiment:
         trains: bool | None = None,
         known: ModelDescription | None = None,
         settings: Settings | None = None,
+        base: ModelDescription | None = None,
     ) -> None:
         """Unless `trains` says otherwise, the config's task tells whether the run trains.
 
         `known` is a model that was not built from this config's datasets. Its vocabularies and features come first.
-        `settings` replace the config's.
+        `settings` replace the config's. `base` has the weights that LoRA's checkpoints need not repeat, and is by
+        default the pretrained model.
         """
         self.config, self._known = config, known
-        self.settings = settings or Settings.among(config.typed_dict, config.overrides)
+        self.settings = settings or Settings.among(_without_own_variables(config), config.overrides)
+        given = self.settings.pretrained
+        self.pretrained = None if given is None else config.pretrained_model(given)
+        self.base = self.pretrained or base
+        if self.pretrained:
+            self.settings = with_defaults_of(self.pretrained, self.settings)
+        elif self.settings.new_labels and not _has_labels(known, self.settings):
+            raise ConfigError("'new_labels' extends a trained model, so give it with 'pretrained' or to `fit`")
         self._trains = self.settings.task == "train" if trains is None else trains
         self._replaced: dict[str, Any] = {}
         self._datasets: dict[str, tuple[Any, Dataset]] = {}
@@ -142,6 +174,9 @@ class Experiment:
             return self._stage
         self._change_variables({})
         net_dict = copied(self._net_dict(epoch), epoch)
+        if self.pretrained and self._stored_model:
+            before, after = self.pretrained.vocabularies, self._stored_model.vocabularies
+            net_dict = resized_network(net_dict, before, after, self.settings.target)
         changes = net_dict.get("#config") or {}
         self._change_variables(changes)
         settings = self.settings.changed(changes)
@@ -172,11 +207,10 @@ class Experiment:
 
         If a trained model is used, they are its stored ones.
         """
-        train, stored = _at_epoch(self.settings.train, 1), self._stored_model
-        if stored is None:
-            return model_files_for(train, self._stored_with)
-        files = model_files_for(train)
-        files.adopt(stored.dataset_files, stored.vocabularies, stored.input_encoder)
+        train, stored = _at_epoch(self.settings.train, 1), self._trained_model
+        files = model_files_for(train, None if stored else self._stored_with)
+        if stored := for_training(stored, self.settings) if stored else self._inherited:
+            files.adopt(stored.dataset_files, stored.vocabularies, stored.input_encoder)
         return files
 
     @functools.cached_property
@@ -192,7 +226,21 @@ class Experiment:
         return given if given is None or given is own or is_model_folder(given) else model_of(given)
 
     @functools.cached_property
+    def _inherited(self) -> ModelDescription | None:
+        """What the datasets take from the pretrained model."""
+        return self.pretrained and inherited(self.pretrained, self.settings)
+
+    @functools.cached_property
     def _stored_model(self) -> ModelDescription | None:
+        """The model that gives vocabularies and features. A pretrained one's yield to those of the datasets."""
+        if self._trained_model or not self._inherited:
+            return self._trained_model
+        with contextlib.suppress(*(() if self._trains else (UserError,))):  # Other tasks may do without the corpus.
+            return under_dataset(self._inherited, next(self._descriptions(), None))
+        return self._inherited
+
+    @functools.cached_property
+    def _trained_model(self) -> ModelDescription | None:
         """The model that is known, or the model folder that the run uses."""
         settings, source = self.settings, self._stored_with
         if source and source == settings.model and not files_of(source, r"\..+" + VOCABULARY_SUFFIX):
@@ -215,6 +263,8 @@ class Experiment:
         """The vocabulary whose ids the network is given: the declared one, the training set's, or another."""
         if (declared := declared_vocabulary(self.settings, key)) is not None:
             return declared
+        if key == "delayed" and isinstance(text := self.input_encoder(), LmText):
+            return text.vocabulary
         if "train" in self._datasets:
             return self._datasets["train"][1].vocabularies.get(key)
         with contextlib.suppress(UserError):
@@ -271,6 +321,8 @@ class Experiment:
     def inputs(self, settings: Settings) -> dict[str, Any]:
         """What each data key holds, in the form of `extern_data`."""
         declared = declared_inputs(settings)
+        if self.pretrained and self._stored_model:
+            return {**self.pretrained.extern_data, **self._stored_model.extern_data, **(declared or {})}
         if declared is not None:
             return declared
         for dataset in self._descriptions():
@@ -328,6 +380,21 @@ class Experiment:
                 variables.update({key: value})
         self._replaced = {key: variables.get(key, ABSENT) for key in changes}
         variables.update(changes)
+
+
+def _without_own_variables(config: ConfigVariables) -> dict[str, Any]:
+    """Configs that are older than the settings of fine-tuning may use their names for a flag, a count or a file."""
+    variables = dict(config.typed_dict)
+    for name in FINE_TUNING_SETTINGS - config.unused_variables():
+        value = variables.get(name)
+        is_file = isinstance(value, str | os.PathLike) and (os.path.isfile(value) or checkpoint_files(os.fspath(value)))
+        if isinstance(value, int | float) or (isinstance(value, str) and not value) or is_file:
+            del variables[name]
+    return variables
+
+
+def _has_labels(model: ModelDescription | None, settings: Settings) -> bool:
+    return model is not None and with_new_labels(model.vocabularies, settings) == model.vocabularies
 
 
 def _is_alias(name: str, spec: Any) -> bool:

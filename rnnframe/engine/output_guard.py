@@ -30,7 +30,7 @@ from rnnframe.storage.guard import (
 
 _MODEL_SUFFIX = (
     r"\.(state(\.previous)?|lock|(.*\.)?sample_rate|.*\.(words|characters|subwords)\.(json|model)"
-    r"|(pretrain\.)?(\d{3,}|average)\.(index|meta|data-\d+-of-\d+|labels\.json|abandoned))"
+    r"|(pretrain\.)?(\d{3,}|average|frozen-[0-9a-f]{8})\.(index|meta|data-\d+-of-\d+|labels\.json|abandoned))"
 )
 
 

@@ -13,24 +13,28 @@ from rnnframe.deploy.describing import all_weights, preprocessing_of
 from rnnframe.deploy.runtime import device_of
 from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.checkpoints.weights import preloads
+from rnnframe.engine.config.new_labels import resized_network
 from rnnframe.engine.config.settings import CheckpointSettings, ModelSettings, Settings
 from rnnframe.engine.devices.strategy import Cluster
 from rnnframe.engine.experiment import DATASET_SETTINGS, Experiment, TrainingStage
 from rnnframe.engine.logging import logging_to
 from rnnframe.engine.model_folder.description import ModelDescription
+from rnnframe.engine.model_folder.inheritance import for_training
 from rnnframe.engine.training.resuming import Start
 from rnnframe.engine.training.trainer import Trainer, opened_trainer
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.lazy import tf
 from rnnframe.model.running import RunnableModel
 from rnnframe.model.training_data import Recipes, TrainingData
-from rnnframe.network import Network, Plan
+from rnnframe.network import Mode, Network, Plan
+from rnnframe.network.lora import merged
+from rnnframe.search.options import SearchOptions
 from rnnframe.storage.guard import guarded
 
 DEFAULT_RATE, DEFAULT_MAX_SEQS = 0.001, 32
 _OPTIMIZER_SETTINGS = {"optimizer", "adam", "nadam", "adadelta", "adagrad", "rmsprop", "momentum"}
 _FOR_ONE_CALL = {*DATASET_SETTINGS, "eval_datasets", "load", "import_model_train_epoch1", "start_epoch"}
-_FIXED = {"task", "network", "get_network", "extern_data", "num_inputs", "num_outputs", "sparse_input"}
+_FIXED = {"task", "network", "get_network", "extern_data", "num_inputs", "num_outputs", "sparse_input", "pretrained"}
 
 
 class FittingModel(RunnableModel):
@@ -92,12 +96,19 @@ class FittingModel(RunnableModel):
         if train is None:
             raise DataError("`fit` needs training data, found None")
         settings = Settings(given)
-        data = TrainingData(preprocessing_of(self._experiment, self._stage), self._recipes, settings.target, train)
+        before = preprocessing_of(self._experiment, self._stage)
+        model = for_training(before, settings)
+        if settings.new_labels and settings.pretrained is None:  # Otherwise the experiment sees to the sizes.
+            network = resized_network(settings.network, before.vocabularies, model.vocabularies, settings.target)
+            settings = settings.changed({"network": network})
+        data = TrainingData(model, self._recipes, settings.target, train)
         datasets = {"train": data.train, "dev": data.spec(dev, "dev"), "eval": data.spec(settings.eval, "eval")}
         known = data.model
         is_known = known.vocabularies or known.dataset_files or known.input_encoder is not None
         settings = settings.changed({**datasets, "task": "train", "extern_data": self._extern_data_of(data)})
-        experiment = Experiment(self._experiment.config, True, known if is_known else None, settings)
+        experiment = Experiment(
+            self._experiment.config, True, known if is_known else None, settings, self._experiment.base
+        )
         _check_vocabularies(experiment, known)
         return experiment
 
@@ -113,7 +124,8 @@ class FittingModel(RunnableModel):
         if self._given is None:  # The trainer draws the same weights, also for the first stage of pretraining.
             return Start(Progress(), {})
         weights = all_weights(self._stage, self._given, self._origin, self._parameters.numpy())
-        return Start(Progress(), {}, weights, None, self._origin)
+        labelling = self._stage.labelling(self._network.plan(Mode.EVAL))
+        return Start(Progress(), {}, weights, None, self._origin, labelling)
 
     def _take_over(self, trainer: Trainer, num_epochs: int) -> None:
         """Become the trained model. Plans and traces are dropped, since even the vocabularies may be new."""
@@ -122,14 +134,15 @@ class FittingModel(RunnableModel):
         progress = trainer.progress
         if progress.epoch > trainer.stage.epoch:  # The weights belong to the last epoch, whose network may differ.
             progress = dataclasses.replace(progress, epoch=trainer.stage.epoch, is_trained=True)
-        left = Start(progress, trainer.history, learner.parameters.numpy(), optimizer, "the last call of `fit`")
+        weights, labelling = learner.parameters.numpy(), trainer.stage.labelling(learner.plan)
+        left = Start(progress, trainer.history, weights, optimizer, "the last call of `fit`", labelling)
         vars(self).clear()
         self._start(trainer.experiment, trainer.stage, given, origin)
         self._left, self._epochs_asked_for, self._global_step = left, num_epochs, progress.global_step
         with learner.averaged():
-            weights = learner.parameters.numpy()
+            weights = merged(learner.parameters.numpy())
         with tf.device(device_of(self._settings)):
-            self._parameters.ensure(learner.params, weights)
+            self._parameters.ensure({name: learner.params[name] for name in weights}, weights)
 
 
 class _AwaitingVocabularies(Network):
@@ -159,7 +172,10 @@ def _merged(before: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     if fixed := _FIXED & changes.keys():
         raise ConfigError(f"`fit` trains this model's network, and takes no {min(fixed)!r}")
     replaced = _OPTIMIZER_SETTINGS if "optimizer" in changes else set()
-    return {name: value for name, value in before.items() if name not in replaced} | _by_name(Settings(changes).given)
+    given = _by_name(Settings(changes).given)
+    if options := given.get("search_options"):
+        given["search_options"] = SearchOptions(before.get("search_options")).changed(options).given
+    return {name: value for name, value in before.items() if name not in replaced} | given
 
 
 def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:

@@ -15,19 +15,18 @@ from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.description import ModelDescription
-from rnnframe.engine.model_folder.manifest import is_model_folder
-from rnnframe.engine.model_folder.reading import read_folder
 from rnnframe.engine.tasks.dispatch import warn_of_unread_variables
 from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.model.decoding import DecodingModel
 from rnnframe.model.fitting import FittingModel, awaiting_vocabularies
+from rnnframe.model.parts import PretrainedParts
 from rnnframe.model.training_data import split_extern_data
-from rnnframe.pretrained import names_repository, open_pretrained
+from rnnframe.pretrained.sources import open_model
 
 log = logging.getLogger(__name__)
 
 
-class Model(DecodingModel, FittingModel):
+class Model(DecodingModel, FittingModel, PretrainedParts):
     """A net dict with its weights. Without `params` they are drawn as training would draw them.
 
     model = Model(network, {"data": {"dim": 40}}, behavior_version=12)
@@ -48,7 +47,10 @@ class Model(DecodingModel, FittingModel):
         experiment = Experiment(config, known=known)
         stage = awaiting_vocabularies(experiment.final_stage(), self._recipes)
         copies = None if params is None else {name: np.array(value) for name, value in params.items()}
-        self._start(experiment, stage, copies, "'params'")
+        if copies is None and experiment.pretrained and not self._recipes:
+            self._start(experiment, stage, stage.weights_from(experiment.pretrained)[0], experiment.pretrained.name)
+        else:
+            self._start(experiment, stage, copies, "'params'")
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], epoch: int | str | None = None, **overrides: Any) -> Model:
@@ -71,11 +73,11 @@ class Model(DecodingModel, FittingModel):
         Nothing is executed, unless `trust_code` allows a model folder's code.
         """
         config = Config(os.fspath(source), {})
-        description = _description_of(os.path.expanduser(source), trust_code, config)
+        description = open_model(os.fspath(source), trust_code, surroundings_of(config))
         experiment = experiment_of(description, config, settings)
         model = cls.__new__(cls)
         model._start(experiment, experiment.final_stage(), description.weights, os.fspath(source))
-        model._global_step = description.global_step
+        model._global_step, model._source = description.global_step, description.source
         return model
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -83,10 +85,3 @@ class Model(DecodingModel, FittingModel):
         weights = all_weights(self._stage, self._given, self._origin, self._parameters.numpy())
         for reason in save_model(folder, self._experiment, self._stage, weights, self._global_step)[:1]:
             log.warning("%s loads only with trust_code=True: %s", folder, reason)
-
-
-def _description_of(source: str, trust_code: bool, config: Config) -> ModelDescription:
-    """Reads a source of `Model.load`. Code that it brings will belong to `config`."""
-    if not is_model_folder(source) and names_repository(source):
-        return open_pretrained(source).description()
-    return read_folder(source, trust_code, surroundings_of(config))

@@ -18,6 +18,7 @@ from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.network import Network
 
+_TABLES = (".tsv", ".csv", ".tsv.gz", ".csv.gz")
 Recipes = Mapping[str, VocabularyRecipe]
 """By data key, how to build the vocabularies that a new model does not have yet."""
 
@@ -56,6 +57,8 @@ class TrainingData:
         """The key that holds all of an example, as in a language model."""
         if keys and "data" not in keys and target in keys:
             self._only_key = target
+        self._has_prompt = self._target in model.vocabularies and model.vocabularies[self._target].continues_text
+        """Whether it is a language model whose `data` is a prompt, which a bare text leaves empty."""
         self._is_speech = model.input_encoder is not None and "data" not in model.vocabularies
         self.train = self._examples_or_spec(train, "train")
         if not keys and isinstance(self.train, _Examples):
@@ -72,7 +75,7 @@ class TrainingData:
         if isinstance(given, str | os.PathLike):
             if not is_named_like_text(os.fspath(given)):
                 return given
-            if not self._only_key:
+            if not self._only_key and not (self._has_prompt and not os.fspath(given).lower().endswith(_TABLES)):
                 return {"class": "AudioTableDataset" if self._is_speech else "TextPairsDataset", "file": given}
             given = [line for line in read_lines(path_of(given)) if line.strip()]
         if not isinstance(given, Iterable) or isinstance(given, Mapping | Dataset):
@@ -90,6 +93,8 @@ class TrainingData:
         is_pair = isinstance(item, list | tuple) and len(item) == 2
         if self._only_key:
             return {self._only_key: _Prompted(*item) if is_pair and isinstance(item[1], str) else item}
+        if self._has_prompt and isinstance(item, str):
+            return {"data": "", self._target: item}
         if not is_pair:
             raise DataError(f"{place}: expected a pair (input, target), found {item!r:.80}")
         return {"data": item[0], self._target: item[1]}

@@ -7,11 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rnnframe.core.layer import Layer
+from rnnframe.core.params import Param
 from rnnframe.core.scope import ConfigObject
 from rnnframe.errors import ConfigError, blame
 from rnnframe.losses import LOSSES
 from rnnframe.losses.base import LossError
+from rnnframe.network.freezing import matching, with_frozen
 from rnnframe.network.graph import ordered, reachable
+from rnnframe.network.lora import Lora
 from rnnframe.network.parameter_sharing import link_lenders, share_params
 from rnnframe.network.plan import Mode, Plan, PlannedLoss
 from rnnframe.network.scopes import ExtraScope, Input, NetScope, RootScope
@@ -75,7 +78,7 @@ class Network:
             raise ConfigError("the network has no layer named 'output', and none with a loss")
         losses = link_all(root, likelihoods)
         layers = plan_templates([*root.made, *outputs.values()])
-        params = share_params(layers)
+        params = self._for_training(share_params(layers)) if mode is Mode.TRAIN else share_params(layers)
         wanted = [node for loss in losses.values() for node in (loss.value, loss.error) if node]
         wanted += [*outputs.values(), *(outside_loops(layer) for layer in layers if layer.has_effect)]
         needed = set(reachable(wanted, lambda layer: layer.requires))
@@ -91,6 +94,12 @@ class Network:
             _refuse_targets(inputs.values(), running)
         order = ordered((layer for layer in running if not layer.in_loop), lambda layer: layer.inputs)
         return Plan(mode, layers, running, order, params, inputs, outputs, losses)
+
+    def _for_training(self, params: dict[str, Param]) -> dict[str, Param]:
+        with blame("setting 'freeze'"):
+            params = with_frozen(params, matching(self.settings.freeze, params))
+        with blame("setting 'lora'"):
+            return Lora.of(self.settings.lora).applied(params) if self.settings.lora else params
 
 
 def outside_loops(layer: Layer) -> Layer:

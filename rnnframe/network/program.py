@@ -16,6 +16,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.network.batch_padding import can_pad_batch, pad_batch, without_padding, zero_batch_padding
 from rnnframe.network.before_xla import BeforeXla
 from rnnframe.network.input_validation import FED, ROWS, Arrays, InputValidator
+from rnnframe.network.lora import merged
 from rnnframe.network.parameters import Parameters
 from rnnframe.network.plan import Mode, Plan
 from rnnframe.network.results import Result, result_of
@@ -135,7 +136,7 @@ class Program:
         batched = [tensors[key][0] for key, template in self.plan.inputs.items() if template.batch_dim]
         rows = Rows(axis_size(batched[0] if batched else tensors[ROWS][0], 0))
         return Environment(
-            params,
+            merged(params, reshape=tf.reshape),
             rows,
             sequence_keys=self._sequence_keys(tensors, rows),
             training=self.plan.mode is Mode.TRAIN,
@@ -214,12 +215,12 @@ class Program:
             if sparse
         }
         placeholders = {name: lookup.placeholders for name, lookup in lookups.items()}
-        environment = self.environment(tensors, params, step, replica)
-        environment = environment.replace(real_count=real_count, sparse_lookups=lookups)
         trainable = [name for name, param in self.plan.params.items() if param.trainable]
         trained = {} if scale is None else {name: params[name] for name in trainable}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch((trained, placeholders))
+            environment = self.environment(tensors, params, step, replica)
+            environment = environment.replace(real_count=real_count, sparse_lookups=lookups)
             order = [layer for layer in self.plan.order if layer not in self._late_errors.values()]
             values = run_layers(order, environment, self.input_values(tensors, environment.rows))
             outcome = self._outcome(values, environment, totals)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from rnnframe.options import Configurable, option
 
@@ -17,3 +18,7 @@ class NetworkSettings(Configurable):
     eager: bool = option(False, "Run operation by operation, so that a debugger can step through the layers.")
     jit_compile: bool = option(False, "Compile the network with XLA, on batches padded to a few sizes.")
     mixed_precision: Literal["bfloat16", "float16"] | None = option(None, "The precision of matrix products.")
+    freeze: str | Sequence[str] = option((), "[Patterns](fine-tuning.md#freezing) for parameters that are not trained.")
+    lora: str | Sequence[str] | Mapping[str, Any] | None = option(
+        None, "Train only [low-rank adapters](fine-tuning.md#lora) of these matrices."
+    )

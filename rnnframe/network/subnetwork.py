@@ -55,6 +55,9 @@ class Subnetwork(CompositeLayer):
     load_on_init: str | Mapping[str, Any] | None = option(
         None, "A checkpoint that holds the inner parameters, or an entry as in `preload_from_files`."
     )
+    from_pretrained: bool = option(
+        False, "Its layers are those of the setting `pretrained`, and start with its weights."
+    )
 
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:
         super().__init__(name, given, scope, place)

@@ -89,10 +89,13 @@ class LmText(Savable):
 
 @register_dataset
 class LmDataset(TextDataset):
-    """A sentence a line, as the key `data`. Empty lines are skipped."""
+    """A sentence a line, as the key `data`. Empty lines are skipped.
+
+    For a pretrained language model, the sentence is `classes`, and continues an empty prompt in `data`.
+    """
 
     corpus_file: list[FileName] | FileName = option(help="The text files, maybe gzipped.")
-    orth_vocab: VocabularySpec | None = option(None, "The vocabulary, or how to build it.")
+    orth_vocab: VocabularySpec | None = option(None, "The vocabulary, or how to build it. By default the model's.")
     orth_symbols_map_file: FileName | None = option(None, "In its place, a vocabulary file for the next six options.")
     word_based: bool = option(False, "The symbols are words, not characters.")
     parse_orth_opts: Mapping[str, Any] | None = option(
@@ -106,6 +109,11 @@ class LmDataset(TextDataset):
     delayed_seq_data_start_symbol: str | None = option(None, "By default `[START]` or, failing that, the end label.")
 
     def describe(self) -> None:
+        known = self.model_files.known_vocabularies
+        inherits = self.orth_vocab is None and self.orth_symbols_map_file is None and "data" in known
+        if inherits:
+            self.orth_vocab = known["data"]
+        self._key = "classes" if "classes" in known and known["classes"].continues_text else "data"
         if (self.orth_vocab is None) == (self.orth_symbols_map_file is None):
             raise ConfigError(f"{self} needs either 'orth_vocab' or 'orth_symbols_map_file'")
         if self.orth_vocab is None:
@@ -118,37 +126,49 @@ class LmDataset(TextDataset):
             texts = (texts[0] for path in self._files() for _, texts in _sentences(path))
             self.add_key("data", vocabulary_for("data", self.orth_vocab, self.model_files, lambda: texts))
             processing = {"vocabulary": self.vocabularies["data"]}
+        if inherits and isinstance(self.model_files.known_encoder, LmText):
+            processing = self.model_files.known_encoder.saved() | processing
         vocabulary = self.vocabularies["data"]
         if self.add_delayed_seq_data:
-            self.templates["delayed"] = label_template("delayed", len(vocabulary))
             symbol = self.delayed_seq_data_start_symbol
             by_end = vocabulary.postfix and symbol is None and vocabulary.find("[START]") is None
             start = vocabulary.postfix[-1] if by_end else _id_of(vocabulary, "start symbol", symbol or "[START]")
             processing["start_id"] = start
         self._text = LmText(processing)
+        if self._text.start_id is not None:
+            self.templates["delayed"] = label_template("delayed", len(vocabulary))
+        if self._key != "data":
+            if vocabulary is not known["data"] or self.add_delayed_seq_data:
+                raise ConfigError(f"{self}: the pretrained model has its own vocabulary, and reads no delayed data")
+            self.add_key(self._key, known[self._key])
 
     def open(self) -> None:
-        self.load(*(({"data": path}, _sentences(path)) for path in self._files()))
+        keys = dict.fromkeys(["data", self._key])
+        prompt = [""] * (len(keys) - 1)
+        self.load(*((dict.fromkeys(keys, path), _sentences(path, prompt)) for path in self._files()))
 
     def encode(self, key: str, text: str) -> list[int]:
-        return self._text.encode(text)
+        return self._text.encode(text) if key == "data" else super().encode(key, text)
+
+    def unusable(self) -> Mapping[str, np.ndarray]:
+        return {}
 
     def sequence(self, index: int) -> dict[str, np.ndarray]:
         return {key: values[0] for key, (values, _) in self.read(np.array([index]), list(self.templates)).items()}
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
-        inputs = self._text.with_delayed(super().read(indices, ["data"]))
+        inputs = self._text.with_delayed(super().read(indices, list(self._columns)))
         return {key: inputs[key] for key in keys}
 
     def lengths(self, key: str) -> np.ndarray:
-        return super().lengths("data")
+        return super().lengths(key if key in self._columns else "data")
 
     def sorting_lengths(self) -> np.ndarray:
         """Sequences are sorted by the number of bytes in their lines."""
-        return self._columns["data"].texts.sizes
+        return self._columns[self._key].texts.sizes
 
     def input_encoder(self) -> InputEncoder:
-        return self._text
+        return self._text if self._key == "data" else self.vocabularies["data"]
 
     def encode_inputs(self, inputs: Sequence[Any]) -> dict[str, Padded]:
         return self._text.with_delayed(super().encode_inputs(inputs))
@@ -185,5 +205,5 @@ def _id_of(vocabulary: Vocabulary, role: str, symbol: str) -> int:
     return found
 
 
-def _sentences(path: Path) -> Iterator[tuple[int, Sequence[str]]]:
-    return ((number, [line.strip()]) for number, line in enumerate(read_lines(path), 1) if line.strip())
+def _sentences(path: Path, before: Sequence[str] = ()) -> Iterator[tuple[int, Sequence[str]]]:
+    return ((number, [*before, line.strip()]) for number, line in enumerate(read_lines(path), 1) if line.strip())

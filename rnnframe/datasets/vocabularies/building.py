@@ -33,6 +33,7 @@ class VocabularyRecipe(Configurable):
     min_count: int = option(1, "Leave out the words or characters that are rarer than this.", minimum=1)
     end_label: bool = option(True, "End every sequence with `</s>`. CTC and transducers need none.")
     decompose: bool = option(False, "Split characters into letters and accents, and Hangul into its letters.")
+    inherit: bool = option(True, "A pretrained or loaded model's vocabulary is used instead, if it has one.")
 
     @property
     def suffix(self) -> str:
@@ -85,7 +86,8 @@ def vocabulary_for(
     if recipe is None:
         assert not isinstance(spec, str)
         return open_vocabulary(spec)
-    if (known := model_files.known_vocabularies.get("data" if key == "shared" else key)) is not None:
+    known = model_files.known_vocabularies.get("data" if key == "shared" else key)
+    if known is not None and recipe.inherit:
         return known
     name = f"{key}.{recipe.units}.{recipe.suffix}"
     content = model_files.get(name, lambda: recipe.build(texts()))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from rnnframe.datasets.io.files import FileName, opened, path_of
 from rnnframe.datasets.io.optional_packages import needed
 from rnnframe.datasets.savable import SavedFile
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
-from rnnframe.errors import DataError
+from rnnframe.errors import ConfigError, DataError
 from rnnframe.options import option
 
 _SPACE_BEFORE_PUNCTUATION = re.compile(r" ([.?!,]|n't|'m|'s|'ve|'re)")
@@ -62,6 +63,21 @@ class Tokenizer(Vocabulary):
     def saved(self) -> dict[str, Any]:
         file = SavedFile("tokenizer.json", self._content)
         return super().saved() | {"tokenizer_file": file, "seq_postfix": self.postfix[len(self._suffix) :]}
+
+    def _extended(self, new: Sequence[str]) -> Self:
+        content, size = json.loads(self._tokenizer.to_str()), self._tokenizer.get_vocab_size()
+        # A model may have more labels than its file. These are filled first, so that the new ones come after them.
+        appended = [*self.labels[size:], *new]
+        # An added token would lose the spaces around it here, so the labels become pieces of the best score.
+        as_pieces = content["model"].get("type") == "Unigram" and len(content["model"]["vocab"]) == size
+        if as_pieces:
+            content["model"]["vocab"] += [[label, 0.0] for label in appended]
+        tokenizer = type(self._tokenizer).from_str(json.dumps(content))
+        tokenizer.add_tokens([] if as_pieces else appended)
+        if [tokenizer.token_to_id(label) for label in new] != list(range(len(self), len(self) + len(new))):
+            raise ConfigError(f"{self.source} cannot number new labels from {len(self)} on")
+        changes = {"tokenizer_file": tokenizer.to_str().encode(), "num_labels": len(self) + len(new)}
+        return type(self)(self.saved() | changes)
 
     def encode(self, text: str) -> list[int]:
         encoding = self._encoding(text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 import unicodedata
@@ -46,6 +47,8 @@ class Vocabulary(Savable):
 
     ignored_options: ClassVar[Mapping[str, str]] = {"bos_label": "A decoder starts from its `initial_output`."}
     joint: ClassVar[str] = " "
+    continues_text = False
+    """Whether its sequences continue a prompt, as the targets of a published language model do."""
 
     def __init__(self, given: Mapping[str, Any] | None = None, /, **options: Any) -> None:
         with blame(type(self).__name__):
@@ -92,9 +95,37 @@ class Vocabulary(Savable):
         """Those of the ids that a search produces, and does not read as its prompt."""
         return self.encode(text)
 
+    def without_prompt(self, ids: Sequence[int]) -> list[int]:
+        """The same part of a sequence that is encoded already."""
+        return list(ids)
+
     def under(self, search_options: Mapping[str, Any]) -> Self:
         """The vocabulary for the training targets of a model that is searched with these options."""
         return self
+
+    def with_labels(self, labels: Iterable[str]) -> Self:
+        """The vocabulary with those of these labels that it lacks, at its end."""
+        new = [
+            label for label in dict.fromkeys(labels) if label not in self.ids and composed(label) not in self._lookup
+        ]
+        if not new:
+            return self
+        extended = self._extended(new)
+        for label in new:
+            if label not in extended.tokens(label):
+                raise ConfigError(
+                    f"{label!r:.80} cannot be one label: {type(self).__name__} would never split a text so"
+                )
+        return extended
+
+    def _extended(self, new: Sequence[str]) -> Self:
+        if "labels" not in self.options() or "vocab_file" not in self.options():
+            raise ConfigError(f"{type(self).__name__} cannot gain labels, since its file decides how a text is split")
+        extended, ids = copy.copy(self), {label: number for number, label in enumerate(new, len(self))}
+        extended.labels, extended.ids = [*self.labels, *new], self.ids | ids
+        extended._lookup = self._lookup | {composed(label): number for label, number in ids.items()} | ids
+        extended.num_labels = self.num_labels and len(extended)
+        return extended
 
     def encode_input(self, given: object) -> np.ndarray:
         """A network's input for a string that a user has typed."""

@@ -80,6 +80,9 @@ class WhisperTokenizer(Tokenizer):
         text = text.strip()
         return super().encode(f" {text}" if text and not text.startswith("<|") else text)
 
+    def without_prompt(self, ids: Sequence[int]) -> list[int]:
+        return list(itertools.dropwhile(range(self.start, self.stamps.start).__contains__, ids))
+
     def spell(self, ids: Iterable[int]) -> str:
         return super().spell(label for label in map(int, ids) if label not in self.stamps).strip()
 

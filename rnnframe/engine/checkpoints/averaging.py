@@ -15,11 +15,12 @@ from rnnframe.engine.checkpoints.files import (
     files_of,
     model_of,
     prefix_of,
-    read_checkpoint,
     write_checkpoint,
 )
+from rnnframe.engine.checkpoints.frozen import read_merged
 from rnnframe.engine.checkpoints.labels import Labelling, RowMatcher
 from rnnframe.engine.checkpoints.vocabularies import VOCABULARY_SUFFIX, stored_labelling
+from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.errors import DataError
 from rnnframe.storage import write_whole
 from rnnframe.storage.guard import guarded
@@ -36,11 +37,14 @@ def average_checkpoints(paths: Sequence[str], output: str) -> None:
             write_whole(copy, Path(path).read_bytes())
 
 
-def mean_of_checkpoints(paths: Sequence[str]) -> tuple[Weights, Labelling]:
-    """The mean of checkpoints of one network. The order of the labels, and what is not a float, are the last one's."""
+def mean_of_checkpoints(paths: Sequence[str], base: ModelDescription | None = None) -> tuple[Weights, Labelling]:
+    """The mean of checkpoints of one network. The order of the labels, and what is not a float, are the last one's.
+
+    LoRA's adapters are merged first. `base` is the pretrained model that they were trained on.
+    """
     labellings = [stored_labelling(path) for path in paths]
     if len(paths) == 1:
-        return read_checkpoint(paths[0]), labellings[0]
+        return read_merged(paths[0], base), labellings[0]
     common = max(reversed(labellings), key=lambda each: (bool(each.axes), bool(each.labels)))
     totals: Weights = {}
     for number, (path, labelling) in enumerate(zip(paths, labellings, strict=True)):
@@ -48,7 +52,7 @@ def mean_of_checkpoints(paths: Sequence[str]) -> tuple[Weights, Labelling]:
             own, wanted = labelling.labels[key], common.labels[key]
             if own != wanted and (common.axes is None or sorted(own) != sorted(wanted)):
                 raise DataError(f"{path} has another vocabulary for {key!r} than the checkpoints it is averaged with")
-        weights = RowMatcher(labelling, common, path).all(read_checkpoint(path))
+        weights = RowMatcher(labelling, common, path).all(read_merged(path, base))
         if number and (odd := _first_difference(totals, weights)):
             raise DataError(f"{paths[0]} and {path} are of different networks: they differ in {odd!r}")
         for name, value in weights.items():

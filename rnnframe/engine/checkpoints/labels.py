@@ -13,12 +13,11 @@ import numpy as np
 
 from rnnframe.datasets import Vocabulary
 from rnnframe.datasets.vocabularies.vocabulary import composed
-from rnnframe.errors import UserError
+from rnnframe.errors import UserError, some
 from rnnframe.network.label_axes import LabelAxis
 
 Labels = tuple[str, ...]
 VocabularyOf = Callable[[str], Vocabulary | None]
-EXAMPLES = 5
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +82,10 @@ def match_rows(value: np.ndarray, old: Sequence[str], new: Sequence[str], axis: 
 class RowMatcher:
     """Moves the rows of weights from the labelling that they `have` to the one that is `wanted`, and logs how."""
 
-    def __init__(self, have: Labelling, wanted: Labelling, origin: str) -> None:
+    def __init__(self, have: Labelling, wanted: Labelling, origin: str, quiet: bool = False) -> None:
         self.have, self.wanted, self.origin = have, wanted, origin
         self.has_moved = False
+        self._log = (lambda *_: None) if quiet else log.log
         self._decided: dict[tuple[str, str], bool] = {}
 
     def all(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -132,14 +132,11 @@ class RowMatcher:
         added = [new[number] for number in np.flatnonzero(ids < 0)]
         lost = [old[number] for number in np.setdiff1d(np.arange(len(old)), ids)]
         if added and len(old) == len(new) and np.all((ids < 0) | (ids == np.arange(len(new)))):
-            log.warning("%s. No label has moved, so %s take the rows of %s", differs, _some(added), _some(lost))
+            message = "%s. No label has moved, so %s take the rows of %s"
+            self._log(logging.WARNING, message, differs, some(added), some(lost))
             return False
-        notes = [f". New, and not trained: {_some(added)}"] * bool(added) + [f". Dropped: {_some(lost)}"] * bool(lost)
-        log.log(
+        notes = [f". New, and not trained: {some(added)}"] * bool(added) + [f". Dropped: {some(lost)}"] * bool(lost)
+        self._log(
             logging.WARNING if notes else logging.INFO, "%s, so rows are matched by label%s", differs, "".join(notes)
         )
         return True
-
-
-def _some(labels: Sequence[str]) -> str:
-    return ", ".join(map(repr, labels[:EXAMPLES])) + f" and {len(labels) - EXAMPLES:,} more" * (len(labels) > EXAMPLES)

@@ -101,7 +101,7 @@ def write_state(
             for group, arrays in (("weights", weights), ("optimizer", optimizer)):
                 for name, array in arrays.items():
                     with archive.open(f"{group}/{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, np.asarray(array.numpy()), allow_pickle=False)
+                        np.save(member, np.asarray(array), allow_pickle=False)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(previous_state_path(model))
         with contextlib.suppress(OSError):  # There is no state yet, or the file system has no hard links.

@@ -8,13 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from rnnframe.core.params import Param
-from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights, read_checkpoint
+from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
+from rnnframe.engine.checkpoints.frozen import read_merged
 from rnnframe.engine.checkpoints.labels import Labelling, RowMatcher
 from rnnframe.engine.checkpoints.vocabularies import stored_labelling
 from rnnframe.engine.config.settings import CopyMode, Settings
 from rnnframe.engine.model_folder.description import LazyWeights
 from rnnframe.errors import ConfigError, DataError, blame, nearest, unknown
 from rnnframe.network import Plan
+from rnnframe.network.lora import adapters_among
 from rnnframe.options import Configurable, option
 
 Params = Mapping[str, Param]
@@ -39,7 +41,7 @@ class Preload(Configurable):
             near = nearest(self.prefix, {name[: len(self.prefix)] for name in params}, cutoff=0) or ""
             examples = ", ".join(itertools.islice((name for name in params if name.startswith(near)), 3))
             raise ConfigError(f"no parameter starts with {self.prefix!r}. The nearest names are: {examples}")
-        stored = read_checkpoint(self.filename)
+        stored = read_merged(self.filename)
         sources = {
             name: self.var_name_mapping.get(name, self.var_name_mapping.get(short, short))
             for name, short in names.items()
@@ -68,6 +70,8 @@ def preloads(settings: Settings) -> dict[str, Preload]:
 def preloaded(settings: Settings, params: Params, labelling_of: LabellingOf, *, training: bool) -> Weights:
     """The weights from `preload_from_files`. Entries apply in the order of their keys, and the first value wins."""
     weights: Weights = {}
+    adapters = adapters_among(params)
+    params = {name: param for name, param in params.items() if name not in adapters}
     for key, preload in preloads(settings).items():
         if preload.init_for_train == training:
             with blame(f"preload_from_files[{key!r}]"):
@@ -103,7 +107,7 @@ def completed(
 ) -> Weights:
     """A plan's weights, taken from `first`, else from `stored`, else from `load_on_init`.
 
-    If `stored` is given, it is an error for a parameter to be in none of them.
+    If `stored` is given, it is an error for a parameter to be in none of them. Only LoRA's adapters may be.
     """
     return dict(completed_lazily(plan, first, stored, origin, labelling_of))
 
@@ -116,7 +120,8 @@ def completed_lazily(
     labelling_of: LabellingOf,
 ) -> Mapping[str, np.ndarray]:
     """`completed`, but each of `stored` is read and checked only when it is asked for."""
-    rest = {name: param for name, param in plan.params.items() if name not in first}
+    fresh = {name for name in adapters_among(plan.params) if name not in (stored or {})}
+    rest = {name: param for name, param in plan.params.items() if name not in first and name not in fresh}
     weights = first | loaded_on_init(
         plan, {name: rest[name] for name in rest if name not in (stored or {})}, labelling_of
     )

@@ -28,6 +28,10 @@ class TaskSettings(Configurable):
 
 
 class ModelSettings(Configurable):
+    pretrained: Any = option(None, "A model to [start from](fine-tuning.md): what `Model.load` takes, or a `Model`.")
+    new_labels: Sequence[str] | Mapping[str, Sequence[str]] | None = option(
+        None, "[Labels that its vocabulary gains](fine-tuning.md#new-labels): the target's, or by data key."
+    )
     network: Mapping[str, Any] | None = option(None, "The net dict.")
     get_network: Function | None = option(None, "`get_network(epoch, **kwargs)` gives each epoch's net dict.")
     extern_data: Mapping[str, Any] | None = option(None, "What each data key holds. By default the dataset says.")

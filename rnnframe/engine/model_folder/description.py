@@ -14,7 +14,7 @@ from rnnframe.network import NetworkSettings
 from rnnframe.options import Classes
 
 MODEL_SETTINGS = (
-    *(name for name in NetworkSettings.options() if name not in ("eager", "jit_compile")),
+    *(name for name in NetworkSettings.options() if name not in ("eager", "jit_compile", "freeze", "lora")),
     *("search_output_layer", "forward_output_layer", "search_options"),
 )
 """The settings that belong to a model, and not to one run or one machine."""
@@ -43,6 +43,12 @@ class ModelDescription:
     """The variables of the config that the network's code may ask for."""
     tensorflow_1: bool = False
     """Whether `tf.where` in the network has its meaning from TensorFlow 1."""
+    source: str = ""
+    """The folder or the name that gives these weights, if there is one."""
+
+    @property
+    def name(self) -> str:
+        return self.source or "the pretrained model"
 
 
 class LazyWeights(Mapping[str, np.ndarray]):

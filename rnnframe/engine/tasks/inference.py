@@ -36,20 +36,29 @@ class TrainedNetwork:
             if mode and _knows_its_inputs(experiment):
                 experiment.final_plan(mode)  # An error in the network is reported before the missing checkpoint.
             raise
-        self._paths = paths
+        self._paths, self._experiment = paths, experiment
         epoch = epoch_of(paths[-1]) if paths else None
         self.stage = experiment.final_stage() if epoch is None else experiment.stage(epoch)
         refuse_unsupported(experiment.config.typed_dict, (mode or Mode.SEARCH).value)
-        self.origin = f"{'the mean of ' * (len(paths) > 1)}{', '.join(paths)}" or "'preload_from_files'"
+        fallback = experiment.pretrained.name if experiment.pretrained else "'preload_from_files'"
+        self.origin = f"{'the mean of ' * (len(paths) > 1)}{', '.join(paths)}" or fallback
+        if experiment.pretrained and not paths and (model := experiment.settings.model):
+            log.warning("there is no checkpoint %s.001 or later, so the model is not fine-tuned", model)
         self.global_step = 0
         log.info("using %s", self.origin)
 
     def stored(self) -> Weights:
         """All that the checkpoints hold, `global_step` included, with the rows in the order of this run's labels."""
         if not self._paths:
-            return {}
-        weights, have = mean_of_checkpoints(self._paths)
+            return self._of_pretrained()
+        weights, have = mean_of_checkpoints(self._paths, self._experiment.base)
         return RowMatcher(have, self._wanted(have), self.origin).all(weights)
+
+    def _of_pretrained(self) -> Weights:
+        if not (model := self._experiment.pretrained):
+            return {}
+        weights, new = self.stage.weights_from(model)
+        return {name: value for name, value in weights.items() if name not in new}
 
     def _wanted(self, have: Labelling) -> Labelling:
         wanted = Labelling.of(have.axes or {}, self.stage.vocabulary_of)

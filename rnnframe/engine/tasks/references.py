@@ -22,6 +22,7 @@ def compared(transcriber: Transcriber, batch: Batch, beams: Sequence[Beam]) -> l
         wanted = values[row].reshape(-1)[: 1 if lengths is None else lengths[row]].tolist()
         references = dataset.references(index, key) if key in dataset.vocabularies else [transcriber.plain(wanted)]
         encoded = [vocabulary.encode(each) for each in references] if vocabulary and references[1:] else [wanted]
+        encoded = [vocabulary.without_prompt(each) for each in encoded] if vocabulary else encoded
         errors = closest_edit_distance(_without_end(labels, ends), [_without_end(each, ends) for each in encoded])
         if references:
             comparisons.append(Comparison(transcriber.plain(labels), references, *errors))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import math
@@ -20,6 +21,7 @@ from rnnframe.engine.training.step import BatchStep, Measures, batch_holds
 from rnnframe.engine.training.updater import Changes, Updater
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.network import Mode, Parameters, Plan
+from rnnframe.network.lora import adapted, adapter_names
 from rnnframe.network.parameters import check_memory
 
 STEPS_TO_RAISE_LOSS_SCALE = 2000
@@ -42,7 +44,9 @@ def training_plans(stage: TrainingStage) -> tuple[Plan, Plan]:
         raise ConfigError("there is nothing to train: no layer has a 'loss'")
     if not any(param.trainable for param in plan.params.values()):
         raise ConfigError("there is nothing to train: the network has no trainable parameters")
-    return plan, stage.network.plan(Mode.EVAL, likelihoods=likelihoods)
+    scoring = stage.network.plan(Mode.EVAL, likelihoods=likelihoods)
+    adapters = (each for name in adapted(plan.params) if name in scoring.params for each in adapter_names(name))
+    return plan, dataclasses.replace(scoring, params=scoring.params | {name: plan.params[name] for name in adapters})
 
 
 class Learner:

@@ -67,6 +67,12 @@ def name_changes(before: Setup, now: Setup, origin: str) -> None:
         log.warning("changed since %s was saved: %s%s", origin, ", ".join(changes[:MOST_NAMED]), others)
 
 
+def changes_adapters(before: Setup, now: Setup) -> bool:
+    """Whether LoRA's checkpoints now hold other parameters."""
+    old, new = (setup["settings"].get("lora", "null") for setup in (before, now))
+    return old != new or (new != "null" and "freeze" in _differing(before, now, "settings"))
+
+
 def warn_of_unknown_labels(dataset: Dataset, keys: Collection[str]) -> None:
     """For a corpus that meets the vocabularies of an earlier run."""
     for key in sorted(set(keys) & dataset.vocabularies.keys()):

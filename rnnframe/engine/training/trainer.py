@@ -9,6 +9,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from rnnframe.datasets.batching.ordering import Ordering
 from rnnframe.engine.checkpoints.abandoned import abandon_from, take_back
 from rnnframe.engine.checkpoints.cleanup import Cleanup
 from rnnframe.engine.checkpoints.files import Weights, checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
+from rnnframe.engine.checkpoints.frozen import RECORD, FrozenWeights
 from rnnframe.engine.checkpoints.history import META, EpochRecord, history_path, write_history
-from rnnframe.engine.checkpoints.labels import Labelling, RowMatcher
+from rnnframe.engine.checkpoints.labels import Labelling
 from rnnframe.engine.checkpoints.training_state import write_state
 from rnnframe.engine.checkpoints.weights import carried_over, completed, preloaded, preloads
 from rnnframe.engine.config.returnn_settings import refuse_unsupported
@@ -30,6 +32,7 @@ from rnnframe.engine.logging import Events, ProgressMeter, duration, listed
 from rnnframe.engine.output_guard import check_training_outputs, claim_checkpoints, protect_inputs
 from rnnframe.engine.training import early_stopping
 from rnnframe.engine.training.finite_weights import check_finite_weights
+from rnnframe.engine.training.first_weights import fit_weights
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate, epoch_rate
 from rnnframe.engine.training.locking import locked
@@ -38,9 +41,17 @@ from rnnframe.engine.training.optimizers import update_rule
 from rnnframe.engine.training.profiling import Profile
 from rnnframe.engine.training.resuming import Start, find_start
 from rnnframe.engine.training.scoring import score
-from rnnframe.engine.training.setup_record import Setup, fingerprint, name_changes, setup_of, warn_of_unknown_labels
+from rnnframe.engine.training.setup_record import (
+    Setup,
+    changes_adapters,
+    fingerprint,
+    name_changes,
+    setup_of,
+    warn_of_unknown_labels,
+)
 from rnnframe.engine.training.signals import StopRequest
 from rnnframe.errors import ConfigError
+from rnnframe.network.lora import fitted_to
 from rnnframe.storage.guard import MODEL, guarded, reading_as
 
 STEPS_BETWEEN_EVENTS = 100
@@ -100,12 +111,14 @@ class Trainer:
         self.stage = experiment.stage(self.progress.epoch)
         for name, spec in {"train": self.stage.settings.train, **self.stage.datasets_to_score()}.items():
             self._check_dataset(name, spec)
-        self._has_relabelled = self._match_rows(start)
+        self._has_relabelled = fit_weights(start, experiment, self.stage)
+        self._frozen: FrozenWeights | None = None
         self.learner = self._first_learner(start)
         self._has_switched_ema = holds_average(start.optimizer or {}) != holds_average(self.learner.optimizer_state)
         self._origin = start.origin
         self._fingerprints: dict[str, tuple[Dataset, str]] = {}
         self._name_changes(start)
+        self._has_other_adapters = bool(start.setup and changes_adapters(start.setup, self._setup()))
         settings = experiment.settings
         claim_checkpoints(settings, self.progress.epoch + self.progress.is_trained)
         self.events = Events(settings.tf_log_dir) if settings.tf_log_dir and cluster.is_chief else None
@@ -125,7 +138,7 @@ class Trainer:
                 False,
             ):
                 write_checkpoint(
-                    checkpoint_path(self.model, 0), self.learner.weights, progress.global_step, self._labelling()
+                    checkpoint_path(self.model, 0), self._weights_to_store(), progress.global_step, self._labelling()
                 )
         if progress.epoch + progress.is_trained > settings.num_epochs:
             log.info("all %s are trained; raise 'num_epochs' to go on", counted(settings.num_epochs, "epoch"))
@@ -156,13 +169,15 @@ class Trainer:
     def _labelling(self) -> Labelling:
         return self.stage.labelling(training_plans(self.stage)[0])
 
-    def _match_rows(self, start: Start) -> bool:
-        """Bring the stored weights into the order of this run's labels. Returns whether any row has moved."""
-        matcher = RowMatcher(start.labelling, self._labelling(), start.origin)
-        start.weights = start.weights and matcher.all(start.weights)
-        if matcher.has_moved and start.optimizer:
-            start.optimizer = {}  # Its rows are in the old order.
-        return matcher.has_moved
+    def _weights_to_store(self) -> dict[str, Any]:
+        """Under LoRA, those that are frozen are left out."""
+        learner = self.learner
+        if not (self.model and learner.settings.lora):
+            return learner.weights
+        if self._frozen is None:
+            names = [name for name, param in learner.params.items() if param.is_frozen]
+            self._frozen = FrozenWeights(self.model, learner.weights, names, self.experiment.base)
+        return self._frozen.left_out_of(learner.weights)
 
     def _setup(self) -> Setup:
         specs = {"train": self.stage.settings.train, **self.stage.datasets_to_score()}
@@ -218,10 +233,12 @@ class Trainer:
         if stage is before or stage.differs_only_in(before, ScheduleSettings, Batching, TaskSettings):
             return
         plan, seed = training_plans(stage)[0], stage.settings.random_seed
-        kept = carried_over(self.learner.parameters.numpy(), self.learner.params, plan.params, stage.copy_mode, seed)
+        weights = fitted_to(plan.params, self.learner.parameters.numpy())
+        kept = carried_over(weights, self.learner.params, plan.params, stage.copy_mode, seed)
         keeps_all = all(name in kept and kept[name].shape == each.shape for name, each in self.learner.params.items())
         optimizer = {name: each.numpy() for name, each in self.learner.optimizer_state.items() if keeps_all}
-        del self.learner
+        del self.learner, weights
+        self._frozen = None
         self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, "", stage.labeller(plan)))
         learner.restore_optimizer(optimizer)
         log.info("epoch %d has a new network, with %s", stage.epoch, learner.size)
@@ -327,12 +344,13 @@ class Trainer:
             return
         path = checkpoint_path(self.model, self.progress.epoch)
         if not is_new and self.progress.epoch in existing_checkpoints(self.model):
-            may_differ = self._has_relabelled or self._has_switched_ema
-            if is_sound(path, None if may_differ else self.learner.weights):
+            may_differ = self._has_relabelled or self._has_switched_ema or self._has_other_adapters
+            weights = {name: value for name, value in self._weights_to_store().items() if name != RECORD}
+            if is_sound(path, None if may_differ else weights):
                 return
             log.warning("the checkpoint %s is damaged, cut short or outdated; writing it again from the state", path)
         with self.profile.timing("saving"):
-            write_checkpoint(path, self.learner.weights, self.progress.global_step, self._labelling())
+            write_checkpoint(path, self._weights_to_store(), self.progress.global_step, self._labelling())
 
     def _score(self) -> None:
         settings, progress, learner = self.stage.settings, self.progress, self.learner
@@ -366,7 +384,7 @@ class Trainer:
                     self.model,
                     progress,
                     self.history,
-                    learner.weights,
+                    self._weights_to_store(),
                     learner.optimizer_state,
                     self._labelling(),
                     self._setup(),
