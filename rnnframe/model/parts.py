@@ -46,9 +46,8 @@ class PretrainedParts(RunnableModel):
 
     def _as_pretrained(self) -> ModelDescription:
         """The model as the setting `pretrained` takes it."""
-        weights, current = self._given, self._parameters.numpy()
-        if current or weights is None:
-            weights = all_weights(self._stage, self._given, self._origin, current)
+        given, current = self._given, self._parameters.numpy()
+        weights = all_weights(self._stage, given, self._origin, current) if current or given is None else given
         model = described(self._experiment, self._stage, weights, self._global_step)
         return dataclasses.replace(model, source=self._source)
 

@@ -22,7 +22,9 @@ def pretrained_weights(
     model: ModelDescription, plans: Iterable[tuple[Plan, LabellingOf]], seed: int
 ) -> tuple[Weights, list[str]]:
     """The weights of all the plans, and the names of those that are new, because the model has none that fits."""
-    origin, weights, new, reshaped = model.name, {}, [], []
+    origin, weights = model.name, Weights()
+    new: list[str] = []
+    reshaped: list[str] = []
     have = Labelling({key: tuple(each.labels) for key, each in model.vocabularies.items()})
     for plan, labelling_of in plans:
         names = plan.params.keys() - weights.keys() - adapters_among(plan.params)
