@@ -6,8 +6,8 @@ for batch in plan.batches(start=0):
     model.forward(batch.inputs)
 """
 
-from rnnframe.datasets import arrays, generated, hdf, meta  # noqa: F401  (importing a module registers its classes)
-from rnnframe.datasets.audio import audio_table, speech_corpora  # noqa: F401
+from rnnframe.datasets import arrays, generated, hdf, meta, mixed  # noqa: F401  (importing a module registers its classes)
+from rnnframe.datasets.audio import audio_table, kaldi, lhotse, nemo, speech_corpora  # noqa: F401
 from rnnframe.datasets.batching.batches import Batch, Batching, BatchPlan, plan_batches
 from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.io.hdf_writer import HDFWriter

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import random
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -12,7 +15,7 @@ from rnnframe.datasets.batching.selection import Selection
 from rnnframe.datasets.batching.tf_dataset import as_tf_dataset
 from rnnframe.datasets.io.files import FileName
 from rnnframe.datasets.io.ragged import Padded, pad
-from rnnframe.datasets.model_files import ModelFiles
+from rnnframe.datasets.model_files import ModelFiles, Texts
 from rnnframe.datasets.templates import fits, has_time
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import ConfigError, DataError, blame, unknown
@@ -66,11 +69,15 @@ class Dataset(Configurable):
     """The vocabulary of each key that has one."""
     selection: Selection
     """Chooses and orders the sequences of each epoch."""
+    selection_class: ClassVar[type[Selection]] = Selection
+    _training_seed: int | None = None
+    """The seed of the epoch, in a copy that `at_epoch` has made for training."""
 
     def __init__(
         self, given: Mapping[str, Any] | None = None, model_files: ModelFiles | None = None, /, **options: Any
     ) -> None:
         self._configure({**(given or {}), **options}, model_files)
+        self.describe()
         self.open()
         if not len(self):
             raise DataError(f"{self} has no sequences")
@@ -80,17 +87,32 @@ class Dataset(Configurable):
         """Create the dataset without reading its corpus. Only `templates`, `vocabularies` and `encode_inputs` work."""
         if cls.describe is Dataset.describe:
             return cls(given, model_files)
+        dataset = cls.unopened(given, model_files)
+        dataset.describe()
+        return dataset
+
+    @classmethod
+    def unopened(cls, given: Mapping[str, Any], model_files: ModelFiles | None = None) -> Self:
+        """Create the dataset with nothing but its options."""
         dataset = cls.__new__(cls)
         dataset._configure(given, model_files)
         return dataset
+
+    @classmethod
+    def options_for(cls, paths: Sequence[Path], model_files: ModelFiles) -> dict[str, Any] | None:
+        """The options with which this class opens files that are given by name alone, or None if it does not."""
+        return None
 
     def _configure(self, given: Mapping[str, Any], model_files: ModelFiles | None) -> None:
         self.model_files = model_files or ModelFiles()
         self.templates, self.vocabularies = {}, {}
         with blame(type(self).__name__):
             super().__init__(given)
-            self.selection = Selection(self)
-        self.describe()
+            self.selection = self.selection_class(self)
+
+    def vocabulary_texts(self) -> Mapping[str, Texts]:
+        """What a mix needs to build vocabularies from all its parts, by `model_files.full_key`. It runs first."""
+        return {}
 
     def describe(self) -> None:
         """Fill `templates` and `vocabularies`, if that is possible without the corpus. It runs before `open`."""
@@ -146,11 +168,32 @@ class Dataset(Configurable):
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
         """Several sequences, batch-major and padded with zeros, with their lengths."""
         sequences = [self.sequence(index) for index in indices.tolist()]
-        return {key: self._stack(indices, sequences, key) for key in keys}
+        return {key: self._sampled(key, indices, self._stack(indices, sequences, key)) for key in keys}
 
     def at_epoch(self, epoch: int, seed: int = 0, training: bool = False) -> Dataset:
         """The dataset as it is in one epoch. One that generates or perturbs its data returns a changed copy."""
-        return self
+        if not (training and self._is_random):
+            return self
+        for key in self.templates:
+            self.lengths(key)  # The lengths are cached before copying, so that all epochs share them.
+        changed = copy.copy(self)
+        changed._training_seed = self.seed_at(epoch, seed)
+        return changed
+
+    @property
+    def _is_random(self) -> bool:
+        return any(vocabulary.is_random for vocabulary in self.vocabularies.values())
+
+    def _sampled(self, key: str, indices: np.ndarray, labels: Padded) -> Padded:
+        """In training, the labels with subwords drawn anew, from nothing but the epoch's seed and the sequence."""
+        vocabulary, (values, lengths) = self.vocabularies.get(key), labels
+        if self._training_seed is None or vocabulary is None or not vocabulary.is_random or lengths is None:
+            return labels
+        rows = []
+        for index, row, length in zip(indices.tolist(), values.tolist(), lengths.tolist(), strict=True):
+            generator = random.Random(f"{self._training_seed} {key} {index}")
+            rows.append(np.array(vocabulary.sampled(row[:length], generator), values.dtype))
+        return pad(rows)
 
     def unusable(self) -> Mapping[str, np.ndarray]:
         """Masks of the sequences that training and scoring must skip, keyed by the reason.

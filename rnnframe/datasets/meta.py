@@ -13,8 +13,8 @@ from rnnframe.datasets.batching.selection import Selection
 from rnnframe.datasets.dataset import Dataset, InputEncoder
 from rnnframe.datasets.io.files import FileName, is_pickle, names_in, path_of, read_literal, read_names
 from rnnframe.datasets.io.ragged import Padded
-from rnnframe.datasets.model_files import ModelFiles
-from rnnframe.datasets.registry import describe_dataset, open_dataset, register_dataset
+from rnnframe.datasets.model_files import ModelFiles, Texts
+from rnnframe.datasets.registry import describe_dataset, open_dataset, register_dataset, vocabulary_texts_of
 from rnnframe.datasets.templates import array_template
 from rnnframe.errors import ConfigError, DataError, unknown, warn_of_no_effect
 from rnnframe.options import option
@@ -50,8 +50,7 @@ class MetaDataset(Dataset):
 
     @classmethod
     def without_corpus(cls, given: Mapping[str, Any], model_files: ModelFiles | None = None) -> Self:
-        dataset = cls.__new__(cls)
-        dataset._configure(given, model_files)
+        dataset = cls.unopened(given, model_files)
         dataset._open_parts(describe_dataset)
         return dataset
 
@@ -73,6 +72,11 @@ class MetaDataset(Dataset):
                     setattr(self, name, getattr(lead, name))
             self.selection = Selection(self)
         self._warn_of_unused_options(self if self.seq_list_file else lead)
+
+    def vocabulary_texts(self) -> Mapping[str, Texts]:
+        used = dict.fromkeys(name for name, _ in self.data_map.values() if name in self.datasets)
+        parts = (vocabulary_texts_of(self.datasets[name], name, self.model_files.part(name)) for name in used)
+        return {key: texts for part in parts for key, texts in part.items()}
 
     def _warn_of_unused_options(self, chooser: Dataset) -> None:
         """`chooser` is the dataset whose options choose the sequences."""

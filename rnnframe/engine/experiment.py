@@ -15,6 +15,7 @@ import numpy as np
 import rnnframe.rec  # noqa: F401  (Importing it registers the loop layers.)
 from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset, model_files_for, open_dataset
 from rnnframe.datasets.dataset import InputEncoder
+from rnnframe.datasets.registry import is_named_by_path
 from rnnframe.datasets.text.language_model import LmText
 from rnnframe.engine.checkpoints.files import Weights, checkpoint_files, existing_checkpoints, files_of, model_of
 from rnnframe.engine.checkpoints.labels import Labelling, VocabularyOf
@@ -255,9 +256,16 @@ class Experiment:
             raise ConfigError(f"the task {self.settings.task!r} needs the dataset {name!r}, which is not set")
         spec = _at_epoch(spec, epoch)
         if name not in self._datasets or not same(self._datasets[name][0], spec):
-            self._datasets[name] = (spec, open_dataset(spec, name, self.model_files))
+            self._datasets[name] = (spec, open_dataset(spec, name, self._files_for(name, spec)))
             self._warn_of_other_ids(self._datasets[name][1])
         return self._datasets[name][1]
+
+    def _files_for(self, name: str, spec: Any) -> ModelFiles:
+        """A corpus that is given by its path has no options, so it takes the model's features and vocabularies."""
+        if name == "train" or not is_named_by_path(spec):
+            return self.model_files
+        found = {key: self.vocabulary(key) for key in ("data", "classes")}
+        return self.model_files.knowing({key: x for key, x in found.items() if x is not None}, self.input_encoder())
 
     def _network_vocabulary(self, key: str) -> Vocabulary | None:
         """The vocabulary whose ids the network is given: the declared one, the training set's, or another."""
@@ -340,6 +348,8 @@ class Experiment:
         problems = []
         for name, spec in self.settings.values(DATASET_SETTINGS).items():
             if spec is None or same(spec, STANDARD_INPUT) or _is_alias(name, spec):
+                continue
+            if name != "train" and is_named_by_path(spec):
                 continue
             try:
                 if name not in self._described:

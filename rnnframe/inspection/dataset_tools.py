@@ -15,6 +15,8 @@ from rnnframe.compat.config_detection import is_config_file
 from rnnframe.datasets import Batch, Dataset, HDFWriter, open_dataset
 from rnnframe.datasets.batching.batches import Batching, plan_batches
 from rnnframe.datasets.io.files import existing, is_named_like_text, parse_literal, read_lines
+from rnnframe.datasets.io.json_lines import first_keys
+from rnnframe.datasets.io.kinds import is_hdf
 from rnnframe.datasets.io.tables import Table, TableOptions
 from rnnframe.datasets.text.lexicon import entries_of
 from rnnframe.datasets.vocabularies.building import VocabularyRecipe
@@ -27,7 +29,6 @@ from rnnframe.storage import write_whole
 from rnnframe.storage.guard import claim_output, guarded
 
 READING = Batching({"batch_size": 100_000, "max_seqs": 1000})
-HDF_SUFFIXES = {".hdf", ".hdf5", ".h5"}
 
 
 @guarded()
@@ -116,7 +117,7 @@ def _texts(name: str, column: int | None) -> Iterator[str]:
 
 def _parser(command: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"rnnframe {command}", description=description, epilog=OVERRIDES_HELP)
-    parser.add_argument("source", help="a config, an HDF file, a lexicon, or a dataset's dict in quotes")
+    parser.add_argument("source", help="a config, an HDF file, a manifest, a lexicon, or a dataset's dict in quotes")
     parser.add_argument("--dataset", default="train", metavar="NAME", help="which one of a config's (default: train)")
     return parser
 
@@ -126,9 +127,9 @@ def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argp
     source = arguments.source
     if source.lstrip().startswith("{"):
         spec = parse_literal(source, "the dataset's dict")
-    elif HDF_SUFFIXES & set(Path(source.lower()).suffixes) or (os.path.isfile(source) and h5py.is_hdf5(source)):
+    elif is_hdf(Path(source)):
         spec = [source]
-    elif os.path.isdir(source):
+    elif os.path.isdir(source) or first_keys(Path(source)):
         spec = source
     elif is_named_like_text(source) or not is_config_file(source):
         spec = {"class": "TextPairsDataset", "file": source}

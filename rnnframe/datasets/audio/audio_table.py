@@ -6,20 +6,22 @@ import functools
 import itertools
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-import numpy as np
-
-from rnnframe.datasets.audio.base import AudioDataset, Utterance
+from rnnframe.datasets.audio.base import OwnSpeechDataset, one_line, segment_tag
+from rnnframe.datasets.audio.features import AudioFeatures
 from rnnframe.datasets.audio.recordings import AUDIO_SUFFIXES, Segment
+from rnnframe.datasets.audio.segment_list import Utterance
 from rnnframe.datasets.audio.segment_times import SegmentTimes
 from rnnframe.datasets.io.archives import ARCHIVE_SUFFIXES, Archive
 from rnnframe.datasets.io.files import FileName, existing, path_of
+from rnnframe.datasets.io.kinds import is_data_directory, is_plain_text
 from rnnframe.datasets.io.tables import Table, TableOptions
+from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.datasets.registry import register_dataset
-from rnnframe.datasets.vocabularies.building import VocabularySpec
-from rnnframe.errors import ConfigError, DataError, UserError, warn_of_no_effect
+from rnnframe.errors import ConfigError, DataError, warn_of_no_effect
 from rnnframe.options import option
 
 _UNREAD_SUFFIXES = (*ARCHIVE_SUFFIXES, ".m4a", ".mp4", ".aac", ".wma", ".webm", ".amr", ".wav.gz")
@@ -29,18 +31,30 @@ log = logging.getLogger(__name__)
 
 
 @register_dataset
-class AudioTableDataset(AudioDataset, TableOptions):
+class AudioTableDataset(OwnSpeechDataset, TableOptions):
     """Audio files with their transcripts, listed in a table or told from the files' names. A search needs no text."""
 
     file: FileName | None = option(None, "The table: an audio file, a tab and its transcript in each line.")
-    path: FileName | None = option(None, "The recordings' folder, zip or tar file. By default the table's folder.")
+    path: FileName | None = option(
+        None, "The recordings' folder, zip or tar file, or one recording. By default the table's folder."
+    )
     transcripts: Callable[[str], str | None] | None = option(
         None, "In place of a table: gives the transcript for the name of an audio file in `path`, or None to skip it."
     )
-    targets: VocabularySpec | None = option("characters", "The vocabulary, or how to build it.")
     time_columns: tuple[int | str, int | str] | None = option(
         None, "The columns with each segment's start and end. By default those with names such as these.", minimum=1
     )
+
+    @classmethod
+    def options_for(cls, paths: Sequence[Path], model_files: ModelFiles) -> dict[str, Any] | None:
+        """Recordings without transcripts or, for a model of speech, a table or a list of them."""
+        path, is_speech = paths[0], isinstance(model_files.known_encoder, AudioFeatures)
+        if len(paths) > 1:
+            return None
+        is_collection = path.name.lower().endswith(ARCHIVE_SUFFIXES) or (path.is_dir() and not is_data_directory(path))
+        if _is_recording(path) or (is_speech and is_collection):
+            return {"path": path, "targets": model_files.known_vocabularies.get("classes")}
+        return {"file": path} if is_speech and is_plain_text(path) else None
 
     def open(self) -> None:
         if not self.file:
@@ -62,12 +76,15 @@ class AudioTableDataset(AudioDataset, TableOptions):
             reason = f"; {self._unread}" if self._unread else ""
             raise DataError(f"{path_of(self.file or self.path or '')} has no recordings for {self}{reason}")
 
-    def unusable(self) -> Mapping[str, np.ndarray]:
-        return {"without a transcript": np.asarray(self._text_lengths) == 0} if self.targets is not None else {}
-
     @functools.cached_property
     def _archive(self) -> Archive:
+        if self._is_one_recording:
+            return Archive(existing(self.path or "").parent)
         return Archive(path_of(self.path) if self.path else path_of(self.file or "").parent)
+
+    @property
+    def _is_one_recording(self) -> bool:
+        return not self.file and _is_recording(path_of(self.path or ""))
 
     def _listed(self) -> Iterator[Utterance]:
         table = existing(self.file or "")
@@ -90,7 +107,8 @@ class AudioTableDataset(AudioDataset, TableOptions):
             if segment == previous and rows.width > 2:
                 rows.note(line, "the audio is that of the row above; if they are segments, set 'time_columns'")
             previous = segment
-            yield Utterance(segment, _tag(segment), " ".join(text.split()), str(table), line)
+            tag = file if segment.is_whole else segment_tag(file, segment.start, segment.end)
+            yield Utterance(segment, tag, one_line(text), str(table), line)
 
     def _characters_in_names(self, table: Path, archive: Archive) -> str:
         """The characters that file names contain, which are therefore no column separators.
@@ -102,7 +120,7 @@ class AudioTableDataset(AudioDataset, TableOptions):
 
     def _named(self) -> Iterator[Utterance]:
         archive = self._archive
-        names = archive.names()
+        names = [path_of(self.path or "").name] if self._is_one_recording else archive.names()
         if unread := [name for name in names if name.lower().endswith(_UNREAD_SUFFIXES)]:
             self._unread = f"archives and audio formats such as {unread[0]!r} are not read ({len(unread):,} in all)"
             self._unread += "; unpack or convert them"
@@ -113,21 +131,6 @@ class AudioTableDataset(AudioDataset, TableOptions):
             if text is not None:
                 yield Utterance(Segment(archive, file), file, text, archive.place(file), 1)
 
-    def _model_rate(self) -> int | None:
-        def first_rate() -> bytes:
-            return b"%d\n" % next(self.utterances()).segment.header().rate
 
-        try:
-            stored = self.model_files.get("sample_rate", first_rate)
-        except UserError:
-            # A trained model works without its corpus. Training reports the error when it opens the corpus.
-            return None
-        if stored is not None and not stored.strip().isdigit():
-            raise DataError(f"{self.model_files.place('sample_rate')} must hold a number")
-        return None if stored is None else int(stored)
-
-
-def _tag(segment: Segment) -> str:
-    if segment.is_whole:
-        return segment.file
-    return f"{segment.file}/{segment.start:.3f}-{'end' if segment.end is None else format(segment.end, '.3f')}"
+def _is_recording(path: Path) -> bool:
+    return path.name.lower().endswith(AUDIO_SUFFIXES) and not path.is_dir()

@@ -3,65 +3,30 @@
 from __future__ import annotations
 
 import array
-import copy
 import functools
-import math
+import itertools
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
 from rnnframe.datasets.audio.features import AudioFeatures
-from rnnframe.datasets.audio.recordings import Segment
+from rnnframe.datasets.audio.segment_list import SegmentList, Utterance
 from rnnframe.datasets.dataset import Dataset, InputEncoder
-from rnnframe.datasets.io.archives import Archive
 from rnnframe.datasets.io.ragged import Padded, Strings, pad
+from rnnframe.datasets.model_files import Texts
 from rnnframe.datasets.templates import feature_template, label_template
 from rnnframe.datasets.text.base import TextColumn
 from rnnframe.datasets.vocabularies.building import VocabularySpec, vocabulary_for
-from rnnframe.errors import ConfigError, DataError, blame
+from rnnframe.errors import ConfigError, DataError, UserError, blame
 from rnnframe.options import option
 
 FEATURE_BYTES_REMEMBERED = 1 << 25
-HEADERS_REMEMBERED = 1 << 16
-
-
-class Utterance(NamedTuple):
-    segment: Segment
-    tag: str
-    text: str
-    listed_in: str
-    """The file that names the utterance, and the `line` that does."""
-    line: int
-    seconds: float | None = None
-    """The duration of a whole recording, if the corpus states it. That spares reading the recording's header."""
-
-
-class SegmentList:
-    """Many segments in little memory: append them, `finish`, then read."""
-
-    def __init__(self) -> None:
-        self._archives: list[Archive] = []
-        self._files = Strings()
-        self._starts, self._ends, self._channels = array.array("d"), array.array("d"), array.array("i")
-
-    def append(self, segment: Segment) -> None:
-        self._archives.append(segment.archive)
-        self._files.append(segment.file)
-        self._starts.append(segment.start)
-        self._ends.append(math.inf if segment.end is None else segment.end)
-        self._channels.append(-1 if segment.channel is None else segment.channel)
-
-    def finish(self) -> None:
-        self._files.finish()
-
-    def __len__(self) -> int:
-        return len(self._archives)
-
-    def __getitem__(self, index: int) -> Segment:
-        end = None if self._ends[index] == math.inf else self._ends[index]
-        channel = None if self._channels[index] < 0 else self._channels[index]
-        return Segment(self._archives[index], self._files[index], self._starts[index], end, channel)
+UTTERANCES_AT_ONCE = 256
+MOST_DEFAULT_WORKERS = 4
+RATE_FILE = "sample_rate"
 
 
 class AudioDataset(Dataset):
@@ -74,9 +39,19 @@ class AudioDataset(Dataset):
     targets_post_process: Callable[[str], str] | None = option(
         None, "Changes each transcript before it is encoded.", aliases=("orth_post_process",)
     )
+    num_workers: int | None = option(
+        None, "The threads that compute features. By default one a core, at most 4, or 1 with `pre_process`.", minimum=1
+    )
 
     def utterances(self) -> Iterator[Utterance]:
         raise NotImplementedError
+
+    def transcripts_alone(self) -> Iterator[str]:
+        """The texts of `utterances`, to build a vocabulary from."""
+        return (utterance.text for utterance in self.utterances())
+
+    def vocabulary_texts(self) -> Mapping[str, Texts]:
+        return {} if self.targets is None else {self.model_files.full_key("classes"): self._texts}
 
     def describe(self) -> None:
         if self.audio is not None:
@@ -84,6 +59,8 @@ class AudioDataset(Dataset):
                 self.features = self._features(self.audio)
             self.templates["data"] = feature_template("data", self.features.size)
             self._rate = self.features.sample_rate or self._model_rate()
+            if self.features.sample_rate:
+                self.model_files.offer(RATE_FILE, b"%d\n" % self.features.sample_rate)
         if self.targets is not None:
             vocabulary = vocabulary_for("classes", self.targets, self.model_files, self._texts)
             self.vocabularies["classes"] = vocabulary
@@ -98,34 +75,25 @@ class AudioDataset(Dataset):
 
     def open(self) -> None:
         self._segments, self._tags = SegmentList(), Strings()
-        self._seconds, self._text_lengths = array.array("d"), array.array("i")
+        self._text_lengths = array.array("i")
         self._transcripts = TextColumn(self.vocabularies["classes"]) if self.targets is not None else None
-        header_of = functools.lru_cache(HEADERS_REMEMBERED)(Segment.header)
-        for utterance in self.utterances():
-            segment, seconds = utterance.segment, utterance.seconds
-            if self.audio is not None and not segment.is_whole:
-                try:
-                    header = header_of(Segment(segment.archive, segment.file))
-                    self._rate = self._rate or header.rate
-                    self._check_rate(segment, header.rate)
-                    seconds = len(segment.span(header)) / header.rate
-                except DataError as error:
-                    raise DataError(f"{utterance.listed_in}, line {utterance.line}: {error.message}") from None
-            self._segments.append(segment)
-            self._tags.append(utterance.tag)
-            self._seconds.append(np.nan if seconds is None else seconds)
-            text = self._processed(utterance.text)
-            self._text_lengths.append(len(text))
+        utterances = iter(self.utterances())
+        while some := list(itertools.islice(utterances, UTTERANCES_AT_ONCE)):
+            _, tags, written, listed_in, lines, *_ = zip(*some, strict=True)
+            texts = list(map(self._processed, written)) if self.targets_post_process else written
+            self._segments.extend(some)
+            self._tags.extend(tags)
+            self._text_lengths.extend(map(len, texts))
             if self._transcripts:
-                self._transcripts.append(text, utterance.listed_in, utterance.line)
+                self._transcripts.extend(texts, listed_in, lines)
         self._segments.finish()
         self._tags.finish()
         if self._transcripts:
             self._transcripts.finish()
-        self._epoch_seed: int | None = None
         self._remembered: dict[int, np.ndarray] = {}
-        if self.audio is not None and self._segments and not self._rate:
-            self._rate = self._segments[0].header().rate
+        if self.audio is not None and self._segments:
+            self._segments.check()
+            self._rate = self._rate or self._segments.header(0).rate
 
     def __len__(self) -> int:
         return len(self._segments)
@@ -135,9 +103,9 @@ class AudioDataset(Dataset):
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
         return {
-            key: self._transcripts.labels.read(indices)
+            key: self._sampled(key, indices, self._transcripts.labels.read(indices))
             if key == "classes" and self._transcripts
-            else pad([self._frames(index) for index in indices.tolist()])
+            else pad(self._all_frames(indices.tolist()))
             for key in keys
         }
 
@@ -150,50 +118,37 @@ class AudioDataset(Dataset):
     def text(self, index: int, key: str) -> str | None:
         return self._transcripts.text(index) if key == "classes" and self._transcripts else None
 
-    def at_epoch(self, epoch: int, seed: int = 0, training: bool = False) -> Dataset:
-        if self.audio is None or not self.features.is_random or not training:
-            return self
-        self.lengths("data")  # The lengths are cached before copying, so that all epochs share them.
-        perturbed = copy.copy(self)
-        perturbed._epoch_seed = self.seed_at(epoch, seed)
-        return perturbed
+    @property
+    def _is_random(self) -> bool:
+        return (self.audio is not None and self.features.is_random) or super()._is_random
 
     def input_encoder(self) -> InputEncoder:
         return super().input_encoder() if self.audio is None else self.features.at_rate(self._rate)
 
-    def _frames(self, index: int) -> np.ndarray:
-        if self._epoch_seed is not None:
-            random = np.random.RandomState([self._epoch_seed, index])
-            return self._extract(self._segments[index], random)
-        if index in self._remembered:
+    def _all_frames(self, indices: list[int]) -> list[np.ndarray]:
+        default = 1 if self.features.pre_process else min(os.cpu_count() or 1, MOST_DEFAULT_WORKERS)
+        workers = min(self.num_workers or default, sum(index not in self._remembered for index in indices))
+        frames_of = functools.partial(self._frames, remember=self._is_small)
+        if workers <= 1:
+            return list(map(frames_of, indices))
+        with ThreadPoolExecutor(workers, "rnnframe-features") as pool:
+            return list(pool.map(frames_of, indices))
+
+    def _frames(self, index: int, remember: bool) -> np.ndarray:
+        assert self._rate
+        is_perturbed = self._training_seed is not None and self.features.is_random
+        if not is_perturbed and index in self._remembered:
             return self._remembered[index]
-        frames = self._extract(self._segments[index])
-        if self._is_small:
+        random = np.random.RandomState([self._training_seed or 0, index]) if is_perturbed else None
+        frames = self.features.extract(self._segments.signal(index, self._rate), self._rate, random)
+        if remember and not is_perturbed:
             self._remembered[index] = frames
         return frames
 
-    def _extract(self, segment: Segment, random: np.random.RandomState | None = None) -> np.ndarray:
-        signal, rate = segment.samples()
-        self._check_rate(segment, rate)
-        return self.features.extract(signal, rate, random)
-
-    def _check_rate(self, segment: Segment, rate: int) -> None:
-        if self._rate not in (None, rate):
-            raise DataError(
-                f"{segment.place} has a sample rate of {rate} Hz, but the features are for {self._rate} Hz; resample it"
-            )
-
     @functools.cached_property
     def _frame_counts(self) -> np.ndarray:
-        """The number of frames of each recording, from the durations in the corpus or else from each file's header."""
         assert self._rate
-        samples = np.round(np.asarray(self._seconds) * self._rate)
-        for index in np.flatnonzero(np.isnan(samples)).tolist():
-            segment = self._segments[index]
-            header = segment.header()  # Only whole recordings are left: `open` has measured the segments.
-            self._check_rate(segment, header.rate)
-            samples[index] = header.samples
-        return self.features.count_frames(samples.astype(np.int64), self._rate).astype(np.int32)
+        return self.features.count_frames(self._segments.sample_counts(self._rate), self._rate).astype(np.int32)
 
     @functools.cached_property
     def _is_small(self) -> bool:
@@ -202,11 +157,50 @@ class AudioDataset(Dataset):
         return len(self) <= frames and self._frame_counts.sum() <= frames
 
     def _model_rate(self) -> int | None:
-        """The sample rate of the training set, if that is known."""
-        return None
+        """The sample rate of the training set, if that is known. The parts of a mix always share one."""
+        return None if self.model_files.pooled_texts is None else self._stored_rate()
+
+    def _stored_rate(self) -> int | None:
+        def first_rate() -> bytes:
+            first = next(iter(self.utterances()))
+            segments = SegmentList()
+            segments.extend([first])
+            segments.finish()
+            return b"%d\n" % segments.header(0).rate
+
+        try:
+            stored = self.model_files.get(RATE_FILE, first_rate)
+        except UserError:
+            # A trained model works without its corpus. Training reports the error when it opens the corpus.
+            return None
+        if stored is not None and not stored.strip().isdigit():
+            raise DataError(f"{self.model_files.place(RATE_FILE)} must hold a number")
+        return None if stored is None else int(stored)
 
     def _texts(self) -> Iterator[str]:
-        return (self._processed(utterance.text) for utterance in self.utterances())
+        texts = self.transcripts_alone()
+        return map(self._processed, texts) if self.targets_post_process else texts
 
     def _processed(self, text: str) -> str:
         return self.targets_post_process(text) if self.targets_post_process and text else text
+
+
+class OwnSpeechDataset(AudioDataset):
+    """A corpus in a form that RETURNN does not read. Transcripts may be missing, and the model stores its rate."""
+
+    targets: VocabularySpec | None = option("characters", "The vocabulary, or how to build it.")
+
+    def unusable(self) -> Mapping[str, np.ndarray]:
+        return {"without a transcript": np.asarray(self._text_lengths) == 0} if self.targets is not None else {}
+
+    def _model_rate(self) -> int | None:
+        return self._stored_rate()
+
+
+def one_line(text: str) -> str:
+    """A transcript with single spaces between its words."""
+    return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
+
+
+def segment_tag(file: str, start: float, end: float | None) -> str:
+    return f"{file}/{start:.3f}-end" if end is None else f"{file}/{start:.3f}-{end:.3f}"

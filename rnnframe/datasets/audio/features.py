@@ -19,6 +19,7 @@ from rnnframe.options import Configurable, option
 PER_SEQUENCE = "per_seq"
 SMALLEST_DEVIATION = 0.01
 DELTA_WIDTH = 9
+SAMPLES_AT_ONCE = 1 << 17
 
 Statistic = FileName | float | list[float] | None
 Kind = Literal[
@@ -81,7 +82,7 @@ class Perturbation(Configurable):
 class AudioFeatures(Savable):
     """The keys of a dataset's option `audio`, in the order in which they act."""
 
-    sample_rate: int | None = option(None, "What every recording must have. By default the first's.", minimum=1)
+    sample_rate: int | None = option(None, "Recordings are resampled to this. By default the first's.", minimum=1)
     preemphasis: float | None = option(None, "Subtract this share of the previous sample.")
     peak_normalization: bool = option(True, "Scale each recording to a peak of 1.")
     random_permute: bool | Mapping[str, Any] | None = option(None, "Perturb the recordings anew in each epoch.")
@@ -154,7 +155,7 @@ class AudioFeatures(Savable):
         if self.preemphasis:
             signal = signal - self.preemphasis * np.concatenate([[0], signal[:-1]])
         if self.peak_normalization:
-            signal = signal / (np.abs(signal).max() or 1)
+            signal = signal / (max(signal.max(), -signal.min()) or 1)
         if self._perturbation and random:
             signal = self._perturbation.apply(signal, rate, random)
         if self.pre_process:
@@ -163,6 +164,7 @@ class AudioFeatures(Savable):
         if self.padded_len:
             signal = np.pad(signal, (0, max(self._least_samples(rate) - len(signal), 0)))
         frames = signal[:, None] if self.features == "raw" else self._spectral(signal, rate)
+        del signal  # A long recording's samples take more memory than all that follows.
         if self.with_delta:
             frames = np.hstack([frames, *(_delta(frames, order + 1) for order in range(self.with_delta))])
         frames = frames - (frames.mean(0) if self._mean is None else self._mean)
@@ -193,14 +195,16 @@ class AudioFeatures(Savable):
         else:
             frames = spectra.frames_of(signal, *self._framing(rate), options.center)
         if self.features == "linear_spectrogram":
-            return spectra.magnitudes(frames, int(self.window_len * rate))[:, 1:]
+            return _in_blocks(lambda x: spectra.magnitudes(x, int(self.window_len * rate))[:, 1:], frames)
         if options.fmin >= (options.fmax or rate / 2):
             raise ConfigError(f"fmin is {options.fmin} Hz, but must lie below {options.fmax or rate / 2} Hz")
         bands = options.n_mels if self.features == "mfcc" else self._filters
-        energies = spectra.mel_energies(frames, rate, bands, options.fmin, options.fmax)
+        energies = _in_blocks(lambda x: spectra.mel_energies(x, rate, bands, options.fmin, options.fmax), frames)
         if self.features == "mfcc":
+            loudness = _in_blocks(lambda x: np.sqrt(np.mean(x**2, axis=1)), frames)
+            del frames
             coefficients = spectra.cepstra(spectra.decibels(energies), self._filters)
-            coefficients[:, 0] = np.sqrt(np.mean(frames**2, axis=1))
+            coefficients[:, 0] = loudness
             return coefficients
         if self.features == "whisper_log_mel":
             return spectra.decibels(energies) / 40 + 1
@@ -225,6 +229,17 @@ class AudioFeatures(Savable):
         if not np.isfinite(values).all() or (name == "norm_std_dev" and values.min() <= 0):
             raise DataError(f"{name} ({source}) must hold finite numbers, and deviations above 0")
         return values
+
+
+def _in_blocks(of_frames: Callable[[np.ndarray], np.ndarray], frames: np.ndarray) -> np.ndarray:
+    """Apply a function that treats each frame alone to a few at a time, since their spectra take much memory."""
+    size = max(SAMPLES_AT_ONCE // frames.shape[1], 1)
+    first = of_frames(frames[:size])
+    result = np.empty((len(frames), *first.shape[1:]), first.dtype)
+    result[:size] = first
+    for start in range(size, len(frames), size):
+        result[start : start + size] = of_frames(frames[start : start + size])
+    return result
 
 
 def _delta(frames: np.ndarray, order: int) -> np.ndarray:

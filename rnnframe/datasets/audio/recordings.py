@@ -22,7 +22,7 @@ from rnnframe.limits import MAX_SEQUENCE_LENGTH
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aiff", ".aif", ".sph", ".au", ".caf", ".w64")
 MOST_OVERSHOOT = 0.1
 """A segment may end this many seconds after its recording, because the times in corpora are rounded."""
-SAMPLES_SKIPPED_AT_ONCE = 1 << 20
+SAMPLES_AT_ONCE = 1 << 20
 
 log = logging.getLogger(__name__)
 
@@ -81,15 +81,24 @@ class Segment(NamedTuple):
             if span.start and sound.seekable():
                 sound.seek(span.start)
             else:  # Some telephone codecs can only be decoded from their start.
-                for position in range(0, span.start, SAMPLES_SKIPPED_AT_ONCE):
-                    sound.read(min(SAMPLES_SKIPPED_AT_ONCE, span.start - position), "int16")
-            channels = sound.read(len(span), always_2d=True)
-            if len(channels) < len(span) and (self.end is not None or states_length(sound, self._bytes)):
+                for position in range(0, span.start, SAMPLES_AT_ONCE):
+                    sound.read(min(SAMPLES_AT_ONCE, span.start - position), "int16")
+            signal = self._mono(sound, len(span))
+            if len(signal) < len(span) and (self.end is not None or states_length(sound, self._bytes)):
                 raise self._cut_short()
-            signal = channels.mean(axis=1) if self.channel is None else channels[:, self.channel]
             if not len(signal) or not np.isfinite(signal).all():
                 raise DataError(f"{self.place} has no samples, or some that are not finite")
             return signal, sound.samplerate
+
+    def _mono(self, sound: Any, count: int) -> np.ndarray:
+        """Up to `count` samples. The channels are mixed block by block, so that they are never held whole."""
+        signal, filled = np.empty(count), 0
+        while filled < count and len(block := sound.read(min(count - filled, SAMPLES_AT_ONCE), always_2d=True)):
+            signal[filled : filled + len(block)] = (
+                block.mean(axis=1) if self.channel is None else block[:, self.channel]
+            )
+            filled += len(block)
+        return signal[:filled]
 
     def blocks(self, size: int) -> Iterator[np.ndarray]:
         """The whole recording's mono signal, `size` samples at a time."""

@@ -47,8 +47,10 @@ def mel_energies(frames: np.ndarray, rate: int, bands: int, lowest: float, highe
 
 
 def decibels(power: np.ndarray) -> np.ndarray:
-    level = 10 * np.log10(np.maximum(power, 1e-10))
-    return np.maximum(level, level.max() - DYNAMIC_RANGE_DECIBELS)
+    level = np.maximum(power, 1e-10)
+    np.log10(level, out=level)  # Working in place spares two copies of a long recording's spectra.
+    level *= 10
+    return np.maximum(level, level.max() - DYNAMIC_RANGE_DECIBELS, out=level)
 
 
 def cepstra(levels: np.ndarray, count: int) -> np.ndarray:

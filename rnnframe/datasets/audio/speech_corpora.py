@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.audio.base import AudioDataset, Utterance
+from rnnframe.datasets.audio.base import AudioDataset
 from rnnframe.datasets.audio.recordings import Segment
+from rnnframe.datasets.audio.segment_list import Utterance
 from rnnframe.datasets.io.archives import Archive
 from rnnframe.datasets.io.files import FileName, existing, parse_literal, path_of
 from rnnframe.datasets.registry import register_dataset
@@ -49,7 +50,7 @@ class OggZipDataset(AudioDataset):
 
     def sorting_lengths(self) -> np.ndarray:
         """Sequences are sorted by their duration in hundredths of a second, whatever the features are."""
-        seconds = np.asarray(self._seconds)
+        seconds = np.asarray(self._segments.stated_seconds)
         return super().sorting_lengths() if np.isnan(seconds).any() else (seconds * 100).astype(np.int64)
 
 

@@ -63,9 +63,12 @@ class Selection:
     def __init__(self, dataset: Selectable) -> None:
         self.dataset = dataset
         if dataset.seq_ordering:
-            Ordering.parse(dataset.seq_ordering)
+            self.check_ordering(dataset.seq_ordering)
         with blame("epoch_wise_filter"):
             self.filters = {span: EpochFilter(given) for span, given in (dataset.epoch_wise_filter or {}).items()}
+
+    def check_ordering(self, text: str) -> None:
+        Ordering.parse(text)
 
     def whole(self) -> SelectedRows:
         """Every sequence that the dataset stands for, in corpus order."""
@@ -73,18 +76,24 @@ class Selection:
 
     def epoch(self, dataset: Selectable, default_ordering: str, epoch: int, seed: int) -> SelectedRows:
         """The sequences of an epoch, in order. `dataset` is the result of `at_epoch` for that epoch."""
-        ordering = Ordering.parse(dataset.seq_ordering or default_ordering)
         parts = dataset.partition_epoch or 1
         if parts > len(self._subset):
             raise ConfigError(f"{dataset}: partition_epoch is {parts}, but there are {len(self._subset)} sequences")
-        full_pass, part = divmod(epoch - 1, parts)
-        pass_seed = dataset.seed_at(full_pass // ordering.passes + 1, seed)
-        order = ordering.order(len(self._subset), lambda: self._lengths(dataset)[self._subset], pass_seed)
-        rows = self._listed(SelectedRows(self._subset[np.array_split(order, parts)[part]]))
+        rows = self.full_pass(dataset, default_ordering, epoch, seed)
+        rows.indices = np.array_split(rows.indices, parts)[(epoch - 1) % parts]
+        self._listed(rows)
         for (first, last), chosen in self.filters.items():
             if (first or 1) <= epoch and (last is None or last < 0 or epoch <= last):
                 self._filter(rows, chosen, dataset)
         return rows
+
+    def full_pass(self, dataset: Selectable, default_ordering: str, epoch: int, seed: int) -> SelectedRows:
+        """The pass over the corpus that an epoch belongs to."""
+        ordering = Ordering.parse(dataset.seq_ordering or default_ordering)
+        number = (epoch - 1) // (dataset.partition_epoch or 1)
+        pass_seed = dataset.seed_at(number // ordering.passes + 1, seed)
+        order = ordering.order(len(self._subset), lambda: self._lengths(dataset)[self._subset], pass_seed)
+        return SelectedRows(self._subset[order])
 
     def _filter(self, rows: SelectedRows, chosen: EpochFilter, dataset: Selectable) -> None:
         reason = "left out by epoch_wise_filter"

@@ -61,7 +61,7 @@ class Archive:
         return sorted(name for name in names if not any(map(_is_hidden, name.split("/"))))
 
     def __contains__(self, name: str) -> bool:
-        return os.path.isfile(self.path / name) if self.is_folder else _normal(name) in self._members
+        return os.path.isfile(os.path.join(self.path, name)) if self.is_folder else _normal(name) in self._members
 
     def place(self, name: str) -> str:
         return str(self.path / name)

@@ -25,6 +25,7 @@ FileName = str | os.PathLike | Callable[[], Any]
 
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".pkl.gz")
 TEXT_SUFFIXES = (".tsv", ".csv", ".txt", ".dict")
+_BYTES_AT_ONCE = 1 << 16
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -77,26 +78,44 @@ def read_lines(name: FileName, *, final_empty: bool = False, lone_returns: bool 
 
 
 def decode_lines(file: IO[bytes], name: str, final_empty: bool = False, lone_returns: bool = False) -> Iterator[str]:
-    empty_lines = 0
-    lines = split_lines(file)
-    if lone_returns:
-        lines = (part for line in lines for part in line.rstrip(b"\r\n").split(b"\r"))
-    for number, raw in enumerate(lines, 1):
-        if len(raw) > MAX_SEQUENCE_LENGTH:
-            raise DataError(f"{name}, line {number}: longer than the limit of {MAX_SEQUENCE_LENGTH:,} bytes")
-        try:
-            line = raw.decode("utf-8").removeprefix("\ufeff").rstrip("\r\n")
-        except UnicodeDecodeError:
-            raise _not_text(name, number) from None
-        if "\0" in line:  # A null byte is valid UTF-8, but means that this is no text file.
-            raise _not_text(name, number)
-        if not line and not final_empty:
-            empty_lines += 1
-            continue
-        if empty_lines:
-            yield from [""] * empty_lines
+    count = empty_lines = 0
+    for block in _blocks(file, lone_returns):
+        lines = _lines_of(block, name, count + 1)
+        count, kept = count + len(lines), len(lines)
+        while kept and not lines[kept - 1] and not final_empty:
+            kept -= 1
+        if kept:
+            yield from [""] * empty_lines + lines[:kept]
             empty_lines = 0
-        yield line
+        empty_lines += len(lines) - kept
+
+
+def _blocks(file: IO[bytes], lone_returns: bool) -> Iterator[bytes]:
+    """Many whole lines at a time, which is faster. They are parted by line feeds, as `split_lines` would part them."""
+    is_first = True
+    while block := file.read(_BYTES_AT_ONCE):
+        block += file.readline(MAX_SEQUENCE_LENGTH + 1)
+        if is_first and b"\n" not in block:
+            block = block.replace(b"\r", b"\n")
+        block, is_first = block.removesuffix(b"\n"), False
+        if lone_returns and b"\r" in block:
+            block = b"\n".join(line.rstrip(b"\r") for line in block.split(b"\n")).replace(b"\r", b"\n")
+        yield block
+
+
+def _lines_of(block: bytes, name: str, first_line: int) -> list[str]:
+    if len(block) > MAX_SEQUENCE_LENGTH:
+        for number, raw in enumerate(block.split(b"\n"), first_line):
+            if len(raw) > MAX_SEQUENCE_LENGTH:
+                raise DataError(f"{name}, line {number}: longer than the limit of {MAX_SEQUENCE_LENGTH:,} bytes")
+    try:
+        text = block.decode("utf-8")
+    except UnicodeDecodeError as error:
+        raise _not_text(name, first_line + block.count(b"\n", 0, error.start)) from None
+    if (null := block.find(b"\0")) >= 0:  # A null byte is valid UTF-8, but means that this is no text file.
+        raise _not_text(name, first_line + block.count(b"\n", 0, null))
+    lines = text.split("\n")
+    return [line.removeprefix("\ufeff").rstrip("\r") for line in lines] if "\r" in text or "\ufeff" in text else lines
 
 
 def _not_text(name: str, line: int) -> DataError:

@@ -132,8 +132,16 @@ class ColumnBuilder:
 
     def append(self, values: Sequence[int]) -> None:
         self._lengths.append(len(values))
+        self._write(array.array(self._typecode, values))
+
+    def extend(self, values: np.ndarray, lengths: Iterable[int]) -> None:
+        """Append several sequences, whose values come one after the other."""
+        self._lengths.extend(lengths)
+        self._write(values.astype(self._typecode, copy=False))
+
+    def _write(self, values: Any) -> None:
         try:
-            self._file.write(array.array(self._typecode, values))
+            self._file.write(values)
         except OSError as error:
             raise _no_room(error) from None
 
@@ -159,6 +167,10 @@ class Strings:
 
     def append(self, text: str) -> None:
         self._builder.append(text.encode(errors="surrogatepass"))
+
+    def extend(self, texts: Iterable[str]) -> None:
+        encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
+        self._builder.extend(np.frombuffer(b"".join(encoded), np.uint8), map(len, encoded))
 
     def finish(self) -> None:
         self._column = self._builder.finish()

@@ -28,11 +28,25 @@ class TextColumn:
         self._labels = ColumnBuilder("i")
 
     def append(self, text: str, path: Path | str, line: int) -> None:
+        self._labels.append(self._encoded(text, path, line))
+        self.texts.append(text)
+
+    def extend(self, texts: Sequence[str], paths: Iterable[Path | str], lines: Iterable[int]) -> None:
+        """Like `append` for each text, but faster. The vocabulary itself encodes them."""
         try:
-            self._labels.append(self._encode(text))
+            labels, lengths = self.vocabulary.encode_all(texts)
+        except DataError:
+            for entry in zip(texts, paths, lines, strict=True):  # This finds the line to name.
+                self._encoded(*entry)
+            raise
+        self._labels.extend(labels, lengths.tolist())
+        self.texts.extend(texts)
+
+    def _encoded(self, text: str, path: Path | str, line: int) -> list[int]:
+        try:
+            return self._encode(text)
         except DataError as error:
             raise DataError(f"{path}, line {line}: {error.message}") from None
-        self.texts.append(text)
 
     def finish(self) -> None:
         self.labels = self._labels.finish()
@@ -81,7 +95,7 @@ class TextDataset(Dataset):
         return {key: column.labels[index] for key, column in self._columns.items()}
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
-        return {key: self._columns[key].labels.read(indices) for key in keys}
+        return {key: self._sampled(key, indices, self._columns[key].labels.read(indices)) for key in keys}
 
     def lengths(self, key: str) -> np.ndarray:
         return self._columns[key].labels.lengths

@@ -11,7 +11,9 @@ import numpy as np
 
 from rnnframe.datasets.dataset import InputEncoder
 from rnnframe.datasets.io.files import FileName, existing, path_of, read_lines, read_literal
+from rnnframe.datasets.io.kinds import is_plain_text
 from rnnframe.datasets.io.ragged import Padded, frame_mask
+from rnnframe.datasets.model_files import ModelFiles, Texts
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.savable import Savable
 from rnnframe.datasets.templates import label_template
@@ -108,6 +110,18 @@ class LmDataset(TextDataset):
     add_delayed_seq_data: bool = option(False, "Add the key `delayed`: a start symbol, then `data` but for its last.")
     delayed_seq_data_start_symbol: str | None = option(None, "By default `[START]` or, failing that, the end label.")
 
+    @classmethod
+    def options_for(cls, paths: Sequence[Path], model_files: ModelFiles) -> dict[str, Any] | None:
+        """Plain text, for a language model that was trained on this class."""
+        is_language_model = isinstance(model_files.known_encoder, LmText)
+        return {"corpus_file": list(paths)} if is_language_model and is_plain_text(paths[0]) else None
+
+    def vocabulary_texts(self) -> Mapping[str, Texts]:
+        return {self.model_files.full_key("data"): self._training_texts}
+
+    def _training_texts(self) -> Iterator[str]:
+        return (texts[0] for path in self._files() for _, texts in _sentences(path))
+
     def describe(self) -> None:
         known = self.model_files.known_vocabularies
         inherits = self.orth_vocab is None and self.orth_symbols_map_file is None and "data" in known
@@ -123,8 +137,7 @@ class LmDataset(TextDataset):
             for name in _ONLY_WITH_SYMBOL_MAP:
                 if name in self.given_options and getattr(self, name):
                     raise ConfigError(f"{self}: {name!r} goes with 'orth_symbols_map_file'; 'orth_vocab' has its own")
-            texts = (texts[0] for path in self._files() for _, texts in _sentences(path))
-            self.add_key("data", vocabulary_for("data", self.orth_vocab, self.model_files, lambda: texts))
+            self.add_key("data", vocabulary_for("data", self.orth_vocab, self.model_files, self._training_texts))
             processing = {"vocabulary": self.vocabularies["data"]}
         if inherits and isinstance(self.model_files.known_encoder, LmText):
             processing = self.model_files.known_encoder.saved() | processing

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from rnnframe.datasets.io.files import FileName, existing, path_of, read_lines
+from rnnframe.datasets.io.files import FileName, existing, read_lines
+from rnnframe.datasets.io.kinds import is_plain_text, is_table
 from rnnframe.datasets.io.table_header import is_column_name
 from rnnframe.datasets.io.tables import ROWS_SAMPLED, Table, TableOptions
+from rnnframe.datasets.model_files import SHARED_KEY, ModelFiles, Texts
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.text.base import TextDataset
 from rnnframe.datasets.text.lexicon import entries_of
@@ -23,6 +27,8 @@ SEARCHED = ("search_data", "eval")
 
 Pair = tuple[int, Sequence[str]]
 """A line's number, with its source and its target."""
+Part = tuple[Mapping[str, Path], Iterable[Pair]]
+Files = list[FileName] | FileName
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +40,9 @@ class TextPairsDataset(TextDataset, TableOptions):
     A search needs no targets: its table may have one column, and `target_file` may be left out.
     """
 
-    file: FileName | None = option(None, "The table: a source, a tab and a target in each line.")
-    source_file: FileName | None = option(None, "In place of a table, the sources, one a line.")
-    target_file: FileName | None = option(None, "The targets, in the lines of their sources.")
+    file: Files | None = option(None, "The table, or several: a source, a tab and a target in each line.")
+    source_file: Files | None = option(None, "In place of a table, the sources, one a line, in a file or several.")
+    target_file: Files | None = option(None, "The targets, in the lines of their sources: a file for each of those.")
     source: VocabularySpec = option("characters", "The vocabulary of the sources, or how to build it.")
     target: VocabularySpec = option("words", "The vocabulary of the targets, or how to build it.")
     shared_vocabulary: bool = option(False, "Both sides use `source`, which is built from the texts of both.")
@@ -47,11 +53,24 @@ class TextPairsDataset(TextDataset, TableOptions):
         None, "Leave out a table's `(2)` after words, `# comments` and probabilities. By default, if it is a lexicon."
     )
 
+    @classmethod
+    def options_for(cls, paths: Sequence[Path], model_files: ModelFiles) -> dict[str, Any] | None:
+        """For a model whose inputs are text: a table by its suffix, and any other file with an input in each line."""
+        source = model_files.known_encoder
+        if not isinstance(source, Vocabulary) or not is_plain_text(paths[0]):
+            return None
+        vocabularies = {"source": source, "target": model_files.known_vocabularies.get("classes", source)}
+        if is_table(paths[0]):
+            return {"file": list(paths), **vocabularies}
+        if "\t" in next(read_lines(paths[0]), "").strip():
+            log.warning("%s: each whole line is an input, tabs included; a table's name must end in .tsv", paths[0])
+        return {"source_file": list(paths), **vocabularies}
+
     def describe(self) -> None:
         if self.shared_vocabulary and "target" in self.given_options and self.target != self.source:
             raise ConfigError(f"{self}: with shared_vocabulary, 'source' is the vocabulary of both sides")
         if self.shared_vocabulary:
-            source = target = self._vocabulary("source", "shared", (0, 1))
+            source = target = self._vocabulary("source", SHARED_KEY, (0, 1))
         else:
             source, target = self._vocabulary("source", "data", (0,)), self._vocabulary("target", "classes", (1,))
         self.add_key("data", source)
@@ -61,14 +80,18 @@ class TextPairsDataset(TextDataset, TableOptions):
         if not self.file:
             warn_of_no_effect(self.given_options & TableOptions.options().keys(), f"on {self}, which reads no table")
         self._alternatives: dict[int, list[str]] = {}
-        pairs = self._pairs()
-        source = path_of(self.file or self.source_file or "")
-        paths = {"data": source, "classes": path_of(self.target_file or source)}
-        self.load((paths, self._grouped(pairs) if self.alternatives else pairs))
-        if self.file:
-            self._table.report()
-        elif is_column_name(first := self.text(0, "data") or "") and is_column_name(self.text(0, "classes") or first):
-            log.warning("%s, line 1: %r may be a header, but every line is data", source, first)
+        self._tables: list[Table] = []
+        parts = [({"data": x, "classes": y or x}, self._pairs(x, y)) for x, y in self._files()]
+        self.load(*(self._grouped(parts) if self.alternatives else parts))
+        for table in self._tables:
+            table.report()
+        first = self.text(0, "data") or ""
+        if not self.file and is_column_name(first) and is_column_name(self.text(0, "classes") or first):
+            log.warning("%s: %r may be a header, but every line is data", self.place(0), first)
+
+    def vocabulary_texts(self) -> Mapping[str, Texts]:
+        sides = {SHARED_KEY: (0, 1)} if self.shared_vocabulary else {"data": (0,), "classes": (1,)}
+        return {self.model_files.full_key(x): functools.partial(self._training_texts, sides[x]) for x in sides}
 
     def references(self, index: int, key: str) -> list[str]:
         others = self._alternatives.get(index, []) if key == "classes" else []
@@ -81,26 +104,36 @@ class TextPairsDataset(TextDataset, TableOptions):
 
     def _training_texts(self, sides: Sequence[int]) -> Iterator[str]:
         found = False
-        for _, texts in self._pairs():
-            if all(texts):
-                found = True
-                yield from (texts[side] for side in sides)
+        for source, target in self._files():
+            for _, texts in self._pairs(source, target):
+                if all(texts):
+                    found = True
+                    yield from (texts[side] for side in sides)
         if not found:
             raise DataError(
-                f"{path_of(self.file or self.source_file or '')} has no line with both a source and a target to "
-                "build a vocabulary from" + ("; part them by a tab" if self.file else "")
+                f"{self._files()[0][0]} has no line with both a source and a target to build a vocabulary from"
+                + ("; part them by a tab" if self.file else "")
             )
 
-    def _pairs(self) -> Iterator[Pair]:
-        if bool(self.file) == bool(self.source_file) or (self.file and self.target_file):
+    def _files(self) -> list[tuple[Path, Path | None]]:
+        """Each table, or each file of sources with its file of targets."""
+        sources, targets = paths_of(self.file or self.source_file), paths_of(self.target_file)
+        if not sources or (self.file and (self.source_file or targets)):
             raise ConfigError(f"{self} needs either 'file', or 'source_file' and maybe 'target_file'")
+        if targets and len(targets) != len(sources):
+            raise ConfigError(
+                f"{self}: 'source_file' has {len(sources)} files and 'target_file' {len(targets)}; they go in pairs"
+            )
+        return list(itertools.zip_longest(sources, targets))
+
+    def _pairs(self, path: Path, target_path: Path | None) -> Iterator[Pair]:
         if self.source_file:
-            return aligned_lines(existing(self.source_file), existing(self.target_file) if self.target_file else None)
-        path = existing(self.file or "")
+            return aligned_lines(path, target_path)
         table = Table(path, self, self._source_characters(), self._is_word_to_search)
         if table.separator == " " and not self.separator and not self._has_known_targets(table):
             table = Table(path, self, " ", self._is_word_to_search)
-        self._table = table
+        if self.templates:  # The corpus is being loaded, and not just read for a vocabulary.
+            self._tables.append(table)
         return ((line, (source, target)) for line, source, target in entries_of(table, self.lexicon_marks))
 
     def _source_characters(self) -> str:
@@ -133,15 +166,24 @@ class TextPairsDataset(TextDataset, TableOptions):
         tokens = [token for _, _, text in itertools.islice(table, ROWS_SAMPLED) for token in vocabulary.tokens(text)]
         return 2 * sum(vocabulary.find(token) is not None for token in tokens) > len(tokens)
 
-    def _grouped(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
-        by_source: dict[str, list[Pair]] = {}
-        for pair in pairs:
-            by_source.setdefault(composed(pair[1][0]), []).append(pair)
-        for index, group in enumerate(by_source.values()):
+    def _grouped(self, parts: Sequence[Part]) -> list[Part]:
+        """A source stays in the file that has it first, and takes its alternatives from all."""
+        by_source: dict[str, tuple[int, list[Pair]]] = {}
+        for number, (_, pairs) in enumerate(parts):
+            for pair in pairs:
+                by_source.setdefault(composed(pair[1][0]), (number, []))[1].append(pair)
+        kept: list[list[Pair]] = [[] for _ in parts]
+        for index, (number, group) in enumerate(by_source.values()):
             first, *others = [pair for pair in group if pair[1][1]] or group[:1]
             if others:
                 self._alternatives[index] = [texts[1] for _, texts in others]
-            yield first
+            kept[number].append(first)
+        return [(paths, pairs) for (paths, _), pairs in zip(parts, kept, strict=True)]
+
+
+def paths_of(names: Files | None) -> list[Path]:
+    given = names() if callable(names) else names
+    return [existing(name) for name in (given if isinstance(given, list | tuple) else [given] if given else [])]
 
 
 def aligned_lines(source: Path, target: Path | None) -> Iterator[Pair]:

@@ -6,21 +6,24 @@ import functools
 import io
 import itertools
 import logging
+import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from rnnframe.datasets.io.files import FileName, opened, path_of, read_lines
 from rnnframe.datasets.io.optional_packages import needed
 from rnnframe.datasets.savable import SavedFile
+from rnnframe.datasets.vocabularies.sampling import merged_with_dropout, unigram_sample
 from rnnframe.datasets.vocabularies.vocabulary import END, UNKNOWN, Vocabulary, composed, spellings_of
-from rnnframe.errors import ConfigError, DataError
+from rnnframe.errors import ConfigError, DataError, warn_of_no_effect
 from rnnframe.options import option
 
 WORDS_REMEMBERED = 1 << 16
 MOST_SENTENCES_LEARNT_FROM = 1_000_000
-_WORD_END = "</w>"
+_WORD_END, _WORD_START = "</w>", "▁"
+_BYTE_VALUES = 256
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,13 @@ class BytePairEncoding(Vocabulary):
     """Byte-pair encoding as in subword-nmt and fastBPE: every piece but a word's last ends in `@@`."""
 
     bpe_file: FileName = option(help="The merges, a pair a line, the most frequent first.")
+    protected_symbols: list[str] = option([], "Words that are never split, such as `<2fr>`. Each must be a label.")
+    dropout: float = option(0.0, "BPE-dropout: the chance that training skips a merge.", minimum=0, maximum=1)
+
+    def __init__(self, given: Any = None, /, **options: Any) -> None:
+        super().__init__(given, **options)
+        self.is_random = self.dropout > 0
+        self.check_labels(self.protected_symbols)
 
     def _entries(self) -> dict[str, int]:
         merges, self._end_is_attached = read_merges(path_of(self.bpe_file))
@@ -52,17 +62,45 @@ class BytePairEncoding(Vocabulary):
             in_braces = in_braces and word != "}"
         return pieces
 
+    def sampled(self, ids: Sequence[int], generator: random.Random) -> list[int]:
+        """A word keeps its pieces if the new ones are not all labels."""
+        end = len(ids) - len(self.postfix)
+        result: list[int] = []
+        start = 0
+        for place in range(1, end + 1):
+            if place == end or not self.labels[ids[place - 1]].endswith("@@"):
+                result += self._sampled_word(ids[start:place], generator)
+                start = place
+        return [*result, *ids[end:]]
+
+    def _sampled_word(self, ids: Sequence[int], generator: random.Random) -> Sequence[int]:
+        word = self.merged(self.spell(ids))
+        is_whole = word in self.protected_symbols or word.startswith("$") or self.end_ids.intersection(ids)
+        if is_whole or not word or self.unknown_id in ids:
+            return ids
+        symbols = merged_with_dropout(self._letters(word), lambda *pair: self._ranks.get(pair), self.dropout, generator)
+        pieces = self._as_labels(symbols)
+        return [self.ids[piece] for piece in pieces] if all(piece in self.ids for piece in pieces) else ids
+
     def _split(self, word: str) -> list[str]:
+        if word in self.protected_symbols:
+            return [word]
         pieces = self._known_pieces(word)
         if word.isascii() or all(piece in self.ids for piece in pieces):
             return pieces
         spellings = [pieces, *map(self._known_pieces, spellings_of(word))]
         return min(spellings, key=lambda each: sum(self.find(piece) is None for piece in each))
 
+    def _letters(self, word: str) -> list[str]:
+        return [*word[:-1], word[-1] + _WORD_END] if self._end_is_attached else [*word, _WORD_END]
+
     def _known_pieces(self, word: str) -> list[str]:
-        symbols = [*word[:-1], word[-1] + _WORD_END] if self._end_is_attached else [*word, _WORD_END]
+        symbols = self._letters(word)
         while pairs := [pair for pair in itertools.pairwise(symbols) if pair in self._ranks]:
             symbols = _merged(symbols, min(pairs, key=self._ranks.__getitem__))
+        return self._as_labels(symbols)
+
+    def _as_labels(self, symbols: list[str]) -> list[str]:
         if symbols[-1] == _WORD_END:
             symbols.pop()
         *inner, last = symbols
@@ -123,6 +161,14 @@ class SentencePieces(Vocabulary):
     model_file: FileName | bytes = option(help="The model.")
     add_bos: bool = option(False, "Begin every sequence with the model's start label.")
     add_eos: bool = option(False, "End every sequence with the model's end label.")
+    enable_sampling: bool = option(False, "Training draws each sequence's pieces anew in every epoch.")
+    alpha: float = option(
+        0.1,
+        "For sampling: a BPE model's dropout, or the power of a unigram model's probabilities.",
+        minimum=0,
+        maximum=1,
+    )
+    nbest_size: Literal[-1] = option(-1, "Sampling draws from all ways to split a text.")
 
     vocab_file = vocab_numbers = None
     labels: list[str] = []
@@ -137,6 +183,49 @@ class SentencePieces(Vocabulary):
         self._prefix = [self._model.bos_id()] * self.add_bos
         self.postfix = [self._model.eos_id()] * self.add_eos + self.postfix
         self.end_ids |= {self._model.eos_id()}
+        self.is_random = self.enable_sampling
+        if self.enable_sampling:
+            self._read_scores()
+        else:
+            warn_of_no_effect(self.given_options & {"alpha", "nbest_size"}, "without 'enable_sampling'")
+
+    def _read_scores(self) -> None:
+        """The library's own sampling keeps a random state for each thread, which a resumed run could not restore."""
+        model = needed("sentencepiece.sentencepiece_model_pb2", "subwords").ModelProto()
+        model.ParseFromString(self._model.serialized_model_proto())
+        spec = model.trainer_spec
+        if spec.model_type not in (spec.BPE, spec.UNIGRAM):
+            raise ConfigError(f"'enable_sampling' needs a BPE or unigram model, which {self.source} is not")
+        self._is_bpe = spec.model_type == spec.BPE
+        self._scores = {each.piece: each.score for each in model.pieces if each.type == each.NORMAL}
+        self._longest = max(map(len, self._scores), default=1)
+        self._words_are_apart = not any(_WORD_START in piece[1:] for piece in self._scores)
+
+    def sampled(self, ids: Sequence[int], generator: random.Random) -> list[int]:
+        result: list[int] = []
+        for is_plain, run in itertools.groupby(ids, lambda label: self.labels[label] in self._scores):
+            for word in self._words(run) if is_plain else [list(run)]:
+                pieces = self._sampled_pieces("".join(self.labels[x] for x in word), generator) if is_plain else None
+                result += [self.ids[x] for x in pieces] if pieces and all(x in self._scores for x in pieces) else word
+        return result
+
+    def _words(self, ids: Iterable[int]) -> Iterator[list[int]]:
+        word: list[int] = []
+        for label in ids:
+            if word and self._words_are_apart and self.labels[label].startswith(_WORD_START):
+                yield word
+                word = []
+            word.append(label)
+        yield word
+
+    def _sampled_pieces(self, word: str, generator: random.Random) -> list[str] | None:
+        def rank(left: str, right: str) -> float | None:
+            score = self._scores.get(left + right)
+            return None if score is None else -score
+
+        if self._is_bpe:
+            return merged_with_dropout(list(word), rank, self.alpha, generator)
+        return unigram_sample(word, self._scores, self._longest, self.alpha, generator)
 
     def _entries(self) -> dict[str, int]:
         content = self.model_file
@@ -173,13 +262,14 @@ class SentencePieces(Vocabulary):
         return spelt
 
 
-def learn_pieces(texts: Iterable[str], size: int) -> bytes:
+def learn_pieces(texts: Iterable[str], size: int, symbols: Sequence[str] = (), byte_fallback: bool = False) -> bytes:
     """A SentencePiece model of at most `size` byte-pair pieces, which changes no character of a text."""
     model = io.BytesIO()
-    sentences = [composed(text) for text in itertools.islice(texts, MOST_SENTENCES_LEARNT_FROM)]
-    fewest = len({character for text in sentences for character in text} | {" "}) + 2
+    sentences = [composed(text) for text in _sample(texts, MOST_SENTENCES_LEARNT_FROM)]
+    fewest = len(set("".join(sentences)) | {" "}) + 2 + len(symbols) + byte_fallback * _BYTE_VALUES
     if size < fewest:
-        raise ConfigError(f"a vocabulary of subwords needs a size of at least {fewest} here, one for each character")
+        each = "character" + " and byte" * byte_fallback
+        raise ConfigError(f"a vocabulary of subwords needs a size of at least {fewest} here, one for each {each}")
     needed("sentencepiece", "subwords").SentencePieceTrainer.train(
         sentence_iterator=iter(sentences),
         model_writer=model,
@@ -189,6 +279,8 @@ def learn_pieces(texts: Iterable[str], size: int) -> bytes:
         character_coverage=1.0,
         normalization_rule_name="identity",
         max_sentence_length=1 << 20,
+        user_defined_symbols=list(symbols),
+        byte_fallback=byte_fallback,
         eos_id=0,
         unk_id=1,
         bos_id=-1,
@@ -199,3 +291,13 @@ def learn_pieces(texts: Iterable[str], size: int) -> bytes:
         minloglevel=2,
     )
     return model.getvalue()
+
+
+def _sample(texts: Iterable[str], count: int) -> list[str]:
+    """All texts, or a fixed random sample of `count`, so that the last file of a large corpus counts too."""
+    remaining, generator = iter(texts), random.Random(0)
+    kept = list(itertools.islice(remaining, count))
+    for seen, text in enumerate(remaining, count + 1):
+        if (place := generator.randrange(seen)) < count:
+            kept[place] = text
+    return kept

@@ -54,6 +54,8 @@ class Tokenizer(Vocabulary):
             raise DataError(f"{self.source} is no tokenizer.json: {error}") from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        if getattr(self._tokenizer.model, "dropout", None):  # It would act in a search too, and takes no seed.
+            self._tokenizer.model.dropout = None
         ids = self._tokenizer.get_vocab()
         by_id = {number: label for label, number in ids.items()}
         size = self.num_labels or max(by_id, default=0) + 1

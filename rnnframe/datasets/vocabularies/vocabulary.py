@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import copy
+import functools
+import itertools
 import json
+import random
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +22,7 @@ from rnnframe.options import Registry, option
 
 END, UNKNOWN = "</s>", "<unk>"
 END_LABELS = (END, "</S>", "<sb>", "<eos>", "<EOS>", "[END]")
+_IMPLIED_CLASSES = {"bpe_file": "BytePairEncoding", "model_file": "SentencePieces", "tokenizer_file": "Tokenizer"}
 _SUBWORD_JOINT = re.compile(r"@@( |$)")
 
 VOCABULARIES: Registry[type[Vocabulary]] = Registry("vocabulary class")
@@ -47,6 +51,8 @@ class Vocabulary(Savable):
 
     ignored_options: ClassVar[Mapping[str, str]] = {"bos_label": "A decoder starts from its `initial_output`."}
     joint: ClassVar[str] = " "
+    is_random = False
+    """Whether training takes `sampled` labels."""
     continues_text = False
     """Whether its sequences continue a prompt, as the targets of a published language model do."""
 
@@ -90,6 +96,20 @@ class Vocabulary(Savable):
     def encode(self, text: str) -> list[int]:
         """The ids of a text, followed by `seq_postfix`."""
         return self.ids_of(self.tokens(text)) + self.postfix
+
+    def encode_all(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of all texts, one after the other, and how many each text has."""
+        encoded = list(map(self.encode, texts))
+        return np.fromiter(itertools.chain.from_iterable(encoded), np.int32), np.array(list(map(len, encoded)))
+
+    def sampled(self, ids: Sequence[int], generator: random.Random) -> list[int]:
+        """Other ids for the same text, in which its words are split at random."""
+        return list(ids)
+
+    def check_labels(self, labels: Iterable[str]) -> None:
+        for label in labels:
+            if label not in self.ids:
+                raise DataError(f"the protected symbol {label!r} is not in {self.source}")
 
     def encode_result(self, text: str) -> list[int]:
         """Those of the ids that a search produces, and does not read as its prompt."""
@@ -205,9 +225,44 @@ class CharacterTargets(Vocabulary):
 
     unknown_label: str | None = option("@", "Stands for what is not in the vocabulary. With None that is an error.")
 
+    protected_symbols: list[str] = option([], "Texts that stay whole, such as `<2fr>`. Each must be a label.")
+
     joint = ""
 
+    def __init__(self, given: Mapping[str, Any] | None = None, /, **options: Any) -> None:
+        super().__init__(given, **options)
+        self.check_labels(self.protected_symbols)
+        self._symbol = any_of(self.protected_symbols)
+
     def tokens(self, text: str) -> list[str]:
+        if self._symbol is None:
+            return self._characters(text)
+        parts = enumerate(self._symbol.split(text))
+        return [token for number, part in parts for token in ([part] if number % 2 else self._characters(part))]
+
+    def encode_all(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Where every character is a label as it stands, a table gives all ids at once."""
+        whole = "".join(texts)
+        is_inherited = all(
+            getattr(type(self), x) is getattr(CharacterTargets, x) for x in ("encode", "tokens", "ids_of")
+        )
+        if not is_inherited or self._symbol or not unicodedata.is_normalized("NFC", whole):
+            return super().encode_all(texts)
+        ids = self._id_by_code.take(code_points(whole), mode="clip")
+        if (ids < 0).any():
+            return super().encode_all(texts)
+        lengths, extra = np.fromiter(map(len, texts), np.int64), len(self.postfix)
+        return np.insert(ids, np.cumsum(lengths).repeat(extra), self.postfix * len(texts)), lengths + extra
+
+    @functools.cached_property
+    def _id_by_code(self) -> np.ndarray:
+        """The id of each code point, or -1, which the last entry always is."""
+        found = {ord(x): number for x, number in self.ids.items() if len(x) == 1 and not unicodedata.combining(x)}
+        table = np.full(max(found, default=0) + 2, -1, np.int32)
+        table[list(found)] = list(found.values())
+        return table
+
+    def _characters(self, text: str) -> list[str]:
         return list(text) if text.isascii() else [token for letter in _letters(text) for token in self._forms(letter)]
 
     def merged(self, spelt: str) -> str:
@@ -222,6 +277,15 @@ class CharacterTargets(Vocabulary):
                 return parts
         parts = unicodedata.normalize("NFD", letter)
         return parts if self.find(parts[0]) is not None and self.unknown_id is not None else composed(letter)
+
+
+def code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+
+
+def any_of(symbols: Sequence[str]) -> re.Pattern[str] | None:
+    """A pattern with one group that finds the longest of some symbols, or None if there are none."""
+    return re.compile(f"({'|'.join(map(re.escape, sorted(symbols, key=len, reverse=True)))})") if symbols else None
 
 
 def _letters(text: str) -> list[str]:
@@ -242,6 +306,6 @@ def open_vocabulary(spec: Vocabulary | Mapping[str, Any]) -> Vocabulary:
     if isinstance(spec, Vocabulary):
         return spec
     options = dict(spec)
-    implied = "BytePairEncoding" if "bpe_file" in spec else "SentencePieces" if "model_file" in spec else "Vocabulary"
+    implied = next((name for key, name in _IMPLIED_CLASSES.items() if key in spec), "Vocabulary")
     chosen = options.pop("class", None) or implied
     return (chosen if isinstance(chosen, type) else VOCABULARIES[chosen])(options)

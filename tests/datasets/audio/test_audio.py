@@ -70,14 +70,12 @@ def test_a_file_is_encoded_without_the_corpus_at_the_rate_of_training(table, tmp
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("slow.wav", "slow.wav has a sample rate of 8000"),
         ("text.wav", "text.wav is damaged or no audio file"),
         ("empty.wav", "empty.wav has no samples"),
         ("gone.wav", "list.txt, line 2: there is no audio file 'gone.wav'"),
     ],
 )
 def test_bad_recordings_are_named(table, write, sound, name, message):
-    write("slow.wav", sound(rate=8000))
     write("text.wav", "text")
     write("empty.wav", sound(0))
     with pytest.raises(DataError, match=message):

@@ -64,3 +64,12 @@ def test_statistics_come_from_files(write):
 def test_a_window_in_milliseconds_is_refused():
     with pytest.raises(ConfigError, match="window_len"):
         AudioFeatures({"window_len": 25})
+
+
+@pytest.mark.parametrize("kind", ["mfcc", "log_mel_filterbank", "linear_spectrogram"])
+def test_features_do_not_depend_on_how_many_frames_are_computed_at_once(kind, monkeypatch):
+    extractor = AudioFeatures({"features": kind, "num_feature_filters": 100})
+    signal = np.random.default_rng(0).uniform(-0.5, 0.5, 4000)
+    whole = extractor.extract(signal, 8000)
+    monkeypatch.setattr("rnnframe.datasets.audio.features.SAMPLES_AT_ONCE", 1400)
+    np.testing.assert_array_equal(extractor.extract(signal, 8000), whole)

@@ -89,7 +89,7 @@ def test_a_search_keeps_leading_words_without_a_reference_but_no_title(write, le
 
 
 def test_a_table_in_place_of_an_hdf_file_is_explained(write):
-    with pytest.raises(ConfigError, match=r'For text, write {"class": "TextPairsDataset", "file": ".*a\.tsv"}'):
+    with pytest.raises(ConfigError, match=r'Write {"class": "TextPairsDataset", "file": ".*a\.tsv"}'):
         open_dataset(write("a.tsv", table()))
 
 

@@ -154,3 +154,13 @@ def test_a_first_label_that_may_be_a_header_is_named(write, caplog):
 def test_the_merges_of_a_byte_level_tokenizer_are_refused(write):
     with pytest.raises(DataError, match="Hugging Face"):
         open_vocabulary({"bpe_file": write("merges.txt", "#version: 0.2\n\u0120 t\nh e\n"), "labels": ["a"]})
+
+
+@pytest.mark.parametrize("postfix", [[], [0], [0, 2]])
+@pytest.mark.parametrize("texts", [["ab", "", "", "é b"], ["e\u0301", "a"], ["aZ", "塔"], [""]])
+def test_many_texts_get_the_labels_that_each_gets_alone(postfix, texts):
+    labels = ["</s>", "@", "a", "b", " ", "é", "e", "\u0301"]
+    vocabulary = open_vocabulary({"class": "CharacterTargets", "labels": labels, "seq_postfix": postfix})
+    ids, lengths = vocabulary.encode_all(texts)
+    alone = [vocabulary.encode(text) for text in texts]
+    assert (ids.tolist(), lengths.tolist()) == ([label for each in alone for label in each], list(map(len, alone)))
