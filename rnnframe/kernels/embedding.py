@@ -28,10 +28,12 @@ class LookupStatistics(NamedTuple):
     """The sum of the squared norms of the lookups' gradients, after clipping by value."""
     counts: Tensor
     """How often each row was looked up."""
+    unclipped: Tensor
+    """The table's gradient before clipping by value, for the norm in the log. It is empty if nothing is clipped."""
 
     @classmethod
-    def zeros(cls, rows: int) -> LookupStatistics:
-        return cls(tf.zeros([]), tf.zeros([rows]))
+    def zeros(cls, table: Tensor, clips: bool) -> LookupStatistics:
+        return cls(tf.zeros([]), tf.zeros(table.shape[:1]), tf.zeros(table.shape if clips else [0]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +54,14 @@ class SparseLookup:
 
         def backward(gradient: Tensor) -> list[Tensor]:
             gradient = tf.convert_to_tensor(gradient)
+            unclipped = tf.zeros([0])
             if self.clip:
+                unclipped = tf.math.unsorted_segment_sum(gradient / self.loss_scale, index, size)
                 limit = self.clip * self.loss_scale
                 # An overflow must stay visible, so that the step is refused.
                 gradient = tf.where(tf.math.is_finite(gradient), tf.clip_by_value(gradient, -limit, limit), gradient)
             of_table, counts = (tf.math.unsorted_segment_sum(x, index, size) for x in (gradient, counted))
-            return [of_table, 2 * tf.nn.l2_loss(gradient / self.loss_scale), counts]
+            return [of_table, 2 * tf.nn.l2_loss(gradient / self.loss_scale), counts, unclipped]
 
         @custom_gradient
         def look_up(table: Tensor, *_: Tensor) -> tuple[Tensor, Callable]:

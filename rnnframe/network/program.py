@@ -210,7 +210,7 @@ class Program:
     ) -> tuple[Outcome, Grads, list[list[Tensor]]]:
         """The part that XLA compiles. It also gives the inputs of the errors that are counted after it."""
         lookups = {
-            name: SparseLookup(LookupStatistics.zeros(params[name].shape[0]), sparse.clip, scale, real_count)
+            name: SparseLookup(LookupStatistics.zeros(params[name], bool(sparse.clip)), sparse.clip, scale, real_count)
             for name in self.plan.sparse_params
             if sparse
         }

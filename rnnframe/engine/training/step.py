@@ -98,7 +98,8 @@ class BatchStep:
                 grads = {name: grad / scale for name, grad in grads.items()}
             if self.devices.replicas > 1:
                 statistics = {name: value / total_weight for name, value in statistics.items()}
-            changes = Changes(grads, squared_norms(grads), statistics, lookups)
+            unclipped = {name: each.unclipped for name, each in lookups.items() if self.settings.gradient_clip}
+            changes = Changes(grads, squared_norms(grads | unclipped), statistics, lookups)
         else:
             outcome = self.program.run(tensors, step, replica)
         self._layout = [(kind, layer) for kind in ("losses", "errors", "counts") for layer in getattr(outcome, kind)]

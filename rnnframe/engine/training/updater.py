@@ -23,7 +23,7 @@ class Changes(NamedTuple):
 
     grads: dict[str, Tensor]
     squared_norms: dict[str, Tensor]
-    """The squared norm of each of `grads`."""
+    """The squared norm of each gradient, before any clipping."""
     statistics: dict[str, Tensor]
     """New values of running statistics."""
     lookups: Mapping[str, LookupStatistics] = {}

@@ -36,6 +36,11 @@ def test_an_embedding_is_clipped_by_lookup_as_in_returnn(tmp_path, settings, ste
     np.testing.assert_allclose(-project.weights(1)["output/W"], np.transpose([step, step]), 1e-6)
 
 
+def test_the_logged_gradient_norm_is_that_before_clipping(tmp_path):
+    log = Project(tmp_path, EMBEDDING).run(gradient_clip=0.5, log_verbosity=5).out
+    assert f"gradient norm {np.sqrt(2 * (USES**2).sum()):.4g}" in log
+
+
 def test_a_native_lstm_on_labels_is_clipped_by_lookup(tmp_path):
     """The expected weights are those that RETURNN trains."""
     lstm = """

@@ -110,7 +110,7 @@ def test_an_embedding_is_updated_as_by_tensorflow_1(name, options, reference):
     for step, row in enumerate([0, 1, 1, 0]):
         counts = tf.one_hot(row, 2)
         grads = {"W": counts[:, None] * GRADS[step]}
-        lookups = {"W": LookupStatistics(counts=counts, squared_norm=tf.constant(1.0))}
+        lookups = {"W": LookupStatistics(counts=counts, squared_norm=tf.constant(1.0), unclipped=tf.zeros([0]))}
         updater(Changes(grads, squared_norms(grads), {}, lookups), RATE, step)
         optimizer.apply_gradients([(tf.IndexedSlices(tf.constant(GRADS[step, [row]]), tf.constant([row])), theirs)])
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
