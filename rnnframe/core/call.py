@@ -29,6 +29,8 @@ class PlannedLayer(Hashable, Protocol):
     path: str
     common: CommonOptions
 
+    def keeps(self, member: str) -> bool: ...
+
     @property
     def layer_plan(self) -> LayerPlan: ...
 
@@ -110,7 +112,8 @@ class Call:
         """Those of `Layer.matrices`, bound to this run's device policy and sparse lookups."""
         if self.layer in self.environment.matrices:
             return self.environment.matrices[self.layer]
-        stored = {key: self._plan.params[name].name for key, name in self.layer.embeddings.items()}
+        embeddings = self.layer.embeddings if self.layer.keeps("embeddings") else {}
+        stored = {key: self._plan.params[name].name for key, name in embeddings.items()}
         return {key: self.environment.bound(x, stored.get(key)) for key, x in self.layer.matrices(self).items()}
 
     def update(self, name: str, value: Tensor) -> None:

@@ -14,6 +14,7 @@ from rnnframe.core.declarations import Declarations
 from rnnframe.core.layer_plan import PlanDraft
 from rnnframe.core.loss_registry import LOSSES
 from rnnframe.core.out_type import check_stated_type, with_lengths_of
+from rnnframe.core.overrides import is_overridden, still_holds
 from rnnframe.core.params import folder_name
 from rnnframe.core.scope import BorrowingScope, EnclosingLoop, Place, Scope
 from rnnframe.core.streaming import NeedsTrial, Streaming
@@ -39,6 +40,8 @@ class Confidence(enum.IntEnum):
 
 
 Guess = tuple[Confidence, Data]
+
+_IN_PLACE_OF_OUTPUT = ("before_softmax", "before_log_softmax", "table")
 
 
 class Layer(Configurable, Traits, Declarations):
@@ -117,6 +120,14 @@ class Layer(Configurable, Traits, Declarations):
             if not other.is_planned:  # It is a sub-output that nothing has read so far.
                 other.replan()
         return layer.replan(by_class=False).replace(beam=layer.hypotheses())
+
+    def keeps(self, member: str) -> bool:
+        """Whether what `member` promises holds for this class's `call`. Ask before taking a shortcut by it."""
+        return still_holds(type(self), member)
+
+    def has_shortcut(self, method: str) -> bool:
+        """Whether it has this optional method, such as `call_sequence`, and that stands for its `call`."""
+        return is_overridden(type(self), method) and self.keeps(method)
 
     # Linking
 
@@ -197,10 +208,15 @@ class Layer(Configurable, Traits, Declarations):
         return self.sub_output(name) if name in self.sub_output_names() else None
 
     def find_sub_output(self, name: str) -> Layer | None:
-        """The sub-output of this name, here or in the layer whose value this one passes on."""
+        """The sub-output of this name, here or in the layer whose value this one passes on.
+
+        One that readers take in place of the output, such as the logits, is not found behind an overridden `call`.
+        """
         layer: Layer | None = self
         seen = set()
         while layer and layer not in seen:
+            if name in _IN_PLACE_OF_OUTPUT and not any(map(layer.keeps, ("sub_output_names", "offered", "passed_on"))):
+                return None
             if found := layer.offered(name):
                 return found
             seen.add(layer)

@@ -104,8 +104,7 @@ def _regular_cuts(allowed: np.ndarray) -> Chunks:
 
 def _declaration(layer: Layer, time: Dim) -> Streaming:
     """What the layer declares, unless a subclass has replaced the `call` that the declaration was written for."""
-    nearest = next(kind for kind in type(layer).__mro__ if vars(kind).keys() & {"call", "streaming"})
-    return layer.streaming(time) if "streaming" in vars(nearest) else NeedsTrial()
+    return layer.streaming(time) if layer.keeps("streaming") else NeedsTrial()
 
 
 def _state_for(layer: Layer, declared: Streaming) -> StreamingState | None:

@@ -39,7 +39,8 @@ def evaluate(layer: Layer, environment: Environment, values: Mapping[Layer, Data
     inputs = {other: as_input(values[other], other, layer) for other in layer.inputs}
     own_rows = [environment.rows] if layer.runs_in_each_step else []
     rows = finest([*(value.rows for value in inputs.values()), *own_rows], environment.rows)
-    unfolded = _unfolded(inputs, rows) if layer.broadcasts and isinstance(rows, GridRows) else None
+    broadcasts = layer.broadcasts and layer.keeps("broadcasts")
+    unfolded = _unfolded(inputs, rows) if broadcasts and isinstance(rows, GridRows) else None
     inputs = unfolded or {other: rows.lift(value) for other, value in inputs.items()}
     sources = [inputs[other] for other in layer.source_layers]
     run = Call(layer, environment, rows, sources, {key: inputs[other] for key, other in layer.links.items()})

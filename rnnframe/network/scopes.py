@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rnnframe.core.layer import Layer
+from rnnframe.core.overrides import refuse_lost_overrides
 from rnnframe.core.registry import LAYERS
 from rnnframe.core.scope import ConfigObject, Place, Scope
 from rnnframe.errors import ConfigError, blame, unknown
@@ -80,6 +81,7 @@ class NetScope(Scope[Layer]):
     def _made(self, kind: type[Layer], name: str, given: Mapping[str, Any], place: Place[Layer]) -> Layer:
         variant = kind.variant(given)
         if variant is not kind:
+            refuse_lost_overrides(kind, variant)
             place = dataclasses.replace(place, named_class=kind)
         # A user's class may have an `__init__` without the last argument, which few layers need.
         return self.add(variant(name, given, self) if place == Place() else variant(name, given, self, place))

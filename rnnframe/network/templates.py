@@ -9,6 +9,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 from rnnframe.core.layer import Layer
+from rnnframe.core.overrides import is_overridden
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.network.graph import components, is_cycle, names, ordered
 from rnnframe.tensor.data import Data
@@ -77,7 +78,7 @@ def _guess_all(cycle: list[Layer], with_feedback: set[Layer]) -> None:
     """Plan each layer whose inputs are known. When there is none, take the most trusted guess, and go on."""
     missing = {layer: {other for other in _inputs(layer) if not other.is_planned} for layer in cycle}
     readers: dict[Layer, list[Layer]] = {layer: [] for layer in cycle}
-    guesses: list[tuple[int, int, str, int, Layer, Data]] = []
+    guesses: list[tuple[tuple[bool, int, int], str, int, Layer, Data]] = []
     counter = itertools.count()
 
     def offer(layer: Layer) -> None:
@@ -85,7 +86,9 @@ def _guess_all(cycle: list[Layer], with_feedback: set[Layer]) -> None:
             guess = layer.guess()
         if guess:  # The path breaks ties, so that the order of a net dict never matters.
             confidence, template = guess
-            heapq.heappush(guesses, (-confidence, -len(template.dims), layer.path, -next(counter), layer, template))
+            # A class that states its own template inherits a guess that was written for another one.
+            rank = is_overridden(type(layer), "get_out_data_from_opts"), -confidence, -len(template.dims)
+            heapq.heappush(guesses, (rank, layer.path, -next(counter), layer, template))
 
     for layer in cycle:
         for other in missing[layer]:

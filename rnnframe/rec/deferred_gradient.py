@@ -35,7 +35,8 @@ class DeferredGradient:
     def shared_input(layer: Layer, shared: Mapping[Layer, Data]) -> Layer | None:
         """The input whose gradient can be deferred, if there is one."""
         found = [other for other in layer.inputs if other in shared]
-        if not (layer.is_product and len(found) == 1 and len(layer.inputs) == 2) or layer.common.dropout:
+        is_product = layer.is_product and layer.keeps("is_product")
+        if not (is_product and len(found) == 1 and len(layer.inputs) == 2) or layer.common.dropout:
             return None
         value = shared[found[0]]
         templates = [other.output for other in (layer, *layer.inputs)]

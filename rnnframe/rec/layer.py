@@ -116,12 +116,7 @@ class RecLayer(CompositeLayer):
 
     @classmethod
     def variant(cls, given: Mapping[str, Any]) -> type[Layer]:
-        if not isinstance(given.get("unit"), str):
-            return cls
-        for method in ("link", "plan", "call"):
-            if getattr(cls, method) is not getattr(RecLayer, method):
-                raise ConfigError(f"its {method}() is for a 'unit' that is a net dict; derive it from 'rnn_cell'")
-        return RecWithCell
+        return RecWithCell if isinstance(given.get("unit"), str) else cls
 
     # What the unit's references resolve to
 

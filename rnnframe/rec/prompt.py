@@ -52,7 +52,7 @@ class PromptPlan:
         self.stateful = [layer for layer in model if layer.states and layer in order.body]
         self.schedule = Schedule(loop, self.stateful, given=[self.choice])
         self.takes_one_pass = not any(stage.stepwise for stage in self.schedule.stages) and all(
-            type(layer).states_after_sequence is not Layer.states_after_sequence for layer in self.stateful
+            layer.has_shortcut("states_after_sequence") for layer in self.stateful
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rnnframe.core.layer import Layer, SubOutput
+from rnnframe.core.overrides import is_overridden
 from rnnframe.kernels.uneven_steps import symbols_of
 from rnnframe.network.graph import components, is_cycle, ordered, reachable
 from rnnframe.rec.nodes import Feed
@@ -26,6 +27,8 @@ class Schedule:
         self, loop: Layer, results: Sequence[Layer], end: Layer | None = None, given: Collection[Layer] = ()
     ) -> None:
         self.results = list(results)
+        # A `call_sequence` may assume its layer's own initial state, which such a loop can replace.
+        self._has_own_starts = is_overridden(type(loop), "create_state_var")
         inside = reachable(
             [*results, *([end] if end else [])], lambda x: x.inputs if x.scope.loop is loop and x not in given else []
         )
@@ -66,7 +69,7 @@ class Schedule:
         return stages
 
     def _needs_steps(self, layer: Layer) -> bool:
-        if layer.states and (type(layer).call_sequence is Layer.call_sequence or layer.scope.gate):
+        if layer.states and (self._has_own_starts or layer.scope.gate or not layer.has_shortcut("call_sequence")):
             return True
         return layer.needs_single_steps or layer.reads_across_batch or self._stays_in_step(layer)
 
