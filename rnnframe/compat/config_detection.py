@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from pathlib import Path
 
 from rnnframe.engine.config.settings import Settings
+from rnnframe.storage import has_config_suffix
 
-CONFIG_SUFFIXES = (".py", ".config", ".cfg", ".conf")
 LARGEST_UNNAMED_CONFIG = 1 << 22
 """The most bytes that are parsed to recognise a config whose name does not give it away."""
 _SHEBANG = re.compile(rb"#!.*(rnn\.py|rnnframe|returnn|crnn)")
@@ -25,7 +24,7 @@ def is_config_file(path: str) -> bool:
 
 def is_config(path: str, source: bytes) -> bool:
     """Whether the name or the first line says so, or else the file is Python that makes settings."""
-    if Path(path).suffix.lower() in CONFIG_SUFFIXES or _SHEBANG.match(source):
+    if has_config_suffix(path) or _SHEBANG.match(source):
         return True
     if len(source) > LARGEST_UNNAMED_CONFIG:
         return False

@@ -6,9 +6,10 @@ import ast
 import builtins
 import os
 import re
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.errors import ConfigError, UserError, blame
 from rnnframe.options import Classes
 from rnnframe.pretrained.sources import open_model
+from rnnframe.storage import has_config_suffix
 
 WORDS = {"true": True, "false": False, "none": None}
 FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -163,6 +165,18 @@ class Config:
             self.adopt_code(model)
             self._pretrained = given, model
         return self._pretrained[1]
+
+    def of_other_model(self, source: Any) -> Config:
+        """The config of a model that a search option names: its config file, or one whose `pretrained` it is."""
+        source = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else source
+        if isinstance(source, str) and has_config_suffix(source) and not os.path.isdir(source):
+            with redirect_stdout(sys.stderr):  # Standard output may be taking the hypotheses.
+                return load_config(source)
+        config = Config(source if isinstance(source, str) else "<Model>", {})
+        config.update({"pretrained": source})
+        config._pretrained = source, open_model(source) if isinstance(source, str) else source._as_pretrained()
+        config.adopt_code(config._pretrained[1])
+        return config
 
     def adopt_code(self, model: ModelDescription) -> None:
         """Give a model's network the classes and variables that it was saved with, where the config has none."""

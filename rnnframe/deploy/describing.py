@@ -7,7 +7,9 @@ import contextlib
 import dataclasses
 import numbers
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,10 +26,12 @@ from rnnframe.engine.model_folder.description import MODEL_SETTINGS, ModelDescri
 from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.writing import write_folder
 from rnnframe.engine.tasks.guided_search import configured_options
-from rnnframe.errors import DataError
+from rnnframe.engine.tasks.other_models import OtherModel
+from rnnframe.errors import ConfigError, DataError
 from rnnframe.network.lora import merged
 from rnnframe.options import Classes, own_classes, visible_classes
 from rnnframe.search.options import SearchOptions
+from rnnframe.search.text_scorers import names_ngram_model
 from rnnframe.storage import PathLike
 
 _ONLY_FOR_PRETRAINING = ("#config", "#repetition", "#copy_param_mode")
@@ -44,8 +48,27 @@ def save_model(
     """Write a model folder. Returns the reasons for which loading it needs trust."""
     config = experiment.config
     assert isinstance(config, Config)
-    with config.blamed():
-        return write_folder(folder, described(experiment, stage, weights, global_step), surroundings_of(config))
+    with config.blamed(), tempfile.TemporaryDirectory() as scratch:
+        model = described(experiment, stage, weights, global_step)
+        options = dict(model.settings["search_options"])
+        if "lm" in options and not names_ngram_model(options["lm"]):
+            options["lm"] = _saved_guest(options["lm"], experiment, Path(scratch, "lm"))
+        if members := list(enumerate(options.get("ensemble", ()), 1)):
+            options["ensemble"] = [_saved_guest(x, experiment, Path(scratch, f"member{n}")) for n, x in members]
+        model = dataclasses.replace(model, settings={**model.settings, "search_options": options})
+        return write_folder(folder, model, surroundings_of(config))
+
+
+def _saved_guest(source: Any, host: Experiment, folder: Path) -> Path:
+    """Write a model that a search option names as a model folder, which goes into the host's."""
+    guest = OtherModel.open(source, host)
+    weights = all_weights(guest.stage, guest.trained.stored(), guest.trained.origin)
+    model = described(guest.experiment, guest.stage, weights, 0)
+    model = dataclasses.replace(model, settings={**model.settings, "search_options": {}})
+    assert isinstance(guest.experiment.config, Config)
+    for reason in write_folder(folder, model, surroundings_of(guest.experiment.config)):
+        raise ConfigError(f"cannot save the search's {folder.name} with the model, as it needs code: {reason}")
+    return folder
 
 
 def experiment_of(model: ModelDescription, config: Config, settings: Mapping[str, Any]) -> Experiment:

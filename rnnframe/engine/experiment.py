@@ -66,6 +66,8 @@ class ConfigVariables(Protocol):
 
     def pretrained_model(self, given: Any) -> ModelDescription: ...
 
+    def of_other_model(self, source: Any) -> ConfigVariables: ...
+
 
 @dataclasses.dataclass(frozen=True)
 class TrainingStage:

@@ -45,9 +45,13 @@ class Network:
         self._plans: dict[tuple[Mode, tuple[str, ...], bool], Plan] = {}
         self._guide: object = None
 
-    def guided(self, guide: object, further_layers: Mapping[str, Any]) -> Network:
-        """A copy with further entries in its net dict, whose layers see `guide` in their scope."""
+    def guided(self, guide: object, further_layers: Mapping[str, Any], guests: Iterable[Network] = ()) -> Network:
+        """A copy with further entries in its net dict, whose layers see `guide` in their scope.
+
+        It also knows the classes of `guests`, whose layers the guide adds.
+        """
         other = copy.copy(self)
+        other._classes = {key: kind for network in (*guests, self) for key, kind in network._classes.items()}
         other.net_dict, other._guide, other._plans = {**self.net_dict, **further_layers}, guide, {}
         return other
 

@@ -12,6 +12,7 @@ import numpy as np
 from rnnframe.core.layer import Layer
 from rnnframe.core.params import Param
 from rnnframe.errors import ConfigError, blame
+from rnnframe.lazy import Tensor
 from rnnframe.limits import MAX_AXIS_SIZE
 from rnnframe.network.parameters import check_memory
 from rnnframe.network.sparse_gradients import find_sparse_params
@@ -58,6 +59,8 @@ class Plan:
     losses: dict[str, PlannedLoss]
     fed: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The values of `Environment.fed`, unless a run is given others."""
+    guest_weights: Mapping[str, Tensor] = field(default_factory=dict)
+    """The constant parameters of other models that run in a search, such as a language model."""
 
     @property
     def inputs(self) -> dict[str, Data]:

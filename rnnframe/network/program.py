@@ -128,7 +128,8 @@ class Program:
         return found[0] if found else None
 
     def read_params(self) -> dict[str, Tensor]:
-        return {name: tf.convert_to_tensor(self.parameters.variables[name]) for name in self.plan.params}
+        own = {name: tf.convert_to_tensor(self.parameters.variables[name]) for name in self.plan.params}
+        return own | dict(self.plan.guest_weights)
 
     def environment(
         self, tensors: Arrays, params: Mapping[str, Tensor], global_step: Tensor, replica: Tensor = 0

@@ -12,6 +12,7 @@ from rnnframe.network.composite import CompositeLayer
 from rnnframe.options import option
 from rnnframe.rec.layer import RecLayer
 from rnnframe.search.ctc_prefix_beam import ClosedFrames, IsLabel, LastLabel, PrefixChoice, PrefixSearchOptions
+from rnnframe.search.ensemble import MeanProbability
 from rnnframe.search.guide import Guide
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH, Dim
@@ -83,8 +84,14 @@ class CtcDecode(PrefixSearchOptions, DropBlanks, CompositeLayer):
             self.name, {"from": self.source_names(), "unit": unit}, self.scope, Place(f"{self.path}:search")
         )
         inner, choice = loop.inner, {"beam_size": self.beam_size, "initial_output": self.lm_start_label}
-        inner.layers["source"] = inner.add(ClosedFrames(self, self.input_type, self.blank_index))
-        inner.layers["output"] = inner.add(PrefixChoice("output", choice, inner, self, Guide.of(self)))
+        frames, input_type = self.source_layers, self.input_type
+        if (guide := Guide.of(self)) and guide.members:
+            frames, input_type = (
+                [self.scope.add(MeanProbability(self, self.frames, input_type, guide.members))],
+                "log_prob",
+            )
+        inner.layers["source"] = inner.add(ClosedFrames(self, frames, input_type, self.blank_index))
+        inner.layers["output"] = inner.add(PrefixChoice("output", choice, inner, self, guide))
         if self.lm:
             last, flag = {"from": "prev:output"}, {"from": "output", "initial_output": True}
             inner.layers["last_label"] = inner.add(LastLabel("last_label", last, inner, self.blank_index))

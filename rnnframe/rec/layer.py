@@ -234,7 +234,8 @@ class RecLayer(CompositeLayer):
             self.compiles = False  # The gradient of a search has sizes that XLA cannot know.
         outer = [*self.order.outer, *self.time_links().values(), *self.limit_layers.values(), *self.prompt_layers]
         self._prompt_plan = PromptPlan(self, self.order, *self.prompt_layers) if self.prompt_layers else None
-        self.step_capacity = min((x.most_steps for x in self.order.body if x.most_steps), default=None)
+        limits = [x.most_steps for x in self.order.body if not x.scope.gate]  # A gated layer skips steps.
+        self.step_capacity = min(filter(None, limits), default=None)
         self.links = {f"outer {index}": layer for index, layer in enumerate(dict.fromkeys(outer))}
         if self.end and (self.end.output.dynamic_dims or set(self.end.output.shape) - {1}):
             raise ConfigError(f"expected its layer 'end' to give one flag for each sequence, found {self.end.output}")

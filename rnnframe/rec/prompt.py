@@ -16,6 +16,7 @@ from rnnframe.rec.nodes import Previous
 from rnnframe.rec.schedule import Schedule
 from rnnframe.rec.step import Step
 from rnnframe.search.choice import Choice
+from rnnframe.search.scorer_layers import scorer_networks
 from rnnframe.tensor.data import Data, at_least
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.gathering import reindexed
@@ -40,10 +41,10 @@ class PromptPlan:
             raise ConfigError(f"a 'prompt' begins as 'prev:{self.choice.name}', but the unit does not read that")
         self.first_label = f"{previous[0].path}/output"
 
-        # The states of scorers are left out, as they judge only what follows the prompt.
+        # Of the scorers, only those with a network read the prompt. The others judge what follows it.
         scored = [self.choice.links[name] for name in self.choice.explicit_search_sources or () if self.choice.prunes]
         model = reachable(
-            [*self.choice.source_layers, *scored, *order.results],
+            [*self.choice.source_layers, *scored, *scorer_networks(self.choice), *order.results],
             lambda layer: layer.inputs if layer.scope.loop is loop and layer is not self.choice else [],
         )
         target = None if self.choice.prunes else self.choice.links["target"]

@@ -3,55 +3,94 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from rnnframe.errors import ConfigError, blame
 from rnnframe.rec.ended_hypotheses import STOP_RULES
+from rnnframe.rec.other_networks import DecoderWithoutInput, EnsembleMember, LanguageNetwork
 from rnnframe.rec.search_site import SearchSite
 from rnnframe.search.constraints import NO_LABEL, label_rows
 from rnnframe.search.ctc_prefix_scorer import CtcOutput, CtcPrefixScorer
 from rnnframe.search.guide import Guide
+from rnnframe.search.network_scorers import InternalLanguageModel, NeuralLanguageModel
 from rnnframe.search.option_scorers import scorers_for
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.scorer import Scorer
+from rnnframe.search.text_scorers import names_ngram_model
 from rnnframe.search.whisper_rules import WHISPER_OPTIONS, start_numbers, whisper_labels
 
 CTC_BEAM_WITH_SCORERS = 16
 """The beam of a CTC search that has scorers, if the net dict has none. The best path alone would defeat them."""
 
 
+class Networks(Protocol):
+    """What the options need beyond the search itself. The same question gets the same object each time."""
+
+    @property
+    def ctc_output(self) -> CtcOutput: ...
+
+    @property
+    def decoder_without_input(self) -> DecoderWithoutInput: ...
+
+    def language_model(self, source: Any) -> LanguageNetwork: ...
+
+    def members(self, sources: Iterable[Any]) -> tuple[EnsembleMember, ...]: ...
+
+
 class SearchRequest:
     """It is made for every batch, and is cheap. Requests with equal `key`s share one plan and one trace."""
 
-    def __init__(
-        self, site: SearchSite, options: SearchOptions, seeds: Sequence[int], find_ctc: Callable[[], CtcOutput]
-    ) -> None:
+    def __init__(self, site: SearchSite, options: SearchOptions, seeds: Sequence[int], networks: Networks) -> None:
         """`seeds`, one for each input or one for all, stand in for the option `seed`."""
         self.site, self.options, self.labels = site, options, site.labels
         for name, reason in self._misfits():
             if name in options.given:
                 raise ConfigError(f"search option {name!r} does not fit this model: {reason}")
-        joint = [] if options.ctc_scale is None else [CtcPrefixScorer(find_ctc(), options.ctc_scale)]
-        self.scorers = _by_unique_name([*joint, *scorers_for(options, self.labels)])
+        with blame("search option 'ensemble'"):
+            self.members = networks.members(options.ensemble or ())
+        self.guests: list[EnsembleMember | LanguageNetwork] = list(self.members)
+        """The networks with weights of their own."""
+        self.scorers = _by_unique_name([*self._network_scorers(networks), *scorers_for(options, self.labels)])
         if self.scorers and site.merges_repeats:
             raise ConfigError(f"{min(self.scorers)!r} does not fit a loop whose repeats are merged; use 'ctc_decode'")
         self.sets_aside = bool(
             options.length_penalty is not None and self.labels.ends and len(site.choices) == 1 and not options.samples
         )
         own = _as_arrays(dict(self._own_numbers(seeds if options.seed is None else [options.seed])))
-        self.guide = Guide(site.paths, site.choice_path, self.labels, self.scorers, frozenset(own), self.sets_aside)
+        self.guide = Guide(
+            site.paths,
+            site.choice_path,
+            self.labels,
+            self.scorers,
+            frozenset(own),
+            self.sets_aside,
+            members=self.members,
+        )
         self.numbers = own | self._of_scorers("numbers")
 
     @property
     def key(self) -> tuple[Any, ...]:
         kinds = frozenset((name, array.dtype, array.ndim) for name, array in self.numbers.items())
-        return kinds, self.sets_aside, tuple((name, type(x), x.key) for name, x in self.scorers.items())
+        return kinds, self.sets_aside, self.members, tuple((name, type(x), x.key) for name, x in self.scorers.items())
 
     def tables(self) -> dict[str, np.ndarray]:
         return self._of_scorers("tables")
+
+    def _network_scorers(self, networks: Networks) -> Iterator[Scorer]:
+        options = self.options
+        if options.ctc_scale is not None:
+            yield CtcPrefixScorer(networks.ctc_output, options.ctc_scale)
+        if options.lm is not None and not names_ngram_model(options.lm):
+            with blame("search option 'lm'"):
+                self.guests.append(lm := networks.language_model(options.lm))
+            yield NeuralLanguageModel(lm, options.lm_weight, lm.columns, next(iter(lm.own_labels.ends), None))
+        if options.ilm_scale is not None:
+            with blame("search option 'ilm_scale' does not fit this model"):
+                decoder = networks.decoder_without_input
+            yield InternalLanguageModel(decoder, options.ilm_scale)
 
     def _of_scorers(self, method: str) -> dict[str, np.ndarray]:
         found: dict[str, np.ndarray] = {}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
@@ -14,38 +12,14 @@ from rnnframe.errors import ConfigError
 from rnnframe.limits import MAX_BEAM_SIZE
 from rnnframe.losses.softmax import InputType
 from rnnframe.network.composite import CompositeLayer
-from rnnframe.network.scopes import NetScope
 from rnnframe.options import option
 from rnnframe.rec.ctc_decode import DropBlanks
 from rnnframe.rec.layer import RecLayer
+from rnnframe.rec.rebuilding import RebuiltScope, held
 from rnnframe.search.ctc_prefix_beam import IsLabel
 from rnnframe.search.transducer_beam import CurrentFrame, PreviousLabel, TransducerChoice
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
-
-
-class RebuiltScope(NetScope):
-    """The net dict around `loop`, built again inside its step on the same parameters.
-
-    The layers in `given` take the place of those of their names.
-    """
-
-    def __init__(self, loop: RecLayer, role: str, given: Mapping[str, Layer], gate: Layer | None = None) -> None:
-        self.outer = outer = loop.scope
-        super().__init__(outer.net_dict)
-        self.inherit(outer)
-        self.parent, self.owner, self.param_path = outer.parent, outer.owner, outer.param_path
-        self.path, self.loop, self.gate = f"{loop.inner.path}{role}:", loop, gate
-        self.layers = dict(given)
-
-    def data(self, key: str) -> Layer:
-        return self.outer.data(key)
-
-    def extra(self, prefix: str) -> NetScope:
-        return self.outer.extra(prefix)
-
-    def input_with(self, dim: Dim) -> Layer:
-        return self.outer.input_with(dim)
 
 
 @register_layer_class
@@ -93,10 +67,7 @@ class TransducerDecode(DropBlanks, CompositeLayer):
 
     def _search(self) -> Layer:
         """A loop whose output is a label, or the blank."""
-        unit = {
-            "prediction": {"class": "unmask", "from": "next_prediction", "mask": "prev:is_label"},
-            "end": {"class": "copy", "from": "is_closing"},
-        }
+        unit = {"end": {"class": "copy", "from": "is_closing"}}
         limit = f"max_len_from({'base:' + self.encoder!r}) * {self.max_labels_per_frame + 1} + 1"
         given = {"from": [], "unit": unit, "max_seq_len": limit}
         loop = RecLayer(self.name, given, self.scope, Place(f"{self.path}:search"))
@@ -106,13 +77,22 @@ class TransducerDecode(DropBlanks, CompositeLayer):
         own = [
             TransducerChoice("output", choice, inner, joint, self.blank_index, self.max_labels_per_frame),
             IsLabel("is_label", {"from": "output", "initial_output": True}, inner, self.blank_index),
-            PreviousLabel("label", self.template_links[self.labels], inner),
             CurrentFrame("frame", self.frames, inner),
         ]
         inner.layers |= {layer.name: inner.add(layer) for layer in own}
         inner.layers["is_closing"] = inner.layers["frame"].sub_output("is_closing")
-        predicting = RebuiltScope(loop, "predict", {self.labels: inner.layers["label"]}, inner.resolve("prev:is_label"))
-        inner.layers["next_prediction"] = predicting.resolve(self.prediction)
-        parts: dict[str, Layer] = {self.encoder: inner.layers["frame"], self.prediction: inner.resolve("prediction")}
-        inner.layers["joint"] = RebuiltScope(loop, "join", parts).resolve(self.source_names()[0])
+        inner.layers["joint"] = self.joint_in(loop, "", inner.layers["frame"], self.prediction_in(loop, ""))
         return self.scope.add(loop)
+
+    def prediction_in(self, loop: RecLayer, prefix: str) -> Layer:
+        """The prediction network's output after the labels so far, in the step of a transducer's search."""
+        inner = loop.inner
+        label = inner.add(PreviousLabel(f"{prefix}label", self.scope.resolve(self.labels), inner))
+        gate = inner.resolve("prev:is_label")
+        scope = RebuiltScope(self.scope, loop, f"{prefix}predict", {self.labels: label}, gate)
+        return held(f"{prefix}prediction", scope.resolve(self.prediction), gate, loop)
+
+    def joint_in(self, loop: RecLayer, prefix: str, frame: Layer, prediction: Layer) -> Layer:
+        """The joint network's output for one frame and one prediction."""
+        parts: dict[str, Layer] = {self.encoder: frame, self.prediction: prediction}
+        return RebuiltScope(self.scope, loop, f"{prefix}join", parts).resolve(self.source_names()[0])

@@ -18,6 +18,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_BEAM_SIZE
 from rnnframe.options import Configurable, option
 from rnnframe.search.beam import DEAD, Beam, Candidates, is_alive
+from rnnframe.search.ensemble import MeanProbability, exact_scores
 from rnnframe.search.guide import Guide
 from rnnframe.search.sampling import draw, gumbel_noise
 from rnnframe.search.scorer import Scorer
@@ -115,10 +116,11 @@ class Choice(Layer):
         self.compiles = self.custom_score_combine is None
         if len(sources) != 1:
             raise ConfigError(f"expected one source, found {len(sources)}")
-        exact = {"prob": "before_softmax", "log_prob": "before_log_softmax"}.get(self.input_type)
-        logits = sources[0].find_sub_output(exact) if exact else None
-        self.reads_logits = bool(logits) or self.input_type == "logits"
-        self.source_layers = [logits or sources[0]]
+        source, self._source_type = exact_scores(sources[0], self.input_type)
+        if self.guide and self.guide.members and self.guide.choice == self.path:
+            source = self.scope.add(MeanProbability(self, sources[0], self.input_type, self.guide.members))
+            self._source_type = "log_prob"
+        self.source_layers, self.reads_logits = [source], self._source_type == "logits"
         self.links.update({name: self.scope.resolve(name) for name in self.explicit_search_sources or ()})
         self.draws_by_position = self.prunes and bool(self.random_sample_scale or (self.guide and self.guide.samples))
         if self.guide and self.scorers:
@@ -269,7 +271,7 @@ class Choice(Layer):
         return tf.nn.log_softmax(scores) if self.reads_logits else self._logarithm(scores)
 
     def _logarithm(self, scores: Tensor) -> Tensor:
-        return safe_log(scores) if self.input_type == "prob" and not self.reads_logits else scores
+        return safe_log(scores) if self._source_type == "prob" else scores
 
     def _custom_scores(self, run: Call, beam: Beam, log_probs: Tensor, base: Tensor) -> Tensor:
         rows = beam.rows

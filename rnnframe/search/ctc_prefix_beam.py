@@ -56,9 +56,9 @@ class ClosedFrames(Layer):
 
     layer_class = "ctc_frames"
 
-    def __init__(self, decoder: Layer, input_type: InputType, blank_index: int) -> None:
+    def __init__(self, decoder: Layer, scores: list[Layer], input_type: InputType, blank_index: int) -> None:
         super().__init__(f"{decoder.name}/frames", {}, decoder.scope)
-        self.source_layers, self.input_type = decoder.source_layers, input_type
+        self.source_layers, self.input_type = scores, input_type
         self.blank_index = blank_index
 
     def plan(self) -> Data:

@@ -9,6 +9,7 @@ from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
 from rnnframe.lazy import Tensor, tf
 from rnnframe.search.constraints import NO_LABEL
+from rnnframe.search.ensemble import OtherNetwork
 from rnnframe.search.labels import LabelSet
 from rnnframe.search.scorer import Scorer
 
@@ -30,6 +31,8 @@ class Guide:
     """Whether ended hypotheses leave the beam."""
     has_closing_frame: bool = False
     """Whether the choice scores the end by itself, as CTC's does."""
+    members: tuple[OtherNetwork, ...] = ()
+    """The other models of an ensemble."""
 
     @staticmethod
     def of(layer: Layer) -> Guide | None:

@@ -1,18 +1,15 @@
-"""The one place that turns search options into scorers."""
+"""Turns search options into scorers, apart from those that need a network, which `SearchRequest` adds."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from rnnframe.errors import ConfigError
 from rnnframe.search.constraints import MaxLength, MinLength, NoRepeatedNgram, Prefix, Suppress, SuppressFirst
 from rnnframe.search.labels import LabelSet
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.scorer import Scorer
 from rnnframe.search.text_scorers import text_scorers
 from rnnframe.search.whisper_rules import TimestampRules, whisper_labels
-
-_WITHOUT_SCORER = ("ilm_scale",)
 
 _OF_ONE_OPTION: dict[str, Callable[..., Scorer]] = {
     "min_length": MinLength,
@@ -25,9 +22,6 @@ _OF_ONE_OPTION: dict[str, Callable[..., Scorer]] = {
 
 def scorers_for(options: SearchOptions, labels: LabelSet) -> Iterator[Scorer]:
     """It runs for every call, so a scorer must be cheap to make, and leave the reading of files to its `tables`."""
-    for name in _WITHOUT_SCORER:
-        if name in options.given:
-            raise ConfigError(f"search option {name!r} does not fit this model")
     yield from (make(options.given[name]) for name, make in _OF_ONE_OPTION.items() if name in options.given)
     if options.max_length is not None and labels.blank is not None:
         yield MaxLength(options.max_length)

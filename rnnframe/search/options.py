@@ -11,6 +11,7 @@ from rnnframe.limits import MAX_BEAM_SIZE, MAX_SEARCH_STEPS
 from rnnframe.options import Configurable, option
 from rnnframe.search.scorer import Scorer
 
+DEFAULT_LM_SCALE = 0.5
 SAMPLING_OPTIONS = ("temperature", "top_k", "top_p")
 Text = str | Sequence[int]
 """A text, or the numbers of its labels."""
@@ -54,13 +55,18 @@ class SearchOptions(Configurable):
     top_k: int | None = option(None, "Sample among the best so many labels. 0 is all.", minimum=0, maximum=2**31 - 1)
     top_p: float | None = option(None, "Sample among the best labels that have this probability.", minimum=0, maximum=1)
     seed: int | None = option(None, "Decides the samples. Without it they differ from call to call.")
-    lm: Any = option(None, "A language model.")
+    lm: Any = option(None, "A language model: an ARPA file, a config, or what `Model.load` takes or gives.")
     lm_scale: float | None = option(None, "Multiplies its log-probabilities.", minimum=0, maximum=1e6)
     word_bonus: float | None = option(None, "Added for each word.", minimum=-1e6, maximum=1e6)
     lexicon: Any = option(None, "The only words that may occur.")
     hotwords: Any = option(None, "Words or phrases that get a bonus.")
     ctc_scale: float | None = option(None, "The weight of CTC prefix scores.", minimum=0, maximum=1)
-    ilm_scale: float | None = option(None, "How much of the internal language model to subtract.", minimum=0)
+    ilm_scale: float | None = option(
+        None, "How much of the internal language model to subtract.", minimum=0, maximum=1e6
+    )
+    ensemble: Sequence[Any] | None = option(
+        None, "Further models, checkpoints or epochs, whose probabilities are averaged."
+    )
     language: str | None = option(None, "The language that is spoken. Without it, Whisper detects that.")
     translate: bool | None = option(None, "Whether Whisper translates into English.")
     timestamps: bool | None = option(None, "Whether Whisper puts time stamps among its labels.")
@@ -81,6 +87,10 @@ class SearchOptions(Configurable):
     @property
     def samples(self) -> bool:
         return any(name in self.given for name in SAMPLING_OPTIONS)
+
+    @property
+    def lm_weight(self) -> float:
+        return DEFAULT_LM_SCALE if self.lm_scale is None else self.lm_scale
 
     @property
     def for_each_input(self) -> dict[str, Sequence[Text]]:

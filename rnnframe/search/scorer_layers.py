@@ -16,6 +16,7 @@ from rnnframe.network.scopes import NetScope
 from rnnframe.search.beam import DEAD
 from rnnframe.search.constraints import Constraint
 from rnnframe.search.guide import Guide
+from rnnframe.search.network_scorers import NetworkScorer
 from rnnframe.search.scorer import ScorerInputs, State
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH, Dim
@@ -33,6 +34,12 @@ def scorer_links(choice: Layer, guide: Guide) -> dict[str, Layer]:
         layer = scope.add(ScorerLayer(name, choice, guide))
         links |= {f"scorer:{name}": layer, f"end:{name}": layer.sub_output("end")}
     return links
+
+
+def scorer_networks(choice: Layer) -> list[Layer]:
+    """The outputs of the networks that score beside a choice, and read its labels themselves."""
+    scorers = [layer for layer in choice.links.values() if isinstance(layer, ScorerLayer)]
+    return [layer.links["network"] for layer in scorers if isinstance(layer.scorer, NetworkScorer)]
 
 
 def summed_scores(run: Call, guide: Guide) -> tuple[Tensor, Tensor]:
@@ -126,7 +133,9 @@ class ScorerLayer(AfterChoice):
             outermost = outermost.parent
         self.read_layers = {key: outermost.resolve(name) for key, name in self.scorer.reads().items()}
         self.links |= {f"reads:{key}": layer for key, layer in self.read_layers.items()}
-        if (entry := self.scorer.step_network(self.guide.labels)) is not None:
+        if isinstance(self.scorer, NetworkScorer):
+            self.links["network"] = self.scorer.network.beside(self.choice)
+        elif (entry := self.scorer.step_network(self.guide.labels)) is not None:
             self.links["network"] = self._step_network(self.scope, {"from": "data", **entry})
 
     def _step_network(self, scope: Scope, entry: dict[str, Any]) -> Layer:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,9 +16,10 @@ from rnnframe.search.options import SearchOptions
 from rnnframe.search.scorer import Scorer
 from rnnframe.search.words.label_texts import LabelTexts
 from rnnframe.search.words.scorers import HotWords, Lexicon, WordBonus
+from rnnframe.storage import has_config_suffix
 
-DEFAULT_LM_SCALE = 0.5
-CONFIG_SUFFIXES = (".py", ".config")
+_HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
+_NGRAM_SUFFIXES = {".arpa", ".lm", ".gz", ".bz2", ".xz", ".txt", ".bin", ".binary", ".klm"}
 
 _OF_ONE_OPTION: dict[str, Callable[[Any, LabelTexts], Scorer]] = {
     "word_bonus": WordBonus,
@@ -33,22 +35,23 @@ def text_scorers(options: SearchOptions, labels: LabelSet) -> Iterator[Scorer]:
             with blame(f"search option {name!r}"):
                 scorers[name] = make(options.given[name], LabelTexts.of(labels))
     yield from scorers.values()
-    if options.lm is None:
-        if options.lm_scale is not None:
-            raise ConfigError("search option 'lm_scale' needs an 'lm'")
-        return
-    scale = DEFAULT_LM_SCALE if options.lm_scale is None else options.lm_scale
-    with blame("search option 'lm'"):
-        if not names_ngram_model(options.lm):
-            raise ConfigError(f"expected the name of an ARPA file, found {options.lm!r:.200}")
-        texts = LabelTexts.of(labels)
-        scorer = ngram_scorer(NgramModel.load(options.lm), scale, texts, _expected_words(scorers))
-    yield scorer
+    if options.lm is None and options.lm_scale is not None:
+        raise ConfigError("search option 'lm_scale' needs an 'lm'")
+    if names_ngram_model(options.lm):
+        with blame("search option 'lm'"):
+            texts = LabelTexts.of(labels)
+            scorer = ngram_scorer(NgramModel.load(options.lm), options.lm_weight, texts, _expected_words(scorers))
+        yield scorer
 
 
 def names_ngram_model(lm: Any) -> bool:
-    """Anything else, such as a config or a model folder, stands for a neural language model."""
-    return isinstance(lm, str | os.PathLike) and path_of(lm).suffix not in CONFIG_SUFFIXES and not path_of(lm).is_dir()
+    """Anything else stands for a neural language model: a config, a folder, a checkpoint or a name on the hub."""
+    if not isinstance(lm, str | os.PathLike):
+        return False
+    path = path_of(lm)
+    if has_config_suffix(path) or path.is_dir() or os.path.exists(f"{path}.index"):
+        return False
+    return path.exists() or path.suffix.lower() in _NGRAM_SUFFIXES or not _HUB_NAME.fullmatch(os.fspath(lm))
 
 
 def _expected_words(scorers: dict[str, Scorer]) -> list[bytes] | None:

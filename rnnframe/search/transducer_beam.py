@@ -37,9 +37,11 @@ class CurrentFrame(Layer):
 
     layer_class = "transducer_frame"
 
-    def __init__(self, name: str, encoder: Layer, scope: Scope) -> None:
+    def __init__(self, name: str, encoder: Layer, scope: Scope, leader: Layer | None = None) -> None:
+        """`leader` is another encoder, which must have as many frames."""
         super().__init__(name, {}, scope)
         self.encoder = encoder
+        self.template_links = {"leader": leader} if leader else {}
 
     def link(self) -> None:
         moves = self.scope.resolve("output").sub_output("moves")
@@ -51,6 +53,8 @@ class CurrentFrame(Layer):
     def plan(self) -> Data:
         frames = self.template("encoder")
         expect_sequences(frames, "the 'encoder'", sparse=False)
+        times = [layer.output.time for layer in self.template_links.values()]
+        self.declare_pairs((frames.time, time) for time in times if time != frames.time)
         self.declare_state("position", Data.of([BATCH], "int32"))
         self.declare_sub_output("is_closing", Data.of([BATCH], "bool"))
         return frames.without(frames.time).with_first()

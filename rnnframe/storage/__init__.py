@@ -136,3 +136,8 @@ def check_writable(path: PathLike) -> None:
 
 def _is_stream(path: Path) -> bool:
     return path.is_char_device() or path.is_fifo()
+
+
+def has_config_suffix(path: PathLike) -> bool:
+    """Whether a file's name says that it is a config, and so is code."""
+    return Path(path).suffix.lower() in (".py", ".config", ".cfg", ".conf")

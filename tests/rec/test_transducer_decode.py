@@ -1,20 +1,9 @@
-import itertools
-
 import numpy as np
 import pytest
 
-from rnnframe import ConfigError, Model, blocks
-from tests.support.text_models import LABELS, PairBonus, assert_ranked, extern_data
-
-INPUTS, MOST = ["x y", "z"], 2
-EXTERN_DATA = extern_data(LABELS[1:])
-WIDE = 3**5
-
-
-def network():
-    source, target = blocks.placeholders(EXTERN_DATA)
-    decoder = blocks.TransducerDecoder(width=4, layers=2, max_labels_per_frame=MOST, beam_size=3, name="")
-    return blocks.net_dict(output=decoder(blocks.Embedding(5)(source), target))
+from rnnframe import ConfigError, Model
+from tests.support.text_models import PairBonus, assert_ranked
+from tests.support.transducers import EXTERN_DATA, INPUTS, MOST, WIDE, enumerated, network
 
 
 @pytest.fixture(scope="module")
@@ -23,25 +12,6 @@ def model():
     random = np.random.default_rng(1)
     params = {name: random.normal(size=x.shape) for name, x in drawn.items()}
     return Model(network(), EXTERN_DATA, params, eager=True)
-
-
-def enumerated(model, text, layer="probs", labels=(0, 1, 2), blank=3):
-    """The log-probability of each label sequence, summed over its alignments, from the joint output of training."""
-    (frames,), _ = model.batch_of([text])["data"]
-    longest = list(itertools.product(labels, repeat=len(frames) * MOST))
-    count = len(longest)
-    batch = {"data": ([frames] * count, [len(frames)] * count), "classes": (longest, [len(longest[0])] * count)}
-    joint = dict(zip(longest, np.log(model.forward(batch, [layer])[layer].values), strict=True))
-    of_frame = [x for length in range(MOST + 1) for x in itertools.product(labels, repeat=length)]
-    totals = {}
-    for parts in itertools.product(of_frame, repeat=len(frames)):
-        whole = sum(parts, ())
-        table, place, score = joint[whole + labels[:1] * (len(longest[0]) - len(whole))], 0, 0.0
-        for frame, part in enumerate(parts):
-            score += sum(table[frame, place + step, label] for step, label in enumerate((*part, blank)))
-            place += len(part)
-        totals[whole] = np.logaddexp(totals.get(whole, -np.inf), score)
-    return totals
 
 
 @pytest.fixture(scope="module")

@@ -15,9 +15,12 @@ from rnnframe.engine.model_folder.arithmetic import (
     beyond_arithmetic,
 )
 from rnnframe.network.entries import class_of
+from rnnframe.storage import has_config_suffix
 
 SEARCH_FILES = ("lm", "lexicon", "hotwords")
 """The search options for which a string is the name of a file or a folder."""
+SEARCH_MODELS = ("lm", "ensemble")
+"""The search options that name other models."""
 
 
 def reasons_for_trust(network: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
@@ -56,8 +59,11 @@ def _reasons(value: Any, place: str, in_network: bool) -> Iterator[str]:
         outside = [name for name in _file_options(value, place) if isinstance(value[name], str)]
         for key, item in value.items():
             inner = f"{place}/{key}"
-            if key in outside or (key == "load_on_init" and item):
+            models = _models_in(item) if place.endswith("search_options") and key in SEARCH_MODELS else []
+            if key in outside or (key == "load_on_init" and item) or any(isinstance(x, str) for x in models):
                 yield f"{inner!r} reads a file outside the folder"
+            elif any(isinstance(x, os.PathLike) and has_config_suffix(x) for x in models):
+                yield f"{inner!r} is a config"
             elif key in expressions and isinstance(item, str):
                 if part := beyond_arithmetic(item, expressions[key]):
                     yield _uses(inner, part)
@@ -66,6 +72,10 @@ def _reasons(value: Any, place: str, in_network: bool) -> Iterator[str]:
     elif isinstance(value, list | tuple | set | frozenset):
         for item in value:
             yield from _reasons(item, place, in_network)
+
+
+def _models_in(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
 
 
 def _local_names(options: Mapping[Any, Any]) -> set[str]:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rnnframe.datasets import Dataset
 from rnnframe.engine.config.settings import Settings, best_reading
-from rnnframe.engine.experiment import Experiment, TrainingStage
+from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
 from rnnframe.engine.tasks.hypotheses import Transcriber, ctc_layers
+from rnnframe.engine.tasks.other_models import OtherModel, OtherModels
 from rnnframe.errors import ConfigError
-from rnnframe.network import Mode, Plan
+from rnnframe.network import Mode, Network, Plan
 from rnnframe.network.graph import reachable
+from rnnframe.rec.other_networks import DecoderWithoutInput, EnsembleMember, LanguageNetwork
 from rnnframe.rec.search_request import SearchRequest
 from rnnframe.rec.search_site import SearchSite
 from rnnframe.search.ctc_prefix_scorer import CtcOutput
@@ -55,10 +57,13 @@ class GuidedSearch:
         return SearchSite.find(plan, self.layers[0], self._plain_transcriber.vocabulary)
 
     def request(self, options: SearchOptions, seeds: Sequence[int] = (0,)) -> SearchRequest:
-        return SearchRequest(self.site, options, seeds, lambda: self._ctc_output)
+        return SearchRequest(self.site, options, seeds, self)
 
     def plan(self, request: SearchRequest) -> Plan:
-        return dataclasses.replace(self._planned(request.guide), fed=request.tables() | request.numbers)
+        plan = self._planned(request.guide, [guest.network for guest in request.guests])
+        weights = {name: x for guest in request.guests for name, x in guest.weights.items() if name in plan.params}
+        params = {name: param for name, param in plan.params.items() if name not in weights}
+        return dataclasses.replace(plan, params=params, guest_weights=weights, fed=request.tables() | request.numbers)
 
     def configured_options(self) -> SearchOptions:
         """The config's, which must fit any number of inputs."""
@@ -72,8 +77,18 @@ class GuidedSearch:
         options = self.configured_options()
         return self.plan(self.request(options)) if options.given else self.plain, options
 
+    def language_model(self, source: Any) -> LanguageNetwork:
+        return self._others.language_model(source)
+
+    def members(self, sources: Iterable[Any]) -> tuple[EnsembleMember, ...]:
+        return self._others.members(sources)
+
     @functools.cached_property
-    def _ctc_output(self) -> CtcOutput:
+    def decoder_without_input(self) -> DecoderWithoutInput:
+        return DecoderWithoutInput(self.site)
+
+    @functools.cached_property
+    def ctc_output(self) -> CtcOutput:
         """The layer trained with CTC. Of several it is the deepest one that has the decoder's target, if any has."""
         layers = list(ctc_layers(self.stage.net_dict, self.experiment))
         if not layers:
@@ -94,6 +109,15 @@ class GuidedSearch:
         return max(outputs)[-1]
 
     @functools.cached_property
+    def _others(self) -> OtherModels:
+        def site_of(model: OtherModel) -> SearchSite:
+            return GuidedSearch(
+                model.experiment, model.stage, output_layers(model.stage.settings, Mode.SEARCH)[:1]
+            ).site
+
+        return OtherModels(self.experiment, self.plain, self.site, site_of)
+
+    @functools.cached_property
     def _plain_transcriber(self) -> Transcriber:
         return self.transcriber(self.plain)
 
@@ -104,8 +128,8 @@ class GuidedSearch:
         name = f"{layer}.search".replace("/", ".").replace(":", ".")
         return {name: {"class": "ctc_decode", "from": layer, **options}} if options else {}
 
-    def _planned(self, guide: object) -> Plan:
+    def _planned(self, guide: object, guests: Iterable[Network] = ()) -> Plan:
         names = [*(self._added_search or self.layers[:1]), *self.layers[1:]]
-        plan = self.stage.network.guided(guide, self._added_search).plan(Mode.SEARCH, names)
+        plan = self.stage.network.guided(guide, self._added_search, guests).plan(Mode.SEARCH, names)
         outputs = {layer: plan.output_layers[name] for layer, name in zip(self.layers, names, strict=True)}
         return dataclasses.replace(plan, output_layers=outputs)

@@ -29,9 +29,10 @@ log = logging.getLogger(__name__)
 class TrainedNetwork:
     """The weights that the settings choose, with the stage that they belong to."""
 
-    def __init__(self, experiment: Experiment, mode: Mode | None = None) -> None:
+    def __init__(self, experiment: Experiment, mode: Mode | None = None, paths: list[str] | None = None) -> None:
+        """`paths` are checkpoints to use in place of those."""
         try:
-            paths = chosen_checkpoints(experiment.settings, experiment.pretraining_epochs)
+            paths = paths or chosen_checkpoints(experiment.settings, experiment.pretraining_epochs)
         except DataError:
             if mode and _knows_its_inputs(experiment):
                 experiment.final_plan(mode)  # An error in the network is reported before the missing checkpoint.

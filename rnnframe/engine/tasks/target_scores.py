@@ -27,8 +27,8 @@ from rnnframe.rec.layer import RecLayer
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.whisper_rules import WHISPER_OPTIONS
 
-CONTEXT_OPTIONS = ("prompt", "first_labels", *WHISPER_OPTIONS)
-"""The search options that say what a target follows. The others cannot change its probability."""
+CONTEXT_OPTIONS = ("prompt", "first_labels", "ensemble", *WHISPER_OPTIONS)
+"""The search options that say what a target follows, or who scores it. The others cannot change its probability."""
 
 
 class TargetScores:
@@ -50,6 +50,8 @@ class TargetScores:
         context = {name: value for name, value in options.given.items() if name in CONTEXT_OPTIONS}
         if self.site.labels.blank is None:
             return self._of_forced_search(batch, targets, SearchOptions(context))
+        if options.ensemble:
+            raise ConfigError("search option 'ensemble' cannot score targets of a model with a blank")
         self.search.request(SearchOptions(context))  # It refuses what does not fit.
         program, run = self._sum_over_alignments
         labels = pad([np.array([*each, 0], np.int32) for each in targets])
