@@ -20,9 +20,9 @@ from rnnframe.deploy.runtime import Runtime
 from rnnframe.deploy.saved_model import Keys, Signatures
 from rnnframe.deploy.stablehlo import EXAMPLE_FILE, SCRIPT_FILE, WEIGHTS_FILE, StableHlo
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, existing_checkpoints
+from rnnframe.engine.decoding.guided_search import GuidedSearch, configured_options
 from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
 from rnnframe.engine.model_folder.manifest import check_replaceable
-from rnnframe.engine.tasks.guided_search import GuidedSearch, configured_options
 from rnnframe.engine.training.learner import training_plans
 from rnnframe.errors import ConfigError
 from rnnframe.inspection.command_line import (

@@ -14,11 +14,11 @@ from rnnframe.compat.config_detection import is_config_file
 from rnnframe.deploy.describing import experiment_of, surroundings_of
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
 from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.decoding.inference import TrainedNetwork
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.reading import read_folder
-from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.inspection.command_line import opened_config, typed_overrides
 from rnnframe.network import Mode
 from rnnframe.pretrained import names_repository, open_pretrained

@@ -12,10 +12,10 @@ import numpy as np
 
 from rnnframe.core.layer import Layer
 from rnnframe.datasets import Batch, Dataset, plan_batches
+from rnnframe.engine.decoding.inference import Outputs, TrainedNetwork
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import encoded
-from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.errors import ConfigError, printable, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file

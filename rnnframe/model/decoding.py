@@ -15,12 +15,12 @@ from rnnframe.datasets.audio.resampling import is_samples_with_rate
 from rnnframe.datasets.vocabularies.whisper_tokenizer import WhisperTokenizer
 from rnnframe.deploy.recognizer import Recognizer
 from rnnframe.deploy.runtime import device_of
+from rnnframe.engine.decoding.guided_search import GuidedSearch, configured_options
+from rnnframe.engine.decoding.hypotheses import Beam
+from rnnframe.engine.decoding.searcher import Searcher
+from rnnframe.engine.decoding.target_scores import CONTEXT_OPTIONS, TargetScores
 from rnnframe.engine.experiment import output_layers
 from rnnframe.engine.input_pipeline import Encoder, encoded
-from rnnframe.engine.tasks.guided_search import GuidedSearch, configured_options
-from rnnframe.engine.tasks.hypotheses import Beam
-from rnnframe.engine.tasks.searcher import Searcher
-from rnnframe.engine.tasks.target_scores import CONTEXT_OPTIONS, TargetScores
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.lazy import tf
 from rnnframe.model.batching import batches_by_length, batches_of_prompts

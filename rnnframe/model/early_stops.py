@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from rnnframe.datasets.audio.resampling import signal_of
 from rnnframe.datasets.vocabularies.whisper_tokenizer import WhisperTokenizer
-from rnnframe.engine.tasks.hypotheses import Beam
+from rnnframe.engine.decoding.hypotheses import Beam
 from rnnframe.model.long_recordings import Piece
 
 SHORTEST_REST = 0.3

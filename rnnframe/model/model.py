@@ -13,10 +13,10 @@ from rnnframe.compat import Config, load_config
 from rnnframe.deploy.describing import all_weights, experiment_of, save_model, surroundings_of
 from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.decoding.inference import TrainedNetwork
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.engine.tasks.dispatch import warn_of_unread_variables
-from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.model.decoding import DecodingModel
 from rnnframe.model.fitting import FittingModel, awaiting_vocabularies
 from rnnframe.model.parts import PretrainedParts

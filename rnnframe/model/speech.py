@@ -17,7 +17,7 @@ from rnnframe.deploy.recognizer import Recognizer
 from rnnframe.deploy.runtime import Runtime
 from rnnframe.deploy.stream import Stream
 from rnnframe.deploy.streaming_search import StreamingSearch, decoder_of
-from rnnframe.engine.tasks.searcher import MOST_TRACES, Searcher
+from rnnframe.engine.decoding.searcher import MOST_TRACES, Searcher
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.model.hypothesis import TimedText
 from rnnframe.model.long_recordings import Cutter, Piece

@@ -6,8 +6,8 @@ import soundfile
 
 from rnnframe import ConfigError, DataError, Model
 from rnnframe.cli.decode import decode
-from rnnframe.engine.tasks.hypotheses import Hypothesis
-from rnnframe.engine.tasks.searcher import Searcher
+from rnnframe.engine.decoding.hypotheses import Hypothesis
+from rnnframe.engine.decoding.searcher import Searcher
 from tests.support.published_models import LENGTHS, WHISPER_LABELS, recorded, recording, seeded_weights, write_folder
 
 RECORDINGS = [recording(length) for length in LENGTHS]

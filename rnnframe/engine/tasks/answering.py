@@ -10,9 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from rnnframe.datasets import Batch, BatchPlan
+from rnnframe.engine.decoding.inference import Outputs
 from rnnframe.engine.devices.tracing import in_threads
 from rnnframe.engine.input_pipeline import counted, named
-from rnnframe.engine.tasks.inference import Outputs
 from rnnframe.errors import DataError
 from rnnframe.network import Result
 

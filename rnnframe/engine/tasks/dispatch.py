@@ -8,13 +8,13 @@ import sys
 
 from rnnframe.engine.config.returnn_settings import is_known, refuse_unsupported, switched_on, unsupported
 from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.decoding.guided_search import configured_options, overridden_options
 from rnnframe.engine.devices.cpu import want_onednn_for
 from rnnframe.engine.devices.strategy import Cluster
 from rnnframe.engine.experiment import MODES, ConfigVariables, Experiment
 from rnnframe.engine.logging import log_files, logging_to
 from rnnframe.engine.output_guard import claim_beside_model, protect_inputs
 from rnnframe.engine.tasks import check, evaluate, forward, score, search
-from rnnframe.engine.tasks.guided_search import configured_options, overridden_options
 from rnnframe.engine.training import trainer
 from rnnframe.errors import ConfigError, UserError, nearest, unknown
 from rnnframe.search.options import SearchOptions

@@ -6,12 +6,12 @@ import logging
 from collections.abc import Mapping
 
 from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.decoding.inference import TrainedNetwork
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.logging import listed
 from rnnframe.engine.output_guard import check_outputs
 from rnnframe.engine.scores import as_json
-from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.engine.training.scoring import score
 from rnnframe.engine.training.step import BatchStep
 from rnnframe.errors import ConfigError

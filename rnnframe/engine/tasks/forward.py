@@ -7,15 +7,15 @@ import logging
 import os
 
 from rnnframe.datasets import HDFWriter, plan_batches
+from rnnframe.engine.decoding.guided_search import GuidedSearch
+from rnnframe.engine.decoding.inference import Outputs, TrainedNetwork
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, report_dropped
 from rnnframe.engine.logging import ProgressMeter
 from rnnframe.engine.output_guard import check_outputs
 from rnnframe.engine.tasks.answering import Answering
-from rnnframe.engine.tasks.guided_search import GuidedSearch
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
-from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.errors import ConfigError
 from rnnframe.network import Mode
 

@@ -7,9 +7,9 @@ import logging
 import os
 
 from rnnframe.datasets import Dataset, HDFWriter, plan_batches
+from rnnframe.engine.decoding.inference import Outputs, TrainedNetwork
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.input_pipeline import counted
-from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.errors import ConfigError, blame
 from rnnframe.layers.hdf_dump import HdfDump
 from rnnframe.network import Mode

@@ -8,16 +8,16 @@ import math
 from collections.abc import Iterator
 
 from rnnframe.datasets import Dataset, plan_batches
+from rnnframe.engine.decoding.guided_search import GuidedSearch
+from rnnframe.engine.decoding.inference import TrainedNetwork
+from rnnframe.engine.decoding.searcher import Searcher
+from rnnframe.engine.decoding.target_scores import TargetScores
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment, output_layers
 from rnnframe.engine.input_pipeline import counted, report_dropped, within_memory
 from rnnframe.engine.logging import ProgressMeter
 from rnnframe.engine.output_guard import check_outputs
-from rnnframe.engine.tasks.guided_search import GuidedSearch
-from rnnframe.engine.tasks.inference import TrainedNetwork
 from rnnframe.engine.tasks.search import write_lines
-from rnnframe.engine.tasks.searcher import Searcher
-from rnnframe.engine.tasks.target_scores import TargetScores
 from rnnframe.errors import DataError, blame
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Plan, Program

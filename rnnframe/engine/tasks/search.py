@@ -9,6 +9,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from rnnframe.datasets import Dataset, plan_batches
+from rnnframe.engine.decoding.guided_search import GuidedSearch
+from rnnframe.engine.decoding.hypotheses import Beam, HypothesisWriter
+from rnnframe.engine.decoding.inference import Outputs, TrainedNetwork
+from rnnframe.engine.decoding.references import compared, spells_words
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import STANDARD_INPUT, Experiment, output_layers, same
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
@@ -16,12 +20,8 @@ from rnnframe.engine.logging import ProgressMeter, duration
 from rnnframe.engine.output_guard import check_outputs
 from rnnframe.engine.tasks.answering import Answering, warn_of_nan
 from rnnframe.engine.tasks.evaluate import write_scores
-from rnnframe.engine.tasks.guided_search import GuidedSearch
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
-from rnnframe.engine.tasks.hypotheses import Beam, HypothesisWriter
-from rnnframe.engine.tasks.inference import Outputs, TrainedNetwork
 from rnnframe.engine.tasks.input_lines import lines_as_they_come, text_of
-from rnnframe.engine.tasks.references import compared, spells_words
 from rnnframe.errors import ConfigError
 from rnnframe.metrics.error_rates import Comparison, error_rates
 from rnnframe.network import Mode, Result

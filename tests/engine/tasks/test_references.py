@@ -1,7 +1,7 @@
 import pytest
 
 from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary
-from rnnframe.engine.tasks.references import spells_words
+from rnnframe.engine.decoding.references import spells_words
 
 LETTERS = CharacterTargets.of_names(list("abc "))
 

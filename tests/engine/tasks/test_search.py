@@ -12,7 +12,7 @@ from rnnframe import Model
 from rnnframe.cli import main
 from rnnframe.datasets import open_dataset
 from rnnframe.engine.checkpoints.files import write_checkpoint
-from rnnframe.engine.tasks.inference import Outputs
+from rnnframe.engine.decoding.inference import Outputs
 from rnnframe.errors import DataError
 from tests.support.runs import SPELLING, WORDS, Project
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rnnframe.datasets.io.ragged import pad
+from rnnframe.engine.decoding.searcher import Searcher
 from rnnframe.engine.devices.tracing import traced
-from rnnframe.engine.tasks.searcher import Searcher
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.kernels.lattice import IMPOSSIBLE, CtcLattice
 from rnnframe.kernels.softmax import entries_at

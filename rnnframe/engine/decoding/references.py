@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rnnframe.datasets import Batch, Vocabulary
-from rnnframe.engine.tasks.hypotheses import Beam, Transcriber
+from rnnframe.engine.decoding.hypotheses import Beam, Transcriber
 from rnnframe.metrics.error_rates import Comparison, closest_edit_distance
 
 FEWEST_PHONES, MOST_PHONES, LONGEST_PHONE = 10, 256, 3

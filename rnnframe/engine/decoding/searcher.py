@@ -6,9 +6,9 @@ import secrets
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
+from rnnframe.engine.decoding.guided_search import GuidedSearch
+from rnnframe.engine.decoding.hypotheses import Beam, Transcriber
 from rnnframe.engine.devices.tracing import scalar, to_numpy, traced
-from rnnframe.engine.tasks.guided_search import GuidedSearch
-from rnnframe.engine.tasks.hypotheses import Beam, Transcriber
 from rnnframe.lazy import tf
 from rnnframe.network import Plan, Program
 from rnnframe.network.input_validation import FED

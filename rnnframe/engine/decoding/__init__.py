@@ -1,0 +1,1 @@
+"""Searching with a trained network, as the tasks, validation and `Model` all do."""
