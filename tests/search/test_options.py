@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rnnframe import ConfigError, Model, Scorer
-from rnnframe.engine.tasks import searcher
+from rnnframe.engine.decoding import searcher
 from tests.support import text_models
 from tests.support.text_models import (
     INPUTS,
