@@ -348,7 +348,10 @@ class Experiment:
         fail.
         """
         problems = []
-        for name, spec in self.settings.values(DATASET_SETTINGS).items():
+        specs = self.settings.values(DATASET_SETTINGS)
+        if self.settings.test_sets:
+            specs["search_data"] = next(iter(self.settings.test_sets.values()))
+        for name, spec in specs.items():
             if spec is None or same(spec, STANDARD_INPUT) or _is_alias(name, spec):
                 continue
             if name != "train" and is_named_by_path(spec):

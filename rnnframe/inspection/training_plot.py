@@ -57,7 +57,7 @@ def curves_of(histories: Mapping[str, History], keys: Sequence[str] | None = Non
         run = run if len(histories) > 1 else ""
         for epoch, record in history.items():
             for key, value in record.scores.items():
-                match = re.fullmatch(r"(.+?)_((?:score|error|loss)(?:[_:].*)?)", key)
+                match = re.fullmatch(r"(.+?)_((?:score|error|loss)(?:[_:].*)?|wer|cer|ser|bleu|chrf)", key)
                 dataset, measure = match.groups() if match else ("", key)
                 if not keys or key in keys:
                     curves[measure][f"{run} {dataset}".strip()][epoch] = value

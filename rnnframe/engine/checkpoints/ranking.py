@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from rnnframe.engine.checkpoints.history import History, history_path, read_history
 from rnnframe.engine.config.settings import Settings
 from rnnframe.errors import ConfigError, DataError, unknown
+from rnnframe.metrics.error_rates import METRICS
+from rnnframe.metrics.overlap import OVERLAP_METRICS
 
 
 def find_key(wanted: str, keys: Iterable[str], layers: Mapping[str, str] | None = None) -> str | None:
@@ -58,6 +61,18 @@ def monitored_key(settings: Settings, keys: Iterable[str], layers: Mapping[str, 
     return next(iter(keys), None)
 
 
+def metric_of(key: str) -> str | None:
+    """The metric in a key of validation by decoding, such as "dev_wer". A layer's score has none, whatever its name."""
+    dataset, _, metric = key.rpartition("_")
+    return metric if metric in METRICS and not re.search("_(score|error)(_|$)", dataset) else None
+
+
+def costs_by_epoch(history: History, key: str) -> dict[int, float]:
+    """Like `scores_by_epoch`, but less is always better."""
+    sign = -1 if metric_of(key) in OVERLAP_METRICS else 1
+    return {epoch: sign * score for epoch, score in scores_by_epoch(history, key).items()}
+
+
 def scores_by_epoch(history: History, key: str) -> dict[int, float]:
     """One score's value in each epoch that has it, whether or not its key includes the layer in that epoch."""
     found = {epoch: find_key(key, record.scores) for epoch, record in history.items()}
@@ -66,7 +81,7 @@ def scores_by_epoch(history: History, key: str) -> dict[int, float]:
 
 def ranked_epochs(history: History, key: str) -> list[int]:
     """Epochs from the best to the worst score."""
-    scores = {epoch: score for epoch, score in scores_by_epoch(history, key).items() if not math.isnan(score)}
+    scores = {epoch: score for epoch, score in costs_by_epoch(history, key).items() if not math.isnan(score)}
     return sorted(scores, key=lambda epoch: (scores[epoch], epoch))
 
 
@@ -74,7 +89,9 @@ def best_epochs(settings: Settings, among: Iterable[int]) -> list[int]:
     """The epochs in `among`, best first, by the learning-rate file."""
     history, among = read_history(history_path(settings)), set(among)
     last_scores = next((record.scores for record in reversed(history.values()) if record.scores), {})
-    key = monitored_key(settings, last_scores) if last_scores else None
+    # Decoding may have skipped the last epoch.
+    decoded = {key for record in history.values() for key in record.scores if metric_of(key)}
+    key = monitored_key(settings, {*last_scores, *decoded}) if last_scores else None
     ranked = [epoch for epoch in ranked_epochs(history, key) if epoch in among] if key else []
     if not ranked:
         raise DataError(f"cannot tell the best epoch: {history_path(settings)} has no scores for any checkpoint")

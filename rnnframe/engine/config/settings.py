@@ -11,6 +11,7 @@ from typing import Any, Literal
 from rnnframe.datasets import Batching
 from rnnframe.engine.config.returnn_settings import IGNORED_SETTINGS, REFUSED_SETTINGS, refuse_unsupported
 from rnnframe.errors import ConfigError
+from rnnframe.metrics.error_rates import Metric
 from rnnframe.network import NetworkSettings
 from rnnframe.options import Configurable, Option, option
 
@@ -90,6 +91,11 @@ class OptimizerSettings(Configurable):
 class ScheduleSettings(Configurable):
     num_epochs: int = option(5, "The last epoch.", minimum=0)
     early_stopping: int | None = option(None, "Stop after so many epochs without a better score.", minimum=1)
+    dev_metrics: Metric | Sequence[Metric] = option(
+        (), "What to [measure by decoding](scoring.md#validation-by-decoding) `dev`. A watched one need not be listed."
+    )
+    dev_metrics_interval: int = option(1, "Decode every so many epochs, and after the last.", minimum=1)
+    dev_search_options: Mapping[str, Any] | None = option(None, "Changes to `search_options` for that decoding.")
     learning_rate: float = option(1.0, "The initial learning rate.", minimum=0)
     learning_rates: Sequence[float] | Mapping[int, float] | None = option(
         None, "Fixed rates, from epoch 1 or by epoch."
@@ -102,7 +108,7 @@ class ScheduleSettings(Configurable):
         "constant", "newbob", "newbob_rel", "newbob_relative", "newbob_abs", "newbob_multi_epoch"
     ] = option("constant", "How the rate follows the score.")
     learning_rate_control_error_measure: str | Sequence[str] | None = option(
-        None, "The score to watch, such as `dev_error_output`. Of a list, the first that exists."
+        None, "The score to watch, such as `dev_error_output` or `dev_wer`. Of a list, the first that exists."
     )
     learning_rate_control_min_num_epochs_per_new_lr: int = option(0, "Keep a rate for this many epochs.", minimum=0)
     learning_rate_control_relative_error_relative_lr: bool = option(
@@ -134,7 +140,9 @@ class ScheduleSettings(Configurable):
 
 
 class OutputSettings(Configurable):
-    search_data: Any = option(None, 'The dataset to decode; `"-"` is standard input. By default `eval`, or else `"-"`.')
+    search_data: Any = option(
+        None, 'The dataset to decode, or a dict of several; `"-"` is standard input. By default `eval`, or else `"-"`.'
+    )
     search_output_layer: str | Sequence[str] = option("output", "The layer to write. Format `txt` takes only one.")
     search_output_file: str | None = option(None, "By default hypotheses go to standard output.")
     search_output_file_format: Literal["txt", "py", "jsonl"] = option("txt", "See [Search](training.md#search).")
@@ -218,6 +226,12 @@ class Settings(
     def changed(self, changes: Mapping[str, Any]) -> Settings:
         """A copy with those of `changes` that are settings."""
         return Settings(self.given | {key: value for key, value in changes.items() if key in self.spellings()})
+
+    @property
+    def test_sets(self) -> Mapping[str, Any] | None:
+        """`search_data`, if it holds several datasets by name."""
+        given = self.search_data
+        return given if isinstance(given, Mapping) and given and "class" not in given else None
 
     def values(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

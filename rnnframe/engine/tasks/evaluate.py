@@ -14,6 +14,7 @@ from rnnframe.engine.output_guard import check_outputs
 from rnnframe.engine.scores import as_json
 from rnnframe.engine.training.scoring import score
 from rnnframe.engine.training.step import BatchStep
+from rnnframe.engine.training.validation import Validation, planned_search, wanted_metrics
 from rnnframe.errors import ConfigError
 from rnnframe.network import Mode
 from rnnframe.storage import write_whole
@@ -41,6 +42,13 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         totals = score(step, plan, dataset, settings, stage.epoch, trained.global_step)
         assert totals is not None
         scores |= (own := totals.scores(name, settings.calculate_exp_loss))
+        log.info("%s", listed(own))
+    if wanted := wanted_metrics(stage):
+        searching = trained.parameters(planned_search(experiment, stage)[0])
+        validation = Validation(experiment, stage, {}, searching.variables, devices)
+    for name, metrics in wanted.items():
+        found = validation.scores(datasets[name], metrics, trained.global_step) or {}
+        scores |= (own := {f"{name}_{metric}": value for metric, value in found.items()})
         log.info("%s", listed(own))
     if cluster.is_chief:
         write_scores(settings, scores)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from rnnframe.datasets import Dataset, plan_batches
 from rnnframe.engine.decoding.guided_search import GuidedSearch
@@ -17,12 +20,12 @@ from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import STANDARD_INPUT, Experiment, output_layers, same
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
 from rnnframe.engine.logging import ProgressMeter, duration
-from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.output_guard import check_output, check_outputs
 from rnnframe.engine.tasks.answering import Answering, warn_of_nan
 from rnnframe.engine.tasks.evaluate import write_scores
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
 from rnnframe.engine.tasks.input_lines import lines_as_they_come, text_of
-from rnnframe.errors import ConfigError
+from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.metrics.error_rates import Comparison, error_rates
 from rnnframe.network import Mode, Result
 from rnnframe.storage import writing
@@ -31,6 +34,9 @@ log = logging.getLogger(__name__)
 
 
 def run(experiment: Experiment, cluster: Cluster) -> None:
+    if experiment.settings.test_sets:
+        _decode_test_sets(experiment, cluster)
+        return
     check_outputs(experiment, "search_output_file", "eval_output_file")
     trained = TrainedNetwork(experiment, Mode.SEARCH)
     settings = trained.stage.settings
@@ -40,9 +46,52 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         dataset = experiment.dataset(name, spec, trained.stage.epoch)
         if cluster.is_chief:
             write_dumps(trained, Mode.SEARCH, dataset, name)
-        SearchTask(experiment, trained, dataset).decode_dataset(dataset, cluster)
+        rates = SearchTask(experiment, trained, dataset).decode_dataset(dataset, cluster, settings.search_output_file)
+        if cluster.is_chief:
+            write_scores(settings, rates)
     elif cluster.is_chief:
         SearchTask(experiment, trained, None).decode_lines(experiment.encoder())
+
+
+def _decode_test_sets(experiment: Experiment, cluster: Cluster) -> None:
+    """Every set is opened, and every output checked, before the first is decoded."""
+    specs = experiment.settings.test_sets or {}
+    paths = {name: _output_of(experiment.settings.search_output_file, name) for name in specs}
+    check_outputs(experiment, "eval_output_file")
+    for name, path in paths.items():
+        if path:
+            check_output(experiment.settings, f"the 'search_output_file' of {name!r}", path)
+    trained = TrainedNetwork(experiment, Mode.SEARCH)
+    if any(layer.has_effect for layer in experiment.final_plan(Mode.SEARCH).running):
+        raise ConfigError("a network that writes files, as with 'hdf_dump', takes one 'search_data' at a time")
+    datasets, rates, problems = {}, {}, []
+    for name, spec in specs.items():
+        with blame(f"test set {name!r}"):
+            datasets[name] = experiment.dataset("search_data", spec, trained.stage.epoch)
+    for name, dataset in datasets.items():
+        log.info("test set %r", name)
+        try:
+            with blame(f"test set {name!r}"):
+                rates[name] = SearchTask(experiment, trained, dataset).decode_dataset(dataset, cluster, paths[name])
+        except DataError as error:  # The other sets can still be answered.
+            problems.append(error)
+    if cluster.is_chief:
+        write_scores(trained.stage.settings, rates)
+    for error in problems[:-1]:
+        log.error("%s", error)
+    if problems:
+        raise problems[-1]
+
+
+def _output_of(pattern: str | None, name: Any) -> str | None:
+    """A test set's name replaces `{name}`, or else goes before the file's suffixes."""
+    if not (isinstance(name, str) and re.fullmatch(r"[\w.+-]+", name)):
+        raise ConfigError(f"in 'search_data', expected a 'class', or test sets with plain names; found {name!r}")
+    if not pattern or "{name}" in pattern:
+        return pattern and pattern.replace("{name}", name)
+    folder, file = os.path.split(pattern)
+    stem, dot, suffixes = file.partition(".")
+    return os.path.join(folder, f"{stem}.{name}{dot}{suffixes}")
 
 
 class SearchTask:
@@ -66,7 +115,8 @@ class SearchTask:
         labelled = [key for key, each in dataset.templates.items() if each.sparse] if dataset else []
         self.scored = [each for each in self.transcribers if settings.search_do_eval and each.target in labelled]
 
-    def decode_dataset(self, dataset: Dataset, cluster: Cluster) -> None:
+    def decode_dataset(self, dataset: Dataset, cluster: Cluster, path: str | None) -> dict[str, dict[str, float]]:
+        """Write the hypotheses, and return each layer's error rates. Only the chief does either."""
         batches = plan_batches(dataset, self.settings, purpose="search", extern_data=self.plan.inputs)
         report_dropped(batches)
         devices = Devices(self.settings, cluster)
@@ -86,22 +136,22 @@ class SearchTask:
                 meter.advance(len(batch))
         shards = devices.gathered([entries, comparisons, self.answering.failures])
         if not cluster.is_chief:
-            return
+            return {}
         texts = dict(entry for own, _, _ in shards for entry in own)
         self.answering.answered, self.answering.failures = len(texts), [each for *_, own in shards for each in own]
         self.answering.check_any()
-        self._write(texts.get(index, self._gap) for index in sorted(batches.order.tolist()))
+        write_lines(path, self.writer.framed(texts.get(index, self._gap) for index in sorted(batches.order.tolist())))
         log.info("decoded %s in %s", counted(len(texts), "sequence"), duration(time.monotonic() - started))
         self.answering.check_all()  # Error rates over a part of the corpus would mislead.
         joined = {layer: [Comparison(*each) for _, own, _ in shards for each in own[layer]] for layer in comparisons}
         source = dataset.vocabularies.get("data")
         are_words = {each.layer: spells_words(each.vocabulary, source) for each in self.scored}
-        write_scores(self.settings, {x: _reported(x, each, are_words[x]) for x, each in joined.items() if each})
+        return {x: _reported(x, each, are_words[x]) for x, each in joined.items() if each}
 
     def decode_lines(self, encode: Encoder) -> None:
         outputs = Outputs(self.trained, self.plan, Devices(self.settings, Cluster()))
         log.info("reading lines from standard input")
-        self._write(self._answers(encode, outputs))
+        write_lines(self.settings.search_output_file, self.writer.framed(self._answers(encode, outputs)))
         self.answering.check_all()
 
     @property
@@ -128,9 +178,6 @@ class SearchTask:
         return {
             each.layer: [beam[: self.n_best] for beam in each.beams(results[each.layer])] for each in self.transcribers
         }
-
-    def _write(self, entries: Iterable[str]) -> None:
-        write_lines(self.settings.search_output_file, self.writer.framed(entries))
 
 
 def write_lines(path: str | None, lines: Iterable[str]) -> None:

@@ -6,11 +6,12 @@ import logging
 import math
 
 from rnnframe.engine.checkpoints.history import History
-from rnnframe.engine.checkpoints.ranking import monitored_key, ranked_epochs, scores_by_epoch
+from rnnframe.engine.checkpoints.ranking import metric_of, monitored_key, ranked_epochs, scores_by_epoch
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import TrainingStage
 from rnnframe.engine.scores import planned_keys
 from rnnframe.engine.training.learner import training_plans
+from rnnframe.engine.training.validation import wanted_metrics
 from rnnframe.errors import ConfigError
 
 EPOCHS_TO_BE_CONSTANT = 3
@@ -24,6 +25,7 @@ def key_to_monitor(stage: TrainingStage) -> str:
     keys = planned_keys(training, "train", settings.calculate_exp_loss)
     for name in stage.datasets_to_score():
         keys |= planned_keys(scoring, name, settings.calculate_exp_loss)
+    keys |= {f"{name}_{x}": f"{name}_{x}" for name, metrics in wanted_metrics(stage).items() for x in metrics}
     key = monitored_key(settings, keys, keys)
     assert key is not None
     return keys[key]
@@ -55,6 +57,8 @@ def has_stalled(settings: Settings, history: History, key: str, epoch: int, pret
     """Whether `early_stopping` ends the run after `epoch`."""
     ranked = [each for each in ranked_epochs(history, key) if pretraining_epochs < each <= epoch]
     if settings.early_stopping is None or not ranked or epoch - ranked[0] < settings.early_stopping:
+        return False
+    if metric_of(key) and epoch not in ranked:  # The next decoding may still show an improvement.
         return False
     log.info("stopping early: %s has not improved since epoch %d", key, ranked[0])
     return True

@@ -7,9 +7,10 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from rnnframe.core.params import Param
 from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.config.returnn_settings import refuse_unsupported
@@ -44,9 +45,13 @@ def training_plans(stage: TrainingStage) -> tuple[Plan, Plan]:
         raise ConfigError("there is nothing to train: no layer has a 'loss'")
     if not any(param.trainable for param in plan.params.values()):
         raise ConfigError("there is nothing to train: the network has no trainable parameters")
-    scoring = stage.network.plan(Mode.EVAL, likelihoods=likelihoods)
-    adapters = (each for name in adapted(plan.params) if name in scoring.params for each in adapter_names(name))
-    return plan, dataclasses.replace(scoring, params=scoring.params | {name: plan.params[name] for name in adapters})
+    return plan, with_adapters(stage.network.plan(Mode.EVAL, likelihoods=likelihoods), plan.params)
+
+
+def with_adapters(plan: Plan, trained: Mapping[str, Param]) -> Plan:
+    """A plan that also reads those of LoRA's adapters among `trained` that belong to its matrices."""
+    adapters = (each for name in adapted(trained) if name in plan.params for each in adapter_names(name))
+    return dataclasses.replace(plan, params=plan.params | {name: trained[name] for name in adapters})
 
 
 class Learner:

@@ -11,7 +11,7 @@ import types
 import numpy as np
 
 from rnnframe.engine.checkpoints.history import History
-from rnnframe.engine.checkpoints.ranking import scores_by_epoch
+from rnnframe.engine.checkpoints.ranking import costs_by_epoch, metric_of
 from rnnframe.engine.config.callbacks import call_back
 from rnnframe.engine.config.settings import Settings
 from rnnframe.errors import ConfigError
@@ -38,7 +38,11 @@ def epoch_rate(settings: Settings, history: History, key: str | None, epoch: int
     is_too_new = least > 1 and list(rates.values())[-least:] != [last] * least
     if is_too_new or settings.learning_rate_control == "constant":
         return last
-    scores = scores_by_epoch(history, key) if key else {}
+    scores = costs_by_epoch(history, key) if key else {}
+    if key and metric_of(key):  # The control compares only the epochs that were decoded, right after each.
+        if epoch - 1 not in scores:
+            return last
+        rates = {number: rate for number, rate in rates.items() if number in scores}
     return max(last * _factor(settings, rates, scores, epoch), settings.min_learning_rate)
 
 

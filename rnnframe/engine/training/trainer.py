@@ -50,6 +50,7 @@ from rnnframe.engine.training.setup_record import (
     warn_of_unknown_labels,
 )
 from rnnframe.engine.training.signals import StopRequest
+from rnnframe.engine.training.validation import Validation, is_due, planned_search, wanted_metrics
 from rnnframe.errors import ConfigError
 from rnnframe.network.lora import fitted_to
 from rnnframe.storage.guard import MODEL, guarded, reading_as
@@ -91,6 +92,8 @@ def checked_for_training(experiment: Experiment) -> str:
     Cleanup.of(stage.settings)
     preloads(stage.settings)
     update_rule(stage.settings)
+    if wanted_metrics(stage):
+        planned_search(experiment, stage)
     return key
 
 
@@ -114,6 +117,7 @@ class Trainer:
         self._has_relabelled = fit_weights(start, experiment, self.stage)
         self._frozen: FrozenWeights | None = None
         self.learner = self._first_learner(start)
+        self._validation = self._new_validation()
         self._has_switched_ema = holds_average(start.optimizer or {}) != holds_average(self.learner.optimizer_state)
         self._origin = start.origin
         self._fingerprints: dict[str, tuple[Dataset, str]] = {}
@@ -165,6 +169,16 @@ class Trainer:
         if name != "train":
             inputs = training_plans(self.stage)[1].inputs
             plan_batches(dataset, self.stage.settings, epoch=self.stage.epoch, purpose="eval", extern_data=inputs)
+
+    def _new_validation(self) -> Validation | None:
+        """Stages of pretraining are not decoded."""
+        stage, learner = self.stage, self.learner
+        if stage.in_pretraining or not (wanted := wanted_metrics(stage)):
+            return None
+        validation = Validation(self.experiment, stage, learner.params, learner.weights, self.devices)
+        for name in wanted:
+            validation.batches(self.experiment.dataset(name, stage.datasets_to_score()[name], stage.epoch))
+        return validation
 
     def _labelling(self) -> Labelling:
         return self.stage.labelling(training_plans(self.stage)[0])
@@ -238,6 +252,7 @@ class Trainer:
         keeps_all = all(name in kept and kept[name].shape == each.shape for name, each in self.learner.params.items())
         optimizer = {name: each.numpy() for name, each in self.learner.optimizer_state.items() if keeps_all}
         del self.learner, weights
+        self._validation = None
         self._frozen = None
         self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, "", stage.labeller(plan)))
         learner.restore_optimizer(optimizer)
@@ -369,10 +384,27 @@ class Trainer:
                 raise self._stopped()
             record.entries |= (scores := totals.scores(name, settings.calculate_exp_loss))
             log.info("epoch %d/%d: %s", progress.epoch, settings.num_epochs, listed(scores))
+        if is_due(settings, progress.epoch) and not self.stage.in_pretraining:
+            self._decode()
         if (path := history_path(settings)) and self.devices.cluster.is_chief:
             write_history(path, self.history)
         if self.events:
             self.events.add({"learning_rate": record.effective_rate or 0.0, **record.scores}, progress.global_step)
+
+    def _decode(self) -> None:
+        progress, stage, record = self.progress, self.stage, self.history[self.progress.epoch]
+        wanted = wanted_metrics(stage)
+        missing = [name for name in wanted if any(f"{name}_{metric}" not in record.scores for metric in wanted[name])]
+        for name in self.devices.gathered(missing)[0]:
+            self._validation = self._validation or self._new_validation()
+            assert self._validation is not None
+            dataset = self.experiment.dataset(name, stage.datasets_to_score()[name], progress.epoch)
+            with self.profile.timing("scoring"):
+                found = self._validation.scores(dataset, wanted[name], progress.global_step, self.stop)
+            if found is None:
+                raise self._stopped()
+            record.entries |= (scores := {f"{name}_{metric}": value for metric, value in found.items()})
+            log.info("epoch %d/%d: %s", progress.epoch, stage.settings.num_epochs, listed(scores))
 
     def _save_state(self) -> None:
         check_finite_weights(self.learner, self.progress)
