@@ -156,6 +156,12 @@ class NetScope(Scope[Layer]):
         raise ConfigError(message)
 
 
+def added(layer: Layer) -> Layer:
+    """Have the planner link and plan a layer that another one has made."""
+    assert isinstance(layer.scope, NetScope)
+    return layer.scope.add(layer)
+
+
 _OF_THE_RESULT = ("loss", "loss_opts", "loss_scale", "initial_output", "is_output_layer")
 
 

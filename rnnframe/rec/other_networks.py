@@ -17,7 +17,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.network.graph import names, reachable
-from rnnframe.network.scopes import Input, NetScope, RootScope
+from rnnframe.network.scopes import Input, NetScope, RootScope, added
 from rnnframe.rec.ctc_decode import CtcDecode
 from rnnframe.rec.layer import RecLayer, loop_around
 from rnnframe.rec.nodes import Previous, StepIndex, StepOf
@@ -207,7 +207,7 @@ class Zeros(Layer):
     @classmethod
     def like(cls, layer: Layer) -> Layer:
         place = Place(f"{layer.path}:zeros", layer.param_path, (layer,))
-        return layer.scope.add(cls(layer.name, {}, layer.scope, place))
+        return added(cls(layer.name, {}, layer.scope, place))
 
     def call(self, run: Call) -> Data:
         return run.input.with_placeholder(tf.zeros_like(run.input.placeholder))

@@ -16,6 +16,7 @@ from rnnframe.core.registry import register_layer_class
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_BEAM_SIZE
+from rnnframe.network.scopes import added
 from rnnframe.options import Configurable, option
 from rnnframe.search.beam import DEAD, Beam, Candidates, is_alive
 from rnnframe.search.ensemble import MeanProbability, exact_scores
@@ -118,7 +119,7 @@ class Choice(Layer):
             raise ConfigError(f"expected one source, found {len(sources)}")
         source, self._source_type = exact_scores(sources[0], self.input_type)
         if self.guide and self.guide.members and self.guide.choice == self.path:
-            source = self.scope.add(MeanProbability(self, sources[0], self.input_type, self.guide.members))
+            source = added(MeanProbability(self, sources[0], self.input_type, self.guide.members))
             self._source_type = "log_prob"
         self.source_layers, self.reads_logits = [source], self._source_type == "logits"
         self.links.update({name: self.scope.resolve(name) for name in self.explicit_search_sources or ()})

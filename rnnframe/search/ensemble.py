@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 from rnnframe.core.call import Call
@@ -12,12 +12,13 @@ from rnnframe.core.scope import Place, Scope
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.softmax import log_probs_of
+from rnnframe.network.scopes import added
 from rnnframe.search.beam import DEAD
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.masking import fit
 
 
-class OtherNetwork(Protocol):
+class OtherNetwork(Hashable, Protocol):
     """A network that a search runs beside its own, such as a language model."""
 
     def beside(self, layer: Layer) -> Layer:
@@ -60,7 +61,7 @@ class MeanProbability(Layer):
     def __init__(self, layer: Layer, own: Layer, input_type: str, members: Sequence[OtherNetwork]) -> None:
         """`layer` searches, and `own` holds the scores that it would search alone."""
         name, scope = f"{layer.name}:ensemble", layer.scope
-        parts = scope.add(LogProbs(f"{name}0", own, input_type, scope)), *(each.beside(layer) for each in members)
+        parts = added(LogProbs(f"{name}0", own, input_type, scope)), *(each.beside(layer) for each in members)
         super().__init__(name, {}, scope, Place(sources=parts))
 
     def plan(self) -> Data:

@@ -133,7 +133,8 @@ def _essence(value: Any) -> Any:
     if isinstance(value, Vocabulary):
         return tuple(value.labels)
     if isinstance(value, Savable):
-        return {name: _essence(item) for name, item in (value.values(value.options()) | value.saved()).items()}
+        options = {name: getattr(value, name) for name in value.options()} | value.saved()
+        return {name: _essence(item) for name, item in options.items()}
     return value.content if isinstance(value, SavedFile) else value
 
 

@@ -77,8 +77,8 @@ def _decode_test_sets(experiment: Experiment, cluster: Cluster) -> None:
             problems.append(error)
     if cluster.is_chief:
         write_scores(trained.stage.settings, rates)
-    for error in problems[:-1]:
-        log.error("%s", error)
+    for problem in problems[:-1]:
+        log.error("%s", problem)
     if problems:
         raise problems[-1]
 
