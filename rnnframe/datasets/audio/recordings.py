@@ -123,7 +123,7 @@ class Segment(NamedTuple):
             else:
                 source = stack.enter_context(self.archive.seekable(self.file))
             try:
-                with soundfile.SoundFile(source) as sound:
+                with _sound_file_class()(source) as sound:
                     if is_cut_short(sound, self._bytes):
                         raise self._cut_short()
                     if doubt := doubt_about_length(sound, self._bytes):
@@ -146,3 +146,15 @@ class Segment(NamedTuple):
 def _warn_once(place: str, doubt: str) -> None:
     """A recording is read again in every epoch."""
     log.warning("%s %s", place, doubt)
+
+
+@functools.cache
+def _sound_file_class() -> type:
+    base: Any = needed("soundfile", "audio").SoundFile
+
+    class SoundFile(base):
+        def seek(self, frames: int, whence: int = os.SEEK_SET) -> int:
+            """After each read, soundfile seeks to where it already is, at which the MP3 decoder prints errors."""
+            return frames if whence == os.SEEK_SET and frames == self.tell() else super().seek(frames, whence)
+
+    return SoundFile

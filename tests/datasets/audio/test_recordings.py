@@ -107,3 +107,11 @@ def test_folders_and_archives_give_the_same_segments(tmp_path, write, monkeypatc
     archive = Archive(tmp_path / name)
     assert archive.names() == ["x/é.wav"]
     np.testing.assert_array_equal(Segment(archive, "x/é.wav", 1, 2, channel=1).samples()[0], STEREO[8000:16000, 1])
+
+
+def test_an_mp3_is_read_in_blocks_without_messages_of_its_decoder(tmp_path, capfd):
+    bursts = np.random.default_rng(0).normal(0, 0.1, 44100) * np.sin(np.arange(44100) / 900) ** 4
+    soundfile.write(tmp_path / "talk.mp3", bursts, 22050)
+    segment = Segment(Archive(tmp_path), "talk.mp3")
+    np.testing.assert_allclose(np.concatenate(list(segment.blocks(4000))), segment.samples()[0], atol=1e-6)
+    assert not capfd.readouterr().err
