@@ -21,6 +21,7 @@ from rnnframe.deploy.saved_model import Keys, Signatures
 from rnnframe.deploy.stablehlo import EXAMPLE_FILE, SCRIPT_FILE, WEIGHTS_FILE, StableHlo
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, existing_checkpoints
 from rnnframe.engine.decoding.guided_search import GuidedSearch, configured_options
+from rnnframe.engine.decoding.hypotheses import ctc_layers
 from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
 from rnnframe.engine.model_folder.manifest import check_replaceable
 from rnnframe.engine.training.learner import training_plans
@@ -108,13 +109,16 @@ def _write_signatures(source: ExportSource, as_onnx: bool, takes_samples: bool, 
     network, settings = trained.stage.network, trained.stage.settings
     parameters, encoder = Parameters(settings.random_seed), experiment.input_encoder()
     front_end = GraphFeatures(encoder) if takes_samples else None
+    named = [mode for mode in (Mode.FORWARD, Mode.SEARCH) if f"{mode.value}_output_layer" in settings.given_options]
 
     def runtime_for(mode: Mode, plan: Plan | None = None) -> Runtime:
         plan = plan or network.plan(mode, output_layers(settings, mode))
+        if as_onnx and mode is Mode.FORWARD and mode not in named and all(x.sparse for x in plan.outputs.values()):
+            # The search is the caller's, and needs the frames' scores in the place of labels.
+            plan = network.plan(mode, list(ctc_layers(trained.stage.net_dict, experiment)) or list(plan.outputs))
         parameters.ensure(plan.params, trained.weights(plan))
         return Runtime(plan, parameters, settings.changed({"eager": False}), trained.global_step, portable=as_onnx)
 
-    named = [mode for mode in (Mode.FORWARD, Mode.SEARCH) if f"{mode.value}_output_layer" in settings.given_options]
     options, guided = configured_options(experiment, settings), None
     if options.given and not as_onnx:
         guided = runtime_for(Mode.SEARCH, _search_plan(experiment, trained.stage))

@@ -17,11 +17,9 @@ from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.decoding.inference import TrainedNetwork
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.description import ModelDescription
-from rnnframe.engine.model_folder.manifest import is_model_folder
-from rnnframe.engine.model_folder.reading import read_folder
 from rnnframe.inspection.command_line import opened_config, typed_overrides
 from rnnframe.network import Mode
-from rnnframe.pretrained import names_repository, open_pretrained
+from rnnframe.pretrained.sources import open_model
 from rnnframe.search.options import SearchOptions
 
 
@@ -53,9 +51,6 @@ def opened_source(name: str, overrides: Sequence[str], trust_code: bool) -> Iter
             yield ExportSource(experiment)
         return
     settings, config = typed_overrides(overrides, SearchOptions, Settings), Config(name, {})
-    if not is_model_folder(name) and names_repository(name):
-        model = open_pretrained(name).description()
-    else:
-        model = read_folder(name, trust_code, surroundings_of(config))
+    model = open_model(name, trust_code, surroundings_of(config))
     with config.blamed():
         yield ExportSource(experiment_of(model, config, settings), model)

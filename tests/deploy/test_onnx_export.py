@@ -33,7 +33,9 @@ def exported(model, folder, *words, status=0):
 def test_onnx_runtime_alone_gets_the_built_in_results(tmp_path):
     searching = [model_of(families.attention()), model_of(families.transformer())]
     audio = {"features": "log_mel_filterbank", "num_feature_filters": 3, "join_frames": 2, "norm_mean": "per_seq"}
-    conformer = speech_model(tmp_path, families.conformer(), audio, eager=True)
+    network = families.conformer()
+    network |= {"letters": network["output"], "output": {"class": "ctc_decode", "from": "letters", "beam_size": 2}}
+    conformer = speech_model(tmp_path, network, audio, eager=True)
     np.savez(tmp_path / "frames.npz", data=BATCH["data"][0].astype("float32"), data_lengths=np.int32(BATCH["data"][1]))
     np.savez(tmp_path / "samples.npz", samples=SAMPLES, samples_lengths=LENGTHS)
     words = [x for n, model in enumerate(searching) for x in (exported(model, tmp_path / str(n)), "frames.npz")]
@@ -49,9 +51,10 @@ def test_onnx_runtime_alone_gets_the_built_in_results(tmp_path):
             alive = scores > -1e20
             assert [x for x, _ in beam] == [x[:n].tolist() for x, n in zip(values[alive], lengths, strict=False)]
             assert_close([score for _, score in beam], scores[alive])
-    expected = conformer.forward(conformer.batch_of([x[:n] for x, n in zip(SAMPLES, LENGTHS, strict=True)]))["output"]
-    assert frames["output_lengths"] == expected.lengths.tolist()
-    assert_close(frames["output"], expected.values)
+    batch = conformer.batch_of([x[:n] for x, n in zip(SAMPLES, LENGTHS, strict=True)])
+    expected = conformer.forward(batch, ["letters"])["letters"]
+    assert frames["letters_lengths"] == expected.lengths.tolist()
+    assert_close(frames["letters"], expected.values)
 
 
 @pytest.mark.parametrize(
