@@ -48,3 +48,4 @@ learning_rate_step_decay = "linear"
 num_epochs = 30
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
 search_merge_subwords = True
+pause_margin_seconds = 0  # These recordings are trimmed to the word, so the model has never heard a pause.

@@ -192,7 +192,8 @@ class DecodingModel(RunnableModel):
         """Each input's answer. For a long recording, `join` makes it from those of the pieces."""
         searcher, speech = self._searcher(layer), self._speech_tools(layer)
         cutting, given_options = CuttingOptions.split(given_options)
-        options, cutter = self._search_options.changed(given_options), Cutter(cutting, speech.longest_input)
+        options = self._search_options.changed(given_options)
+        cutter = Cutter(cutting, speech.longest_input, self._settings.pause_margin_seconds)
         _check_counts(options, len(inputs))
 
         def of_pieces(numbers: list[int], pieces: list[Piece], own: SearchOptions) -> list[Any]:

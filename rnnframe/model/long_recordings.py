@@ -49,16 +49,17 @@ class CuttingOptions(Configurable):
 class Cutter:
     """A model that states its `longest_input` always computes as much, so it gets pieces that are nearly as long."""
 
-    def __init__(self, options: CuttingOptions, longest_input: float | None) -> None:
+    def __init__(self, options: CuttingOptions, longest_input: float | None, margin: float) -> None:
         longest = options.max_piece_seconds or longest_input
         if longest and longest_input and longest > longest_input:
             raise ConfigError(f"'max_piece_seconds' is {longest:g}, but the model takes at most {longest_input:g}")
         self.longest_whole, self._longest = longest or LONGEST_UTTERANCE, longest or LONGEST_PIECE
         self._min_pause = options.min_pause_seconds or (math.inf if longest_input else SHORTEST_PAUSE)
+        self._margin = margin
 
     def pieces(self, recording: Recording) -> Iterator[Piece]:
-        rate = recording.rate
-        for start, samples in pieces_between_pauses(recording.blocks(), rate, self._longest, self._min_pause):
+        rate, blocks = recording.rate, recording.blocks()
+        for start, samples in pieces_between_pauses(blocks, rate, self._longest, self._min_pause, self._margin):
             yield Piece((samples, rate), start / rate, (start + len(samples)) / rate)
 
     def answers(

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from rnnframe import ConfigError, DataError
-from rnnframe.datasets.audio.features import AudioFeatures
+from rnnframe import ConfigError, DataError, Model
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.model.hypothesis import Hypothesis
 from rnnframe.model.long_recordings import joined_hypotheses
+from rnnframe.model.speech import SpeechTools
 from tests.support.speech_models import RATE, level_model, levels_for
 
 WORDS = ["ab", "b", "ba", "a", "aba"] * 5
@@ -41,7 +41,7 @@ def test_a_prefix_begins_only_the_first_piece(model):
 
 
 def test_a_model_may_state_its_longest_input_and_its_own_times(model, monkeypatch):
-    monkeypatch.setattr(AudioFeatures, "longest_input", 3.0, raising=False)
+    monkeypatch.setattr(SpeechTools, "longest_input", 3.0)
     monkeypatch.setattr(Vocabulary, "timed_texts", lambda *_: [(" x", 0.1, 0.2), ("y", 0.2, None)], raising=False)
     segments = model.hypotheses(SIGNAL[:6000])[0].segments
     starts, ends = (TIMES[0][0], TIMES[2][0]), (TIMES[1][1], TIMES[3][1])
@@ -59,3 +59,12 @@ def test_joined_hypotheses_are_the_best_of_all_combinations():
     found = joined_hypotheses(beams, lambda _: None)
     assert [tuple(each.labels) for each in found] == best
     assert [each.score for each in found] == pytest.approx([totals[ranks] for ranks in best])
+
+
+def test_the_margin_of_a_piece_is_a_setting_that_a_model_folder_keeps(model, tmp_path):
+    model.save(tmp_path / "usual")
+    Model.load(tmp_path / "usual", pause_margin_seconds=0.04).save(tmp_path / "tight")
+    noisy = SIGNAL[:6000] + np.random.default_rng(0).normal(0, 1e-3, 6000)
+    for each, margin in ((model, 0.16), (Model.load(tmp_path / "tight", eager=True), 0.04)):
+        second = each.hypotheses(noisy, max_piece_seconds=2)[0].segments[1]
+        assert (second.start, second.end) == pytest.approx((TIMES[1][0] - margin, TIMES[1][1] + margin))

@@ -10,9 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 FRAME = 0.02
 SHORTEST_PAUSE = 0.25
-"""In seconds, like the next three. The silence within a word is shorter."""
-MARGIN = 0.15
-"""How much of a pause a piece keeps at each end, since words begin and end softly."""
+"""In seconds, like the next two. The silence within a word is shorter."""
 NEIGHBOURHOOD = 4.0
 """How far a frame looks to each side for the levels of noise and of speech."""
 SHORTEST_PIECE = 0.1
@@ -24,21 +22,23 @@ PEAK_OVER_NOISE = 16
 """It counts only if it gets so far above it. A pause is at least so far below the speech around it."""
 STEADY, FAINT = 8, 100
 """A neighbourhood is only noise if it varies less than the first, and the loudest frame exceeds it by the second."""
+CLICK = 400
+"""A brief sound so far below the speech before it is hardly a word."""
 AUDIBLE_RANGE = 1e7
 
 Span = tuple[int, int]
 
 
 def pieces_between_pauses(
-    blocks: Iterable[np.ndarray], rate: int, longest: float, min_pause: float
+    blocks: Iterable[np.ndarray], rate: int, longest: float, min_pause: float, margin: float
 ) -> Iterator[tuple[int, np.ndarray]]:
     """The first sample's position and the samples of each piece, of which none lasts over `longest` seconds.
 
-    A pause of `min_pause` seconds ends a piece, and is left out. A piece that would get too long ends at a shorter
-    pause or, failing that, where the signal is quietest.
+    A pause of `min_pause` seconds ends a piece, and is left out but for a `margin` on each side. A piece that would
+    get too long ends at a shorter pause or, failing that, where the signal is quietest.
     """
     size = max(round(FRAME * rate), 1)
-    finder = _PieceFinder(rate / size, longest, min_pause)
+    finder = _PieceFinder(rate / size, longest, min_pause, margin)
     undecided = finder.longest + round(NEIGHBOURHOOD * rate / size)
     signal, position = np.zeros(0), 0
     for block in itertools.chain(blocks, [None]):
@@ -60,11 +60,11 @@ def pieces_between_pauses(
 class _PieceFinder:
     """Works on the power of frames. All lengths are in frames."""
 
-    def __init__(self, frame_rate: float, longest: float, min_pause: float) -> None:
+    def __init__(self, frame_rate: float, longest: float, min_pause: float, margin: float) -> None:
         self.longest = max(int(longest * frame_rate), 1)
         self._min_pause = min_pause * frame_rate
         self._shortest_pause = max(int(min(min_pause, SHORTEST_PAUSE) * frame_rate), 1)
-        self._margin, self._reach = round(MARGIN * frame_rate), round(NEIGHBOURHOOD * frame_rate)
+        self._margin, self._reach = round(margin * frame_rate), round(NEIGHBOURHOOD * frame_rate)
         self._loudest = 0.0
 
     def pieces(self, levels: np.ndarray) -> list[Span]:
@@ -76,13 +76,19 @@ class _PieceFinder:
         middles = [0, *((end + start) // 2 for (_, end), (start, _) in itertools.pairwise(sounds)), len(levels)]
         pieces: list[Span] = []
         for number, (start, end) in enumerate(sounds):
-            may_join = number > 0 and start - sounds[number - 1][1] < self._min_pause
+            may_join = number > 0 and self._belongs_to(sounds[number - 1], (start, end), levels)
             start, end = max(start - self._margin, middles[number]), min(end + self._margin, middles[number + 1])
             if may_join and end - pieces[-1][0] <= self.longest:
                 pieces[-1] = pieces[-1][0], end
             else:
                 pieces += self._split(start, end, smooth)
         return pieces
+
+    def _belongs_to(self, before: Span, sound: Span, levels: np.ndarray) -> bool:
+        """A click or a breath soon after speech stays in its piece. Alone, it would be taken for a word."""
+        pause, peak = sound[0] - before[1], levels[slice(*sound)].max()
+        is_click = sound[1] - sound[0] <= self._shortest_pause and CLICK * peak <= levels[slice(*before)].max()
+        return pause < self._min_pause or (is_click and pause <= 2 * self._shortest_pause)
 
     def _sounds(self, levels: np.ndarray, smooth: np.ndarray) -> list[Span]:
         """The stretches between pauses. Thresholds are local, because speakers and noise change in a recording."""

@@ -149,6 +149,9 @@ class OutputSettings(Configurable):
     search_merge_subwords: bool = option(False, "Write plain text instead of labels.")
     search_do_eval: bool = option(True, "Score the hypotheses, if the dataset has references.")
     search_options: Mapping[str, Any] | None = option(None, "The [search options](search.md#options), by name.")
+    pause_margin_seconds: float = option(
+        0.15, "How much of a pause the pieces of a [long recording](long-recordings.md) keep.", minimum=0, maximum=10
+    )
     forward_data: Any = option(None, "The dataset to forward. By default `eval`.")
     forward_output_layer: str = option("output", "The layer to write.")
     forward_use_search: bool = option(False, "Run the network as a search does, so that a `choice` chooses its labels.")

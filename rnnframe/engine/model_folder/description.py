@@ -15,7 +15,7 @@ from rnnframe.options import Classes
 
 MODEL_SETTINGS = (
     *(name for name in NetworkSettings.options() if name not in ("eager", "jit_compile", "freeze", "lora")),
-    *("search_output_layer", "forward_output_layer", "search_options"),
+    *("search_output_layer", "forward_output_layer", "search_options", "pause_margin_seconds"),
 )
 """The settings that belong to a model, and not to one run or one machine."""
 

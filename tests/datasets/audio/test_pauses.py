@@ -21,7 +21,7 @@ def talk(seconds, noise, seed=0):
 
 def cut(signal, longest=20, min_pause=0.25):
     blocks = (signal[start : start + 10 * RATE] for start in range(0, len(signal), 10 * RATE))
-    pieces = list(pieces_between_pauses(blocks, RATE, longest, min_pause))
+    pieces = list(pieces_between_pauses(blocks, RATE, longest, min_pause, 0.15))
     for start, samples in pieces:
         np.testing.assert_array_equal(samples, signal[start : start + len(samples)])
         assert 0 < len(samples) <= longest * RATE
@@ -72,5 +72,12 @@ def test_silence_has_no_pieces():
 def test_blocks_are_read_only_as_pieces_are_asked_for():
     signal, read = talk(600, 0.001)[0], []
     blocks = (read.append(block) or block for block in np.split(signal, 60))
-    for start, _ in pieces_between_pauses(blocks, RATE, 20, 0.25):
+    for start, _ in pieces_between_pauses(blocks, RATE, 20, 0.25, 0.15):
         assert 10 * len(read) - start / RATE <= 60
+
+
+@pytest.mark.parametrize(("level", "pause", "count"), [(0.01, 0.4, 1), (0.2, 0.4, 2), (0.01, 0.8, 2)])
+def test_a_faint_click_soon_after_speech_is_no_piece_of_its_own(level, pause, count):
+    tone = np.sin(np.arange(RATE))
+    signal = np.concatenate([tone / 2, np.zeros(round(pause * RATE)), level * tone[: RATE // 10], np.zeros(RATE)])
+    assert len(list(pieces_between_pauses([signal], RATE, 20, 0.25, 0))) == count
