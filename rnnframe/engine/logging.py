@@ -20,7 +20,7 @@ from rnnframe.engine.config.settings import Settings
 from rnnframe.errors import UserError, printable, printable_message
 from rnnframe.lazy import tf
 from rnnframe.storage import GZIP_MAGIC, StorageError, is_named_gzip
-from rnnframe.storage.guard import is_input, reading_as
+from rnnframe.storage.guard import claim_output, is_input, reading_as
 
 LEVELS = (logging.ERROR, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
 SECONDS_BETWEEN_LINES = 60.0
@@ -139,6 +139,7 @@ def log_files(settings: Settings) -> list[str]:
 
 
 def _file_handler(name: str) -> _LogFile:
+    claim_output(name, "'log'", _LOG_ROLE)
     try:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         handler = _LogFile(name)

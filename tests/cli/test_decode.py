@@ -55,6 +55,15 @@ def test_bad_lines_and_files_are_named_and_keep_their_places(decode, home):
     assert "no answer for 5 of 9 inputs" in found.err
 
 
+def test_a_log_that_is_an_input_is_refused(decode, home):
+    (home / "input.txt").write_text("z y\n")
+    assert (
+        "'log' is input.txt, which is also the input"
+        in decode("texts", "input.txt", "++log", "input.txt", status=1).err
+    )
+    assert (home / "input.txt").read_text() == "z y\n"
+
+
 def test_standard_input_with_all_hypotheses_as_json_lines(decode, monkeypatch):
     reading, writing = os.pipe()
     with open(writing, "w") as pipe:
