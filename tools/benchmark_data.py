@@ -105,7 +105,9 @@ def measure(spec, whole_epoch):
     import soundfile  # noqa: F401
 
     before, start = peak_megabytes(), time.process_time()
-    plan = plan_batches(open_dataset(spec, "train", model_files_for(spec)), BATCHING)
+    # A manifest is opened as in a new training run, which reads it once more to build the vocabulary.
+    dataset = open_dataset(spec, "train", model_files_for(spec) if isinstance(spec, str) else None)
+    plan = plan_batches(dataset, BATCHING)
     for _ in plan.batches() if whole_epoch else [plan[0]]:
         pass
     return {"seconds": time.process_time() - start, "peak": peak_megabytes(), "extra": peak_megabytes() - before}
