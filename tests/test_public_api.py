@@ -18,7 +18,7 @@ GIVEN = {
     "<gradients>": "model.Gradients",
     "<vocabulary>": "datasets.Vocabulary",
     "<decoder>": "deploy.decoder.StepwiseDecoder",
-    "<decoder.options>": "deploy.decoder.SearchOptions",
+    "<decoder.options>": "deploy.decoder.DecoderOptions",
     "<stream>": "deploy.stream.Stream",
     "<segment>": "model.hypothesis.TimedText",
     "<word>": "deploy.alignment.Word",

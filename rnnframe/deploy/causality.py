@@ -15,7 +15,7 @@ from rnnframe.core.streaming import (
     Streaming,
 )
 from rnnframe.deploy.streaming_state import (
-    Chunks,
+    ChunkBoundaries,
     LoopState,
     PrefixState,
     RecurrentState,
@@ -43,7 +43,7 @@ class Causality:
         """The layers that must still be tried on made-up pieces, because they run the user's code."""
         self._frame_counts: dict[Layer, np.ndarray] = {}
         """For each layer with a time axis, its number of output frames after 0, 1, 2, ... frames of input."""
-        self.chunks: Chunks | None = None
+        self.chunks: ChunkBoundaries | None = None
         """Where the input may be cut, if some layer looks ahead within chunks."""
         self._ends_chunks = np.ones(_FRAMES_COMPARED, bool)
         for layer in plan.order:
@@ -93,12 +93,12 @@ class Causality:
             self.on_trial.append(layer)
 
 
-def _regular_cuts(allowed: np.ndarray) -> Chunks:
+def _regular_cuts(allowed: np.ndarray) -> ChunkBoundaries:
     """The densest evenly spaced numbers of frames among those that are `allowed`."""
     first, *later = np.flatnonzero(allowed[: len(allowed) // 2]).tolist() or [0]
     for cut in later:
         if allowed[first :: cut - first].all():
-            return Chunks(first, cut - first)
+            return ChunkBoundaries(first, cut - first)
     raise refusal(f"its chunks do not end together with those of the layers before, every {len(allowed) // 4} frames")
 
 

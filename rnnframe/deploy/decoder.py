@@ -16,7 +16,7 @@ from rnnframe.errors import DataError
 _WAITING = "waiting"
 
 
-class SearchOptions(NamedTuple):
+class DecoderOptions(NamedTuple):
     """The search options that the network states. A caller's own search is free to ignore them."""
 
     beam_size: int
@@ -27,9 +27,9 @@ class SearchOptions(NamedTuple):
     include_eos: bool
 
 
-def search_options(decoder: DecoderFunctions) -> SearchOptions:
-    owners = {name: decoder.loop if name == "include_eos" else decoder.choice for name in SearchOptions._fields}
-    return SearchOptions(**{name: getattr(owner, name) for name, owner in owners.items()})
+def search_options(decoder: DecoderFunctions) -> DecoderOptions:
+    owners = {name: decoder.loop if name == "include_eos" else decoder.choice for name in DecoderOptions._fields}
+    return DecoderOptions(**{name: getattr(owner, name) for name, owner in owners.items()})
 
 
 class StepwiseDecoder:

@@ -215,7 +215,7 @@ class PrefixState(StreamingState):
         return {self.layer: stretch(value, start, lengths)}, {self.counter: COUNTER.with_placeholder(given + lengths)}
 
 
-class Chunks(NamedTuple):
+class ChunkBoundaries(NamedTuple):
     """The numbers of input frames after which all layers have whole chunks: `first`, and then every `period` more."""
 
     first: int
@@ -230,7 +230,7 @@ class Chunks(NamedTuple):
 class HeldInput(StreamingState):
     """The frames of an input that do not yet complete a chunk. They are held back until they do, or the input ends."""
 
-    def __init__(self, layer: Layer, chunks: Chunks) -> None:
+    def __init__(self, layer: Layer, chunks: ChunkBoundaries) -> None:
         super().__init__(layer)
         self.chunks, self.kept, self.held = chunks, max(chunks), f"{layer.path}/held"
         self.templates[self.held] = layer.output.with_replaced(

@@ -57,7 +57,7 @@ class WaveformEncoder(TransformerEncoder):
         return LayerBlock("activation", self.convolution_activation)(frames)
 
 
-class Preprocessor(Entries):
+class WaveformPreprocessor(Entries):
     option_noun = f"the {PREPROCESSOR} entry"
 
     sampling_rate: int = option(16000, minimum=1)
@@ -204,8 +204,8 @@ class Wav2Vec2(Family):
     def settings(self) -> Mapping[str, Any]:
         return {}
 
-    def _preprocessor(self) -> Preprocessor:
-        return Preprocessor(self.repository.json(PREPROCESSOR))
+    def _preprocessor(self) -> WaveformPreprocessor:
+        return WaveformPreprocessor(self.repository.json(PREPROCESSOR))
 
 
 def _from_weight_norm(length: np.ndarray, direction: np.ndarray) -> np.ndarray:

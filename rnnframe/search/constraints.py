@@ -79,7 +79,7 @@ class MaxLength(Constraint):
         return _only_where(state["length"] < inputs["most"])[:, None] + tf.zeros([inputs.labels.size])
 
 
-class Prefix(Constraint):
+class ForcedPrefix(Constraint):
     name = "prefix"
 
     def __init__(self, texts: Text | Sequence[Text]) -> None:

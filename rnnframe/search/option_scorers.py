@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from rnnframe.search.constraints import MaxLength, MinLength, NoRepeatedNgram, Prefix, Suppress, SuppressFirst
+from rnnframe.search.constraints import ForcedPrefix, MaxLength, MinLength, NoRepeatedNgram, Suppress, SuppressFirst
 from rnnframe.search.labels import LabelSet
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.scorer import Scorer
@@ -13,7 +13,7 @@ from rnnframe.search.whisper_rules import TimestampRules, whisper_labels
 
 _OF_ONE_OPTION: dict[str, Callable[..., Scorer]] = {
     "min_length": MinLength,
-    "prefix": Prefix,
+    "prefix": ForcedPrefix,
     "suppress": Suppress,
     "suppress_first": SuppressFirst,
     "no_repeat_ngram": NoRepeatedNgram,

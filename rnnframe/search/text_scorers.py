@@ -15,7 +15,7 @@ from rnnframe.search.ngram.scorers import ngram_scorer
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.scorer import Scorer
 from rnnframe.search.words.label_texts import LabelTexts
-from rnnframe.search.words.scorers import HotWords, Lexicon, WordBonus
+from rnnframe.search.words.scorers import HotWords, LexiconScorer, WordBonus
 from rnnframe.storage import has_config_suffix
 
 _HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
@@ -23,7 +23,7 @@ _NGRAM_SUFFIXES = {".arpa", ".lm", ".gz", ".bz2", ".xz", ".txt", ".bin", ".binar
 
 _OF_ONE_OPTION: dict[str, Callable[[Any, LabelTexts], Scorer]] = {
     "word_bonus": WordBonus,
-    "lexicon": Lexicon,
+    "lexicon": LexiconScorer,
     "hotwords": HotWords,
 }
 

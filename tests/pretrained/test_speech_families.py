@@ -6,7 +6,7 @@ import soundfile
 
 from rnnframe import ConfigError, DataError, Model
 from rnnframe.cli.decode import decode
-from rnnframe.engine.decoding.hypotheses import Hypothesis
+from rnnframe.engine.decoding.hypotheses import LabelHypothesis
 from rnnframe.engine.decoding.searcher import Searcher
 from tests.support.published_models import LENGTHS, WHISPER_LABELS, recorded, recording, seeded_weights, write_folder
 
@@ -83,7 +83,7 @@ def test_where_whisper_stops_early_the_rest_is_decoded_again(whisper, monkeypatc
 
     def beams(_, batch, options):
         heard.append(batch["data"][0][0])
-        return [[Hypothesis(labels_of(answers[len(heard) - 1]), -0.5, -1.0, True)]]
+        return [[LabelHypothesis(labels_of(answers[len(heard) - 1]), -0.5, -1.0, True)]]
 
     monkeypatch.setattr(Searcher, "beams", beams)
     (found,) = whisper.hypotheses(RECORDINGS[0], timestamps=True)

@@ -21,7 +21,7 @@ from rnnframe.tensor.labels import blank_among
 DEAD_SCORE = -1e29
 
 
-class Hypothesis(NamedTuple):
+class LabelHypothesis(NamedTuple):
     labels: list[int]
     score: float | None = None
     log_prob: float | None = None
@@ -33,7 +33,7 @@ class Hypothesis(NamedTuple):
         return (self.score or 0.0) > DEAD_SCORE
 
 
-Beam = list[Hypothesis]
+Beam = list[LabelHypothesis]
 """One sequence's hypotheses, best first."""
 
 
@@ -72,12 +72,12 @@ class Transcriber:
         values = values[..., None] if self.template.time_dim is None else values
         lengths = np.full(values.shape[:-1], values.shape[-1]) if result.lengths is None else result.lengths
         if not self.has_beam:
-            return [[Hypothesis(self._labels(row[:length]))] for row, length in zip(values, lengths, strict=True)]
+            return [[LabelHypothesis(self._labels(row[:length]))] for row, length in zip(values, lengths, strict=True)]
         marks = zip(result.scores.tolist(), result.log_probs.tolist(), result.finished.tolist(), strict=True)
         beams = []
         for rows, row_lengths, row_marks in zip(values, lengths, marks, strict=True):
             labels = (self._labels(row[: max(length, 0)]) for row, length in zip(rows, row_lengths, strict=True))
-            beam = sorted(map(Hypothesis, labels, *row_marks), key=lambda each: -(each.score or 0.0))
+            beam = sorted(map(LabelHypothesis, labels, *row_marks), key=lambda each: -(each.score or 0.0))
             beams.append([each for each in beam if each.is_alive] or beam[:1])
         return beams
 
@@ -159,7 +159,7 @@ class HypothesisWriter:
         """The entries, with the opening and closing lines that the file format needs."""
         return itertools.chain(["{\n"], entries, ["}\n"]) if self.file_format == "py" else iter(entries)
 
-    def _text(self, transcriber: Transcriber, hypothesis: Hypothesis) -> str:
+    def _text(self, transcriber: Transcriber, hypothesis: LabelHypothesis) -> str:
         return (transcriber.plain if self.merges_subwords else transcriber.spelt)(hypothesis.labels)
 
     def _source(self, transcriber: Transcriber, beam: Beam) -> str:

@@ -18,7 +18,7 @@ from rnnframe.search.words.word_lists import WordList, hot_phrases, lexicon_word
 from rnnframe.search.words.word_scorer import Tail, WordScorer
 
 
-class Lexicon(WordScorer):
+class LexiconScorer(WordScorer):
     """Forbids a label with which the unfinished word can become none of the lexicon's."""
 
     name = "lexicon"
