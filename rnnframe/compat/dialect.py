@@ -13,9 +13,10 @@ from types import ModuleType
 from typing import Any
 
 from rnnframe.compat import functions, imports, old_layers, transducer, utilities, warping
+from rnnframe.compat.dims import DIM_NAMES
 from rnnframe.compat.eval_options import EvalOptionFiller
 from rnnframe.compat.helper_modules import HelperModules
-from rnnframe.compat.old_data import DimensionTag, OldData
+from rnnframe.compat.old_data import OldData
 from rnnframe.compat.tensorflow_names import TELLTALE_NAMES, ForVersion1, WithOldNames
 from rnnframe.compat.views import LayerView
 from rnnframe.core.call import Call
@@ -25,7 +26,7 @@ from rnnframe.core.layer import Layer
 from rnnframe.engine.config.pretrain import WrapEpochValue
 from rnnframe.layers.math.eval import Eval
 from rnnframe.options import Classes
-from rnnframe.tensor import BATCH, Data, Dim
+from rnnframe.tensor import Data
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +49,8 @@ _TENSOR_NAMES = {
     **_functions_of(transducer),
     **_functions_of(warping),
     "Data": OldData,
-    "DimensionTag": DimensionTag,
-    "Dim": DimensionTag,
-    "SpatialDim": lambda description, dimension=None: Dim.spatial(description, dimension),
-    "FeatureDim": lambda description, dimension: Dim.feature(description, dimension),
-    "batch_dim": BATCH,
+    "Tensor": OldData,
+    **DIM_NAMES,
 }
 _OTHER_NAMES = {
     "WrapEpochValue": WrapEpochValue,

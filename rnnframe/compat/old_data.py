@@ -1,16 +1,14 @@
-"""`Data` and `DimensionTag` with the attributes that config code expects of them."""
+"""`Data` with the attributes that config code expects of it."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import enum
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 from rnnframe.core.out_type import with_stated_type
-from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.axes import Axes, find_dim, find_dims
 from rnnframe.tensor.data import Data
@@ -50,6 +48,8 @@ class OldData(Data):
 
     def __init__(self, name: str = "", shape: Sequence[int | None] | None = None, **classic: Any) -> None:
         lengths = classic.pop("size_placeholder", None)
+        if (tensor := classic.pop("raw_tensor", None)) is not None:
+            classic["placeholder"] = tensor
         super().__init__(name, shape, **classic)
         self.size_placeholder = lengths or {}
 
@@ -71,7 +71,7 @@ class OldData(Data):
             stated = {"dim": self.dim, name: value} if name == "sparse" else {name: value}
             changed = with_stated_type(stated, self, self.name).replace(placeholder=self.placeholder)
         else:
-            changed = self.replace(**{name: value})
+            changed = self.replace(**{"placeholder" if name == "raw_tensor" else name: value})
         vars(self).update(vars(changed))
 
     def _with_lengths(self, given: Mapping[int, Any]) -> Data:
@@ -95,6 +95,10 @@ class OldData(Data):
     @property
     def dim_tags(self) -> tuple[Dim, ...]:
         return self.dims
+
+    @property
+    def raw_tensor(self) -> Tensor:
+        return self.placeholder
 
     @property
     def ndim(self) -> int:
@@ -180,25 +184,3 @@ class _Sizes(dict[int, Tensor]):
     def __setitem__(self, axis: int, lengths: Tensor) -> None:
         super().__setitem__(axis, lengths)
         self._data.size_placeholder = self
-
-
-class DimensionTag:
-    """Calling it gives a `Dim`."""
-
-    class Types(enum.Enum):
-        Unspecified = "unspecified"
-        Batch = "batch"
-        Spatial = "spatial"
-        Time = "time"
-        Feature = "feature"
-
-    def __new__(  # type: ignore[misc]
-        cls, dimension: int | None = None, *, kind: Any = None, description: str = "", name: str = ""
-    ) -> Dim:
-        if kind is cls.Types.Batch:
-            return BATCH
-        if kind is not cls.Types.Feature:
-            return Dim.spatial(description or name, dimension)
-        if dimension is None:
-            raise ConfigError(f"the feature dim {description or name!r} needs a 'dimension'")
-        return Dim.feature(description or name, dimension)

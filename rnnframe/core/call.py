@@ -11,8 +11,10 @@ from typing import Any, Protocol
 from rnnframe.core.common_options import CommonOptions, noise_dims
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer_plan import LayerPlan
+from rnnframe.core.params import Param
 from rnnframe.core.scope import EnclosingLoop
 from rnnframe.core.state import StateStore, StateVar
+from rnnframe.errors import ConfigError
 from rnnframe.kernels import keyed_noise, random_numbers
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
@@ -73,7 +75,7 @@ class Call:
         self._plan = layer.layer_plan
         self.environment = environment
         self.rows = rows
-        self.raw_sources = list(sources)
+        self.raw_sources = [value.with_feature_dim(layer.common.in_dim) for value in sources]
         self.links = links
         self.training = environment.training
         self.emitted: dict[str, Data] = {}
@@ -103,9 +105,28 @@ class Call:
 
     def param(self, name: str) -> Tensor:
         param = self._plan.params[name]
+        if param.given_by:
+            return self._given_param(param)
         value = param.derived(self.environment.params) if param.derived else self.environment.params[param.name]
-        rate = self.layer.common.param_dropout
-        return self._dropped(value, rate, sizes(value)) if rate and self.training and len(param.shape) > 1 else value
+        is_noisy = self.training and "float" in param.dtype and not param.is_statistic
+        return self._with_weight_noise(name, value) if is_noisy else value
+
+    def _given_param(self, param: Param) -> Tensor:
+        assert param.given_by is not None
+        key, order = param.given_by
+        if key not in self.links:
+            raise ConfigError(f"expected the 'layer_output' for {param.name!r} to be the same in every step")
+        return tf.reshape(self.links[key].transposed(order).placeholder, param.shape)
+
+    def _with_weight_noise(self, name: str, value: Tensor) -> Tensor:
+        """It is drawn once for each batch, whatever the loop's step."""
+        common, shape, replica = self.layer.common, sizes(value), self.environment.replica
+        if deviation := common.param_variational_noise:
+            noise = self._uniform(shape, self._seed(replica, 0, f"noise {name}"))
+            value += deviation * tf.cast(random_numbers.normal_from(noise), value.dtype)
+        if common.param_dropout and len(shape) >= (common.param_dropout_min_ndim or 0):
+            value = _thinned(value, common.param_dropout, self._uniform(shape, self._seed(replica, 0, f"drop {name}")))
+        return value
 
     @functools.cached_property
     def matrices(self) -> Mapping[str, Matrix]:
@@ -118,6 +139,8 @@ class Call:
 
     def update(self, name: str, value: Tensor) -> None:
         """Store a running statistic after this run."""
+        if not self._plan.params[name].is_stored:
+            raise ConfigError(f"training updates {name!r}, so it can only be given as a 'variable' of its shape")
         self.environment.updates[self._plan.params[name].name] = tf.stop_gradient(value)
 
     # Noise
@@ -126,10 +149,11 @@ class Call:
         """A fresh seed for one of `tf.random.stateless_*`, to be used with `alg="philox"` where that is taken."""
         return self._seed(self.environment.replica, self.environment.step)
 
-    def _seed(self, replica: Tensor, step: Tensor) -> Tensor:
-        self._draws += 1
+    def _seed(self, replica: Tensor, step: Tensor, purpose: str | None = None) -> Tensor:
+        """A seed for a `purpose` is the same each time that it is asked for."""
+        self._draws += purpose is None
         environment = self.environment
-        place = zlib.crc32(f"{environment.random_seed} {self.layer.path} {self._draws}".encode())
+        place = zlib.crc32(f"{environment.random_seed} {self.layer.path} {purpose or self._draws}".encode())
         replica, global_step, step = (tf.cast(x, tf.int64) for x in (replica, environment.global_step, step))
         return tf.stack([place + replica * 2**32, global_step * 2**32 + step])
 
@@ -177,7 +201,7 @@ class Call:
         common = self.layer.common
         if not common.dropout or not (self.training or common.dropout_on_forward) or value.sparse:
             return value
-        varying = noise_dims(template, common.dropout_noise_shape)
+        varying = noise_dims(template, common)
         shape = [value.size(dim) if dim in varying else 1 for dim in value.dims]
         by_row = value.batch_dim in varying
         return value.replace(placeholder=self._dropped(value.placeholder, common.dropout, shape, by_row))

@@ -7,9 +7,10 @@ from typing import Any
 
 from rnnframe.errors import ConfigError
 from rnnframe.options import Configurable, option
-from rnnframe.tensor.axes import find_dims
+from rnnframe.tensor.axes import Axes, find_dims
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.marked_dims import MarkedDim
 
 
 class Ref(str):
@@ -34,6 +35,9 @@ class CommonOptions(Configurable):
         "collocate_with": "where a layer runs never changes its result",
         "extra_deps": "where a layer runs never changes its result",
         "need_last": "the last step of a loop is always available",
+        "encapsulate": "a subnetwork's layers always join the network",
+        "mask": "`dropout` alone decides what is dropped",
+        "control_dependencies_on_output": "an output needs no other layer than those that it reads",
         "debug_print_layer_output": "use `eager=True` and a debugger",
     }
 
@@ -41,7 +45,11 @@ class CommonOptions(Configurable):
         None, 'The inputs. Without `behavior_version` the default is "data".', aliases=("from",)
     )
     n_out: int | None = option(None, "The number of features. Default: the size of `target`.", minimum=0)
-    out_dim: Any = option(None, "The output's feature `Dim`, in place of `n_out`.")
+    in_dim: Dim | None = option(None, "The input's axis to treat as its features.")
+    out_dim: Dim | None = option(None, "The output's feature `Dim`, in place of `n_out`.")
+    out_shape: tuple[Dim | MarkedDim, ...] | Mapping[Dim, Any] | None = option(
+        None, "The set of the output's dims, which is checked. Each source may then lack some of them."
+    )
     out_type: Mapping[str, Any] | Callable | None = option(None, "The output's template, as in `extern_data`.")
     target: str | tuple[str, ...] | None = option(None, 'A data key, or "layer:NAME".')
     size_target: str | None = option(None, "The data key whose lengths a loop runs over.")
@@ -53,13 +61,22 @@ class CommonOptions(Configurable):
     dropout_noise_shape: Mapping[Any, int | None] | tuple[int | None, ...] | None = option(
         None, 'Axes with a mask of their own, such as `{"*": None}` for all. Default: only the features.'
     )
+    dropout_axis: Axes | None = option(None, "The only axes along which the mask varies.")
     dropout_on_forward: bool = option(False, "Drop outside training too.")
-    param_dropout: float | None = option(None, "The share of each matrix that training drops.", minimum=0, maximum=1)
+    param_variational_noise: float | None = option(
+        None, "The deviation of the noise that training adds to each parameter, once for each batch.", minimum=0
+    )
+    param_dropout: float | None = option(None, "The share of each parameter that training drops.", minimum=0, maximum=1)
+    param_dropout_min_ndim: int | None = option(None, "Parameters with fewer axes are not dropped.", minimum=0)
     batch_norm: bool | Mapping[str, Any] = option(False, "Normalise the output; a dict holds `batch_norm`'s options.")
     L2: float | None = option(None, "The weight of the parameters' sum of squares in the objective.")
     trainable: bool = option(True, "Whether training changes the parameters.")
+    name_scope: str | None = option(
+        None, 'In place of its name in those of parameters: "a/b", "/a/b" from the top, or "". Equal names are shared.'
+    )
     reuse_params: str | Mapping[str, Any] | None = option(
-        None, 'A layer whose parameters to use, or `{"map": {"W": {"reuse_layer": NAME}, "b": None}}`.'
+        None,
+        'A layer whose parameters to use, or `{"map": {"W": {"reuse_layer": NAME}, "b": {"layer_output": NAME}}}`.',
     )
     initial_output: Any = option(None, 'What `prev:` gives at step 0: a number, a layer, "var" or "apply(0)".')
     is_output_layer: bool | None = option(None, "Build this layer even if nothing depends on it.")
@@ -74,14 +91,19 @@ class CommonOptions(Configurable):
     @property
     def width(self) -> int | None:
         """The number of features, if an option states it."""
-        if self.out_dim is not None:
+        if self.out_dim is not None and self.out_dim.is_static:
             return self.out_dim.dimension
         stated = self.out_type.get("dim") if isinstance(self.out_type, Mapping) else None
         return stated if self.n_out is None else self.n_out
 
 
-def noise_dims(template: Data, noise_shape: Any) -> set[Dim]:
+def noise_dims(template: Data, common: CommonOptions) -> set[Dim]:
     """The dims along which a dropout mask varies."""
+    noise_shape = common.dropout_noise_shape
+    if common.dropout_axis is not None:
+        if noise_shape is not None:
+            raise ConfigError("'dropout_axis' and 'dropout_noise_shape' exclude each other")
+        return set(find_dims(template, common.dropout_axis))
     if noise_shape is None:
         return {template.feature_dim} if template.feature_dim else set(template.dims)
     if isinstance(noise_shape, tuple):

@@ -14,7 +14,7 @@ from rnnframe.core.params import FeatureAxes, Param
 from rnnframe.core.scope import Scope
 from rnnframe.errors import ConfigError
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import BATCH
+from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.matching import Pair
 
 
@@ -94,6 +94,31 @@ class Declarations:
     def declare_pairs(self, pairs: Iterable[Pair]) -> None:
         self._open_draft.pairs.extend(pairs)
 
+    def out_axis(self, computed: Dim, given: Dim | None) -> Dim:
+        """The dim for an axis that the layer produces: the one that an option such as `out_spatial_dim` gives, if any.
+
+        A varying one takes the lengths of `computed`, wherever `Call.result` knows those.
+        """
+        if given is None or given.original == computed.original:
+            return computed
+        if computed.is_static and given.is_dynamic:
+            return Dim(computed.kind, computed.size, given.name, given.size, named=True)
+        if given.dimension != computed.dimension or given.is_batch != computed.is_batch:
+            raise ConfigError(f"expected a dim of size {computed.size} for the axis that it produces, found {given!r}")
+        if computed.is_batch:
+            return computed
+        if given.is_dynamic and self._draft:
+            self._draft.derived[given] = self._draft.derived.get(computed, (computed, lambda length: length))
+            self.declare_pairs([(computed, given)])
+        return given
+
+    def out_axes(self, computed: Mapping[Dim, Dim], given: Dim | Sequence[Dim | None] | None) -> dict[Dim, Dim]:
+        """`out_axis` for each value of `computed`, in order."""
+        names = [None] * len(computed) if given is None else [given] if isinstance(given, Dim) else given
+        if len(names) != len(computed):
+            raise ConfigError(f"expected a dim for each of the {len(computed)} axes that it produces, found {given}")
+        return {old: self.out_axis(new, name) for (old, new), name in zip(computed.items(), names, strict=True)}
+
     def declare_param(
         self,
         name: str,
@@ -107,6 +132,7 @@ class Declarations:
     ) -> None:
         """A running statistic is declared with `trainable=False`."""
         l2 = self.scope.l2 + (self.common.L2 or 0) if trainable else 0.0
+        is_statistic = not trainable
         trainable = trainable and self.common.trainable and self.scope.trainable
         self._open_draft.params[name] = Param(
             self.param_path + name,
@@ -118,6 +144,7 @@ class Declarations:
             parts,
             device=device,
             feature_axes=feature_axes,
+            is_statistic=is_statistic,
         )
 
     def declare_state(self, name: str, template: Data) -> None:

@@ -13,9 +13,10 @@ from rnnframe.core.common_options import CommonOptions, Ref, noise_dims, refs_in
 from rnnframe.core.declarations import Declarations
 from rnnframe.core.layer_plan import PlanDraft
 from rnnframe.core.loss_registry import LOSSES
+from rnnframe.core.out_shape import check_out_shape
 from rnnframe.core.out_type import check_stated_type, with_lengths_of
 from rnnframe.core.overrides import is_overridden, still_holds
-from rnnframe.core.params import folder_name
+from rnnframe.core.params import param_folder
 from rnnframe.core.scope import BorrowingScope, EnclosingLoop, Place, Scope
 from rnnframe.core.streaming import NeedsTrial, Streaming
 from rnnframe.core.template_request import TemplateRequest
@@ -27,7 +28,7 @@ from rnnframe.options import Configurable
 from rnnframe.tensor.align import Concatenation
 from rnnframe.tensor.axes import Axes, find_dim, find_dims
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.dim import BATCH, SINGLE_STEP, Dim, dims_in
 from rnnframe.tensor.masking import is_extreme
 
 
@@ -64,7 +65,6 @@ class Layer(Configurable, Traits, Declarations):
         self.name = name
         self.scope = scope
         self.path = place.path or scope.path + name
-        self.param_path = place.param_path or f"{scope.param_path}{folder_name(name)}/"
         self.given = given
         own = self.spellings()
         is_common = {
@@ -72,7 +72,9 @@ class Layer(Configurable, Traits, Declarations):
             for key in given
         }
         super().__init__({key: value for key, value in given.items() if not is_common[key]}, scope.behavior_version)
-        self.common = CommonOptions({key: value for key, value in given.items() if is_common[key]})
+        self.common = CommonOptions({**scope.common_defaults, **{key: given[key] for key in given if is_common[key]}})
+        own_folder = param_folder(scope.param_path, name, self.common.name_scope)
+        self.param_path = own_folder if place.param_path is None else place.param_path
         self.source_layers: list[Layer] = list(place.sources)
         self.links: dict[str, Layer] = {}
         """Further inputs, by reference or by a key of the subclass's choice."""
@@ -199,6 +201,10 @@ class Layer(Configurable, Traits, Declarations):
         """The parameter that is named after the layer, if there is one. Two layers can share it despite their names."""
         return None
 
+    def named_dims(self) -> list[Dim]:
+        """The dims that its options say its output has. Other layers can take their lengths from here."""
+        return dims_in([value for key, value in self.given.items() if key.startswith("out_")])
+
     def state_of_output(self) -> str | None:
         """The declared state that holds the layer's output, if there is one. `prev:` starts from its initial value."""
         return None
@@ -253,14 +259,36 @@ class Layer(Configurable, Traits, Declarations):
 
     def _run_plan(self) -> Data:
         draft = self._open_draft
-        draft.output = template = self.plan().copy_template()
+        self._check_in_dim()
+        draft.output = template = self._with_out_dim(self.plan().copy_template())
         takes_stated_width = draft.stated is not None and type(self).plan is not Layer.plan
         if not (self.defines_type or takes_stated_width):
             check_stated_type(self.common, template)
         if self.common.dropout and self.drops_input:
             for source in [self.input] if draft.concatenation else self.sources:
-                noise_dims(source, None if source.sparse else self.common.dropout_noise_shape)
+                if not source.sparse:
+                    noise_dims(source, self.common)
         return template
+
+    def _check_in_dim(self) -> None:
+        """It may also be the labels' classes, or the features of all sources together."""
+        wanted = self.common.in_dim
+        if wanted is None or not self.source_layers or any(wanted.among(x.dims) for x in self.sources):
+            return
+        if self.input.dim != wanted.dimension or (self.input.feature_dim and self.input.feature_dim.named):
+            raise ConfigError(f"expected its 'in_dim' {wanted!r} in {self.input}")
+
+    def _with_out_dim(self, template: Data) -> Data:
+        """`out_dim` names the features, also of a layer that only passes them on."""
+        named, features = self.common.out_dim, template.feature_dim
+        if named is None or features is None or named.among(template.dims) or not features.is_static:
+            return template
+        return template.with_replaced({features: self.out_axis(features, named)})
+
+    def check_out_shape(self) -> None:
+        """Once the templates are final."""
+        if self.common.out_shape is not None:
+            check_out_shape(tuple(self.common.out_shape), self.output, self.in_loop)
 
     def guess(self) -> Guess | None:
         """The template as far as it is known while some inputs, in a `prev:` cycle, have none yet."""
@@ -289,14 +317,14 @@ class Layer(Configurable, Traits, Declarations):
     @property
     def sources(self) -> list[Data]:
         """The templates of `from`."""
-        return [layer.output for layer in self.source_layers]
+        return [layer.output.with_feature_dim(self.common.in_dim) for layer in self.source_layers]
 
     @property
     def input(self) -> Data:
         """The template of the sources, concatenated along their features."""
         if not self.source_layers:
             raise ConfigError("expected at least one source in 'from'")
-        return self.concatenation.template if self.concatenation else self.source_layers[0].output
+        return self.concatenation.template if self.concatenation else self.sources[0]
 
     @property
     def concatenation(self) -> Concatenation | None:
@@ -312,7 +340,7 @@ class Layer(Configurable, Traits, Declarations):
     def input_parts(self) -> tuple[int, ...]:
         """The widths of the sources that make up the input."""
         sources = [part for layer in self.source_layers for part in layer.concatenated_layers()]
-        return tuple(source.output.width for source in sources)
+        return (self.input.width,) if self.common.in_dim else tuple(source.output.width for source in sources)
 
     def template(self, key: str) -> Data:
         """The template of a linked layer."""
@@ -325,6 +353,17 @@ class Layer(Configurable, Traits, Declarations):
     def dims(self, axes: Axes | None) -> tuple[Dim, ...]:
         return find_dims(self.input, axes)
 
+    def means_steps(self, axis: Axes | None) -> bool:
+        """Whether `axis` means the steps of the enclosing loop, so that the layer sees one step at a time."""
+        if isinstance(axis, Dim):
+            return axis == SINGLE_STEP or (self.in_loop and not axis.among(self.input.dims) and axis == self._loop_time)
+        return self.in_loop and self.input.time_dim is None and str(axis).lower() in ("t", "time")
+
+    @property
+    def _loop_time(self) -> Dim | None:
+        loop = self.enclosing_loop
+        return loop.time if all(layer.is_planned for layer in loop.time_links().values()) else None
+
     def new_dim(self, size: int, role: str = "feature") -> Dim:
         """A static dim of this layer's making. Any role but "feature" gives a spatial one."""
         return Dim.static(size, f"{self.path}:{role}", "feature" if role == "feature" else "spatial")
@@ -333,10 +372,8 @@ class Layer(Configurable, Traits, Declarations):
         """The feature dim that `n_out`, `out_dim`, `out_type` or, after `link_target`, the target asks for."""
         if self._draft and self._draft.stated and self._draft.stated.feature_dim:
             return self._draft.stated.feature_dim
-        if self.common.out_dim is not None:
-            return self.common.out_dim
         if self.common.width is not None:
-            return self.new_dim(self.common.width)
+            return self.out_axis(self.new_dim(self.common.width), self.common.out_dim)
         if "target" not in self.template_links:
             raise ConfigError("option 'n_out' is required, or a 'target' to take it from")
         extra = LOSSES[self.common.loss].extra_classes if self.common.loss else 0

@@ -13,6 +13,7 @@ import numpy as np
 from rnnframe.core.initializers import Initializer
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor
+from rnnframe.tensor.dim import Dim
 
 FeatureAxes = tuple[int | None, int | None]
 
@@ -21,6 +22,14 @@ def folder_name(layer_name: str) -> str:
     """A layer's name as checkpoints spell it, which is as a scope of TensorFlow 1."""
     name = re.sub(r"[-+:,() ]", "__", layer_name)
     return re.sub(r"^[^A-Za-z0-9.]", lambda first: f".{ord(first[0])}.", name)
+
+
+def param_folder(outer: str, layer_name: str, name_scope: str | None) -> str:
+    """What goes before the names of a layer's parameters. `outer` is that of the network around it."""
+    if name_scope is None:
+        return f"{outer}{folder_name(layer_name)}/"
+    own = "".join(f"{part}/" for part in name_scope.split("/") if part)
+    return own if name_scope.startswith("/") else outer + own
 
 
 @dataclass(frozen=True)
@@ -44,13 +53,24 @@ class Param:
     is_frozen: bool = False
     """Whether a setting has stopped its training. Unlike a running statistic, it then never changes."""
 
+    is_statistic: bool = False
+    """Whether its layer updates it, so that it gets no weight noise."""
+    given_by: tuple[str, tuple[Dim, ...]] | None = None
+    """If it is another layer's output, the key of that link and the order of its dims."""
+    computed: Callable[[int], np.ndarray] | None = None
+    """In place of `initializer`, the function that gives the initial value from the seed."""
+
+    @property
+    def is_stored(self) -> bool:
+        return not (self.derived or self.given_by)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def initial_value(self, seed: int) -> np.ndarray:
         random = np.random.default_rng([seed % 2**32, zlib.crc32(self.name.encode())])
-        values = np.asarray(self.initializer(self.shape, random), self.dtype)
+        values = np.asarray(self.computed(seed) if self.computed else self.initializer(self.shape, random), self.dtype)
         if values.shape != self.shape[len(self.shape) - values.ndim :]:
             raise ConfigError(f"expected an initial value of shape {self.shape} for {self.name!r}, not {values.shape}")
         return np.broadcast_to(values, self.shape).copy()

@@ -78,6 +78,10 @@ class Scope(Generic[Node]):
     net_dict: Mapping[str, Any] = {}
     owner: Node | None = None
     """The layer that holds it, such as a subnetwork."""
+    is_network = False
+    """False around a layer whose template is asked for without a network."""
+    common_defaults: Mapping[str, Any] = {}
+    """The common options that the settings give to every layer."""
     depth = 0
     """How many networks lie around it."""
     behavior_version = 0
@@ -104,6 +108,10 @@ class Scope(Generic[Node]):
         for name in _INHERITED:
             setattr(self, name, getattr(other, name))
 
+    def add(self, layer: Node) -> Node:
+        """Have the planner link and plan `layer`."""
+        return layer
+
     def resolve(self, reference: str) -> Node:
         if reference not in self.layers:
             raise ConfigError(unknown("layer", reference, self.layers))
@@ -112,13 +120,10 @@ class Scope(Generic[Node]):
     def target(self, key: str) -> Node:
         return self.resolve(key.removeprefix("layer:") if key.startswith("layer:") else f"data:{key}")
 
-    def input_with(self, dim: Dim) -> Node:
-        """An input of the network that has this dim, and so knows its lengths."""
-        raise ConfigError(f"no entry of 'extern_data' has the axis {dim.name!r}")
-
 
 _INHERITED = (
     "behavior_version",
+    "common_defaults",
     "default_target",
     "training",
     "search",

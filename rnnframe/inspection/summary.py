@@ -124,7 +124,7 @@ class Summary:
         return not isinstance(row.layer, Input), place, self._run_order.get(row.layer, 0)
 
     def _row(self, layer: Layer) -> LayerSummary:
-        stored = {param.name: param for param in layer.params.values() if not param.derived}
+        stored = {param.name: param for param in layer.params.values() if param.is_stored}
         own = [name for name in stored if name.startswith(layer.param_path) and name not in self._counted]
         self._counted.update(own)
         runs, output = layer in self._running, layer.output

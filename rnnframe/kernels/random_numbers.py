@@ -50,3 +50,8 @@ def _philox(shape: Any, key: Tensor, counter: Tensor) -> Tensor:
 
 def _floats(words: Tensor) -> Tensor:
     return tf.cast(tf.bitwise.bitwise_and(words, 2**23 - 1), tf.float32) * 2.0**-23
+
+
+def normal_from(uniform: Tensor, most: float = 5.0) -> Tensor:
+    """Standard normal numbers within `most` deviations, from uniform ones in [0, 1)."""
+    return math.sqrt(2) * tf.math.erfinv((2 * uniform - 1) * math.erf(most / math.sqrt(2)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from rnnframe.core.scope import ConfigObject
 from rnnframe.errors import ConfigError, blame
 from rnnframe.losses import LOSSES
 from rnnframe.losses.base import LossError
+from rnnframe.network.dim_sources import locate_extents
 from rnnframe.network.freezing import matching, with_frozen
 from rnnframe.network.graph import ordered, reachable
 from rnnframe.network.lora import Lora
@@ -115,14 +117,19 @@ def outside_loops(layer: Layer) -> Layer:
 
 def link_all(root: RootScope, likelihoods: bool = False) -> dict[str, PlannedLoss]:
     losses: dict[str, PlannedLoss] = {}
-    for layer in root.made:  # The list grows as references are resolved.
-        with blame_layer(layer):
-            layer.link()
-            link_lenders(layer)
-            if layer.has_effect:
-                outside_loops(layer)
-            if layer.common.loss:
-                losses |= _link_loss(layer, likelihoods)
+    linked = 0
+    while linked < len(root.made):
+        start = linked
+        for layer in itertools.islice(root.made, start, None):  # The list grows as references are resolved.
+            linked += 1
+            with blame_layer(layer):
+                layer.link()
+                link_lenders(layer)
+                if layer.has_effect:
+                    outside_loops(layer)
+                if layer.common.loss:
+                    losses |= _link_loss(layer, likelihoods)
+        locate_extents(root, root.made[start:])
     return losses
 
 

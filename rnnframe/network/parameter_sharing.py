@@ -13,6 +13,10 @@ from rnnframe.errors import ConfigError, unknown
 from rnnframe.lazy import Tensor
 from rnnframe.network.templates import blame_layer
 from rnnframe.options import Configurable, option
+from rnnframe.tensor.axes import find_dims
+from rnnframe.tensor.dim import Dim
+
+_LINK = "parameter "
 
 
 class Reuse(Configurable):
@@ -23,6 +27,8 @@ class Reuse(Configurable):
     reuse_layer: str | None = option(None, "The layer whose parameters of the same names are used.")
     map: Mapping[str, Any] | None = option(None, "For each parameter such a dict or layer; None keeps its own.")
     custom: Callable | None = option(None, "A function of `reuse_layer` that gives the parameter's value.")
+    layer_output: str | None = option(None, "The layer whose output is the parameter's value.")
+    shape: tuple[Dim, ...] | None = option(None, "The order of that output's dims in the parameter.")
     auto_create_missing: bool = option(False, "Keep a parameter that the other layer lacks.")
 
     @classmethod
@@ -37,6 +43,8 @@ def link_lenders(layer: Layer) -> None:
         for rule in (reuse, *(Reuse.of(entry) for entry in (reuse.map or {}).values() if entry)):
             if rule.reuse_layer:
                 layer.scope.resolve(rule.reuse_layer)
+            if rule.layer_output:
+                layer.links[_LINK + rule.layer_output] = layer.scope.resolve(rule.layer_output)
 
 
 def share_params(layers: Iterable[Layer]) -> dict[str, Param]:
@@ -52,14 +60,18 @@ def share_params(layers: Iterable[Layer]) -> dict[str, Param]:
                     f"with the shapes {first.shape} and {param.shape}"
                 )
     final = {name: _followed(name, declared) for name in declared}
-    stored = {name: param for name, param in final.items() if param.name == name and not param.derived}
+    stored = {name: param for name, param in final.items() if param.name == name and param.is_stored}
     for name, param in final.items():
         if param.name != name and param.name in stored:
             owned = stored[param.name]
             stored[param.name] = dataclasses.replace(owned, l2=owned.l2 + declared[name][1].l2)
     for layer in layers:
-        layer.revise_plan(params={key: final[param.name] for key, param in layer.params.items()})
+        layer.revise_plan(params={key: _as_used(final[param.name], param) for key, param in layer.params.items()})
     return stored
+
+
+def _as_used(stored: Param, declared: Param) -> Param:
+    return dataclasses.replace(stored, is_statistic=True) if declared.is_statistic > stored.is_statistic else stored
 
 
 def _followed(name: str, declared: Mapping[str, tuple[Layer, Param]]) -> Param:
@@ -70,7 +82,7 @@ def _followed(name: str, declared: Mapping[str, tuple[Layer, Param]]) -> Param:
         layer, param = declared[name]
         with blame_layer(layer):
             lent = _lent(layer, param, declared)
-        if lent is None or lent.derived:
+        if lent is None or not lent.is_stored:
             return lent or param
         name = lent.name
     raise ConfigError(f"'reuse_params' leads in a circle: {', '.join(seen)}")
@@ -94,6 +106,10 @@ def _lent(layer: Layer, param: Param, declared: Mapping[str, tuple[Layer, Param]
             if not entries.get(key):
                 return None
             rule = Reuse.of(entries[key])
+    if rule.layer_output:
+        if layer is not borrower:
+            raise ConfigError("'layer_output' belongs in the 'reuse_params' of the layer that has the parameter")
+        return _from_output(layer, param, rule)
     lender = borrower.scope.resolve(rule.reuse_layer) if rule.reuse_layer else None
     if rule.custom:
         readable = tuple(each.name for each in lender.params.values()) if lender else ()
@@ -109,6 +125,25 @@ def _lent(layer: Layer, param: Param, declared: Mapping[str, tuple[Layer, Param]
     if lent.shape != param.shape:
         raise ConfigError(f"expected to reuse a {key!r} of shape {param.shape}, but {name!r} has {lent.shape}")
     return lent
+
+
+def _from_output(layer: Layer, param: Param, rule: Reuse) -> Param:
+    """A `variable` lends its own parameter, so that training can update a running statistic in it."""
+    key = f"{_LINK}{rule.layer_output}"
+    giver: Layer | None = layer.links[key]
+    template = layer.template(key)
+    order = template.dims if rule.shape is None else find_dims(template, rule.shape)
+    sizes = [[size for size in shape if size != 1] for shape in (param.shape, [dim.dimension for dim in order])]
+    if len(order) != len(template.dims) or sizes[0] != sizes[1]:
+        raise ConfigError(f"expected a 'layer_output' of shape {param.shape} for {param.name!r}, found {template}")
+    while giver and not giver.namesake_param():
+        giver = giver.passed_on()
+    is_noisy = giver and (giver.common.param_dropout or giver.common.param_variational_noise)
+    if giver and order == template.dims and (param.is_statistic or not is_noisy):
+        lent = giver.params[str(giver.namesake_param())]
+        if lent.shape == param.shape:
+            return lent
+    return dataclasses.replace(param, given_by=(key, order))
 
 
 def _custom(function: Callable, lender: Layer | None, key: str, param: Param) -> Callable[[Mapping], Tensor]:

@@ -93,6 +93,9 @@ def _checked(layer: Layer, run: Call, result: Data | Tensor, selects_rows: bool)
     if INNER_BATCH in value.dims:
         assert isinstance(run.rows, GridRows)
         value = run.rows.fold(value)
+    if (named := layer.common.out_dim) and len(own := set(value.dims) - set(template.dims)) == 1:
+        renaming = {own.pop(): named.among(template.dims) or named}
+        value = value.with_replaced(renaming, placeholder=value.placeholder)
     tensor = value.placeholder
     if set(value.dims) == set(template.dims) and tensor.shape.rank in (None, len(value.dims)):
         tensor = value.transposed(template.dims).placeholder

@@ -16,7 +16,6 @@ from rnnframe.network.entries import classes_in, names_in, with_subnetworks
 from rnnframe.network.plan import Mode
 from rnnframe.network.settings import NetworkSettings
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import Dim
 
 
 class Input(Layer):
@@ -37,6 +36,7 @@ class Input(Layer):
 class NetScope(Scope[Layer]):
     """The layers of one net dict."""
 
+    is_network = True
     mode: Mode
     parent: NetScope | None = None
     made: list[Layer]
@@ -56,7 +56,6 @@ class NetScope(Scope[Layer]):
             raise ConfigError(f"networks are nested more than {MAX_NESTING} deep")
 
     def add(self, layer: Layer) -> Layer:
-        """Have the planner link and plan `layer`."""
         if len(self.made) >= MAX_LAYERS:
             raise ConfigError(f"the network has more than {MAX_LAYERS:,} layers")
         self.made.append(layer)
@@ -129,9 +128,6 @@ class NetScope(Scope[Layer]):
     def extra(self, prefix: str) -> NetScope:
         assert self.parent is not None
         return self.parent.extra(prefix)
-
-    def input_with(self, dim: Dim) -> Layer:
-        return self.parent.input_with(dim) if self.parent else super().input_with(dim)
 
     def roots(self) -> Iterator[Layer]:
         """The layers that are built though nothing may read them."""
@@ -207,6 +203,7 @@ class RootScope(NetScope):
         self.behavior_version, self.default_target = settings.behavior_version or 0, settings.target
         self.training, self.search, self.has_losses = mode is Mode.TRAIN, mode is Mode.SEARCH, mode.has_losses
         self.made = []
+        self.common_defaults = {key: getattr(settings, key) for key in _OF_EVERY_LAYER if getattr(settings, key)}
         self._extras: dict[str, NetScope] = {}
         entries = {name: entry for name, entry in self.net_dict.items() if isinstance(entry, Mapping)}
         self.registered = {x[_REGISTER]: name for name, x in entries.items() if isinstance(x.get(_REGISTER), str)}
@@ -227,11 +224,6 @@ class RootScope(NetScope):
             raise ConfigError(unknown("data key", key, [*self.extern_data, *self.registered]))
         return self.once(f"data:{key}", lambda: Input(key, self.extern_data[key], self))
 
-    def input_with(self, dim: Dim) -> Layer:
-        keys = [key for key, template in self.extern_data.items() if dim in template.dims]
-        keys.sort(key=lambda key: (not self.extern_data[key].available_for_inference, key != "data"))
-        return self.data(keys[0]) if keys else super().input_with(dim)
-
     def extra(self, prefix: str) -> NetScope:
         if prefix not in self._extras:
             self._extras[prefix] = ExtraScope(self, prefix)
@@ -239,6 +231,7 @@ class RootScope(NetScope):
 
 
 _REGISTER = "register_as_extern_data"
+_OF_EVERY_LAYER = ("param_variational_noise", "param_dropout", "param_dropout_min_ndim")
 
 
 class ExtraScope(NetScope):
@@ -263,9 +256,6 @@ class ExtraScope(NetScope):
 
     def extra(self, prefix: str) -> NetScope:
         return self.root.extra(prefix)
-
-    def input_with(self, dim: Dim) -> Layer:
-        return self.root.input_with(dim)
 
     def _differs(self, name: str) -> bool:
         """Whether the layer might depend on a search. An encoder does not, and is computed once for both builds."""

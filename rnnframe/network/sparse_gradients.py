@@ -17,7 +17,11 @@ def find_sparse_params(running: Iterable[Layer], params: Mapping[str, Param]) ->
     looked_up: set[str] = set()
     dense: set[str] = set()
     for layer in (each for reader in running for each in (reader, *reader.param_lenders)):
-        embeddings = () if layer.common.param_dropout or not layer.keeps("embeddings") else layer.embeddings.values()
+        embeddings = (
+            ()
+            if layer.common.param_dropout or layer.common.param_variational_noise or not layer.keeps("embeddings")
+            else layer.embeddings.values()
+        )
         for key, param in layer.params.items():
             dense.update(param.derived_from)
             (looked_up if key in embeddings else dense).add(param.name)

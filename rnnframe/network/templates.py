@@ -45,6 +45,9 @@ def plan_templates(layers: Iterable[Layer]) -> list[Layer]:
             _refine(group, with_feedback)
         else:
             _plan(group[0])
+        for layer in group:
+            with blame_layer(layer):
+                layer.check_out_shape()
         result += group
     plan_beams(result)
     return result

@@ -87,7 +87,7 @@ class Broadcast:
         renaming = match_dims(source, common, pair_lengths=not outer)
         for dim in source.dims:
             free = [other for other in common.dims if not other.is_batch and other not in renaming.values()]
-            if dim not in renaming and dim.size == 1:
+            if dim not in renaming and dim.size == 1 and not (outer and dim.named):
                 is_feature = dim == source.feature_dim
                 free.sort(key=lambda other: (other == common.feature_dim) != is_feature)
                 free = [other for other in free if other.is_static or not is_feature]
@@ -104,6 +104,7 @@ class Broadcast:
             free = [other for other in common.dims if not other.is_batch and other not in renaming.values()]
             is_feature = dim == source.feature_dim
             units = [other for other in free if other.size == 1 and (other == common.feature_dim) == is_feature]
+            units = [other for other in units if not (outer and other.named)]
             if units and not dim.is_batch:
                 self.template = common.with_replaced({units[0]: dim})
             elif is_feature and common.feature_dim in free and not outer:
@@ -131,7 +132,10 @@ def _inserted(common: Data, dim: Dim, is_feature: bool) -> list[Dim]:
 class Concatenation:
     """Several templates joined along one dim of each (by default the feature), and broadcast along the others."""
 
-    def __init__(self, sources: Sequence[Data], origin: str, along: Sequence[Dim] | None = None) -> None:
+    def __init__(
+        self, sources: Sequence[Data], origin: str, along: Sequence[Dim] | None = None, into: Dim | None = None
+    ) -> None:
+        """`into` is the joined dim, if the caller has one."""
         if along is None:
             if any(source.sparse or source.feature_dim is None for source in sources):
                 raise ConfigError(f"only features can be concatenated, found {', '.join(map(str, sources))}")
@@ -139,7 +143,7 @@ class Concatenation:
         if len({source.dtype for source in sources}) > 1:
             raise ConfigError(f"expected sources of one dtype, found {', '.join(map(str, sources))}")
         self.along = along
-        self.dim = Dim.static(sum(dim.dimension or 0 for dim in along), origin)
+        self.dim = into or Dim.static(sum(dim.dimension or 0 for dim in along), origin)
         rests = [source.without(dim, feature_dim=None) for source, dim in zip(sources, along, strict=True)]
         self._rest = Broadcast(rests)
         self.pairs = self._rest.pairs

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.tensor.data import Data
@@ -30,10 +30,13 @@ def find_dims(data: Data, axes: Axes | None) -> tuple[Dim, ...]:
     if axes is None:
         return ()
     if isinstance(axes, tuple | list):
-        return tuple(dict.fromkeys(dim for axis in axes for dim in find_dims(data, axis)))
+        dims: list[Dim] = []
+        for axis in axes:  # A dim that is listed twice names both of its repetitions.
+            other = axis.among(dim for dim in data.dims if dim not in dims) if isinstance(axis, Dim) else None
+            dims += [other] if other else find_dims(data, axis)
+        return tuple(dict.fromkeys(dims))
     if isinstance(axes, Dim):
-        found = data.batch_dim if axes.is_batch else axes
-        if found is None or found not in data.dims:
+        if (found := axes.among(data.dims)) is None:
             raise ConfigError(f"expected the axis {axes.name!r}, found {data}")
         return (found,)
     if isinstance(axes, int):
@@ -47,6 +50,19 @@ def find_dim(data: Data, axis: Axes) -> Dim:
     if len(dims) != 1:
         raise ConfigError(f"expected {axis!r} to name one axis, but it names {len(dims)} in {data}")
     return dims[0]
+
+
+def permuted(data: Data, perm: Mapping[Any, Axis] | Sequence[Axis]) -> list[Dim]:
+    """The dims in a new order: all listed, or by a dict from the place of an axis to the axis that goes there."""
+    if isinstance(perm, Mapping):
+        moved = {find_dim(data, place): find_dim(data, axis) for place, axis in perm.items()}
+        others = (dim for dim in data.dims if dim not in moved.values())
+        dims = [moved.get(dim) or next(others) for dim in data.dims]
+    else:
+        dims = [find_dim(data, axis) for axis in perm]
+    if len(dims) != len(data.dims) or set(dims) != set(data.dims):
+        raise ConfigError(f"expected 'perm' to give each axis of {data} one place, found {perm}")
+    return dims
 
 
 def _spelled(data: Data, spelling: str) -> tuple[Dim, ...]:

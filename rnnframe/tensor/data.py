@@ -10,7 +10,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data_options import AUTO, classic_fields
-from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.dim import Dim, distinct
 from rnnframe.tensor.shape import Shape
 
 
@@ -83,7 +83,13 @@ class Data:
 
     def with_features(self, feature_dim: Dim, dtype: str = "float32") -> Data:
         """A dense template with `feature_dim` last, in place of the features or the labels."""
-        return self.with_dims((*self.frame_dims, feature_dim), AUTO, feature_dim, **dense(dtype))
+        dims = distinct((*self.frame_dims, feature_dim))
+        return self.with_dims(dims, AUTO, dims[-1], **dense(dtype))
+
+    def with_feature_dim(self, wanted: Dim | None) -> Data:
+        """The same tensor with `wanted` as its features, if it has that axis."""
+        dim = None if wanted is None or self.sparse else wanted.among(self.dims)
+        return self.replace(feature_dim=dim, time_dim=None if dim == self.time_dim else self.time_dim) if dim else self
 
     def with_placeholder(self, tensor: Tensor) -> Data:
         return self.replace(placeholder=tensor, dtype=tensor.dtype.name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -25,7 +25,11 @@ class DataOptions(Configurable):
     """The keys of an `extern_data` entry or an `out_type`."""
 
     option_noun = "key"
-    ignored_options = {"vocab": "labels come from the dataset", "beam": "beams follow from the network"}
+    ignored_options = {
+        "vocab": "labels come from the dataset",
+        "beam": "beams follow from the network",
+        "batch": "there is one batch",
+    }
 
     name: str = option("", "Shown in messages.")
     shape: tuple[int | None, ...] | None = option(None, "Sizes without the batch; None varies.", minimum=0)
@@ -37,7 +41,9 @@ class DataOptions(Configurable):
     batch_dim_axis: int | None = option(0, "Where the batch is; None for no batch.")
     time_dim_axis: Any = option(AUTO, "Counting the batch axis. Default: the first varying axis.")
     feature_dim_axis: Any = option(AUTO, "Counting the batch axis. Default: the last fixed axis.")
-    same_dim_tags_as: Mapping[str | int, Dim] | None = option(None, 'Dims to share, such as `{"t": dim}`.')
+    feature_dim: Dim | None = option(None, "The one of `dims` that holds the features.")
+    version: Literal[1, 2] | None = option(None, "Under either, what is not stated is inferred.")
+    same_dim_tags_as: Mapping[str | int | Dim, Dim] | None = option(None, 'Dims to share, such as `{"t": dim}`.')
     available_for_inference: bool = option(True, "Whether search may read it.")
 
 
@@ -57,6 +63,8 @@ def classic_fields(
     **keys: Any,
 ) -> dict[str, Any]:
     """Translate the arguments of RETURNN's `Data` constructor into the fields of our `Data`."""
+    if shape and all(isinstance(size, Dim) for size in shape):  # The second argument of `Tensor` is its dims.
+        shape, keys = None, {"dims": shape, **keys}
     given = DataOptions({"shape": shape, **keys})
     sparse = bool(given.sparse or given.sparse_dim)
     dims = given.dims if given.dims is not None else _dims(name, given, sparse)
@@ -67,6 +75,8 @@ def classic_fields(
     time_dim = _time_dim(dims, given)
     static = [dim for dim in dims if dim.is_static and dim != time_dim]
     feature_dim = None if sparse else _dim_at(given.feature_dim_axis, dims, static[-1] if static else None)
+    if given.feature_dim and (feature_dim := given.feature_dim.among(dims)) is None:
+        raise ConfigError(f"the 'feature_dim' {given.feature_dim!r} is not among {list(dims)}")
     if given.dim is not None and feature_dim and feature_dim.size != given.dim:
         raise ConfigError(f"'dim' is {given.dim}, but the shape {given.shape} has {feature_dim.size} features")
     unbatched = [dim for dim in dims if not dim.is_batch]
@@ -107,15 +117,26 @@ def _dims(name: str, given: DataOptions, sparse: bool) -> tuple[Dim, ...]:
 
 
 def _time_dim(dims: Sequence[Dim], given: DataOptions) -> Dim | None:
-    return _dim_at(given.time_dim_axis, dims, next((dim for dim in dims if dim.is_dynamic), None))
+    # Among declared dims, a spatial one of fixed size is time too if it cannot be the feature.
+    is_sparse = given.sparse or given.sparse_dim
+    fixed = [dim for dim in (dims if is_sparse else dims[:-1]) if dim.named and dim.kind == "spatial"]
+    candidates = [dim for dim in (*(dim for dim in dims if dim.is_dynamic), *fixed) if dim != given.feature_dim]
+    return _dim_at(given.time_dim_axis, dims, next(iter(candidates), None))
 
 
-def _shared_axis(axis: str | int, dims: Sequence[Dim], given: DataOptions) -> Dim | None:
+def _shared_axis(axis: str | int | Dim, dims: Sequence[Dim], given: DataOptions) -> Dim | None:
+    if isinstance(axis, Dim):
+        return axis
     if isinstance(axis, int):
         return _dim_at(axis, dims, None)
-    if axis.lower() not in ("t", "f"):
-        raise ConfigError(f"'same_dim_tags_as' takes 'T', 'F' or an axis number, not {axis!r}")
-    return _time_dim(dims, given) if axis.lower() == "t" else dims[-1]
+    word, _, number = axis.lower().partition(":")
+    groups = {"spatial": "spatial", "s": "spatial", "dyn": "is_dynamic", "static": "is_static"}
+    if word in groups and number.lstrip("-").isdigit():
+        group = [dim for dim in dims if dim.kind == groups[word] or getattr(dim, groups[word], False)]
+        return _dim_at(int(number), group, None)
+    if word not in ("t", "time", "f", "feature"):
+        raise ConfigError(f"'same_dim_tags_as' takes 'T', 'F', 'spatial:N' or an axis number, not {axis!r}")
+    return _time_dim(dims, given) if word[0] == "t" else dims[-1]
 
 
 def _dim_at(axis: Any, dims: Sequence[Dim], default: Dim | None) -> Dim | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,15 +39,17 @@ class Size:
 
     def __add__(self, other: int | Size) -> Size:
         if isinstance(other, Size):
-            return Size(Compound("+", self, other))
+            return _sum(self, other, 1)
         return Size(self.base, self.scale, self.offset + other * self.divisor, self.divisor)
 
-    def __sub__(self, other: int) -> Size:
-        return self + -other
+    def __sub__(self, other: int | Size) -> Any:
+        """An integer if the unknowns cancel."""
+        return _sum(self, other, -1) if isinstance(other, Size) else self + -other
 
     def __mul__(self, other: int | Size) -> Size:
         if isinstance(other, Size):
-            return Size(Compound("*", self, other))
+            first, *rest = (*self.factors, *other.factors)
+            return functools.reduce(lambda left, right: Size(Compound("*", left, right)), rest, first)
         if self.divisor == 1 or other == 1:
             return Size(self.base, self.scale * other, self.offset * other, self.divisor)
         whole, rest = divmod(self.offset + self.divisor - 1, self.divisor)
@@ -64,6 +67,13 @@ class Size:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+    @property
+    def factors(self) -> tuple[Size, ...]:
+        """The varying sizes of which it is the product."""
+        if isinstance(self.base, Compound) and self.base.operator == "*" and self == Size(self.base):
+            return (*self.base.left.factors, *self.base.right.factors)
+        return (self,)
 
     @property
     def symbols(self) -> frozenset[Symbol]:
@@ -95,6 +105,27 @@ class Size:
             return f"floor({_grouped(text)}/{self.divisor})"
         shift = self.offset - self.divisor + 1
         return f"ceil({_grouped(f'{text}{shift:+}' if shift else text)}/{self.divisor})"
+
+
+def _sum(left: Size, right: Size, sign: int) -> Any:
+    """`left + sign * right`, with equal terms collected and the constants joined."""
+    counts: dict[Size | None, int] = {}
+    for term, count in (*_terms(left, 1), *_terms(right, sign)):
+        counts[term] = counts.get(term, 0) + count
+    parts = [term * count for term, count in counts.items() if term and count]
+    total = functools.reduce(lambda first, second: Size(Compound("+", first, second)), parts) if parts else 0
+    return total + counts[None]
+
+
+def _terms(size: Size, count: int) -> list[tuple[Size | None, int]]:
+    """`count * size` as multiples of sizes that are no sums. None stands for the number 1."""
+    if size.divisor > 1:
+        whole = (size.offset + size.divisor - 1) // size.divisor
+        return [(size - whole, count), (None, count * whole)]
+    base, constant, count = size.base, (None, count * size.offset), count * size.scale
+    if isinstance(base, Compound) and base.operator == "+":
+        return [*_terms(base.left, count), *_terms(base.right, count), constant]
+    return [*_terms(base, count), constant] if isinstance(base, Size) else [(Size(base), count), constant]
 
 
 def ceil_div(size: Any, divisor: int) -> Any:

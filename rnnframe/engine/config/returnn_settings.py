@@ -91,7 +91,6 @@ IGNORED_BY_REASON = {
     "Read only with `use_dummy_datasets`.": ("dummy_dataset_num_seqs", "train_dummy_dataset_num_seqs"),
     "Read only with `train_in_eval`.": ("eval_learning_rate",),
     "Read only with `seq_drop`.": ("seq_drop_freq",),
-    "Read only with `param_dropout`.": ("param_dropout_min_ndim",),
     "Read only by tasks that rnnframe does not have.": (
         "hyper_param_tuning",
         "analyze_dataset",
@@ -161,8 +160,6 @@ REFUSED_SETTINGS: dict[str, Refusal] = {
     "tf_native_ctc_zero_infinity": Refusal(
         "give the loss `ctc` the `ctc_opts` {'ignore_longer_outputs_than_inputs': True}", WITH_LOSSES
     ),
-    "param_dropout": Refusal("give the layers the option of that name"),
-    "param_variational_noise": Refusal("use `gradient_noise`, or the layers' option `param_dropout`"),
     "startup_callback": _callback("call the function at the end of the config", ALL_TASKS),
     "init_new_network_callback": _callback("`get_network` is called for each epoch", ALL_TASKS),
     # The training data.

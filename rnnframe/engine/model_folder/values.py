@@ -17,10 +17,14 @@ from rnnframe.datasets.savable import SAVABLE_CLASSES, Savable, SavedFile
 from rnnframe.errors import DataError
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, INNER_BATCH, Dim
+from rnnframe.tensor.formula import Formula
+from rnnframe.tensor.marked_dims import ImplicitDynSizeDim, ImplicitSparseDim, OptionalDim
 from rnnframe.tensor.size import Compound, Size, Symbol
 
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
-_RECORDS: dict[str, Any] = {"Dim": Dim, "Size": Size, "Compound": Compound}
+_RECORDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Dim, Size, Compound, Formula, ImplicitDynSizeDim, ImplicitSparseDim, OptionalDim)
+}
 _DATA_FIELDS = ("name", "dims", "dtype", "time_dim", "feature_dim", "sparse", "sparse_dim", "available_for_inference")
 _NUMERIC_KINDS = "biufc"
 

@@ -37,11 +37,15 @@ class Elementwise(Layer):
     def operands(self) -> list[Layer]:
         return self.source_layers
 
+    @property
+    def _is_outer(self) -> bool:
+        return self.allow_broadcast_all_sources or self.common.out_shape is not None
+
     def common_template(self) -> Data:
         if not self.operands():
             raise ConfigError("expected at least one source in 'from'")
         templates = [layer.output for layer in self.operands()]
-        self.broadcast = self.paired(Broadcast(templates, self.allow_broadcast_all_sources))
+        self.broadcast = self.paired(Broadcast(templates, self._is_outer))
         return self.broadcast.template
 
     def may_broadcast(self, stays_finite: bool) -> bool:
@@ -59,7 +63,7 @@ class Elementwise(Layer):
         known = [layer.output for layer in self.operands() if layer.is_planned]
         stated = self.common.out_type if isinstance(self.common.out_type, Mapping) else {}
         if known:
-            confidence, template = Confidence.SOME_INPUTS, Broadcast(known, self.allow_broadcast_all_sources).template
+            confidence, template = Confidence.SOME_INPUTS, Broadcast(known, self._is_outer).template
         elif guess := super().guess():
             confidence, template = guess
         elif stated.get("shape") is not None and None not in stated["shape"]:
@@ -89,6 +93,8 @@ _COMBINATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "logical_or": operator.or_,
 }
 _SYNONYMS = {"subtract": "sub", "multiply": "mul", "div": "truediv", "divide": "truediv", "avg": "average"}
+_SYNONYMS |= {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow"}
+_SYNONYMS |= {"max": "maximum", "min": "minimum"}
 _UNBOUNDED = ("truediv", "floordiv", "mod", "pow")
 
 

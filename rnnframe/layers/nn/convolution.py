@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.core.streaming import (
@@ -19,7 +20,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.layers.nn.linear import Activated
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
-from rnnframe.tensor.axes import Axes, find_dims
+from rnnframe.tensor.axes import Axes, Axis, find_dims, permuted
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.masking import lowest, masked
@@ -39,6 +40,7 @@ class Spatial(Layer):
     }
 
     in_spatial_dims: Axes | None = option(None, "The axes of the window. Default: all but batch and features.")
+    out_spatial_dims: Dim | tuple[Dim, ...] | None = option(None, "The `Dim` that each of them becomes.")
 
     def arranged(self, template: Data, window: Sequence[int]) -> Data:
         """Find the window's axes, as `self.spatial`, and return the template with those and the features last."""
@@ -96,7 +98,7 @@ class Sliding(Spatial):
                 counts[old] = dataclasses.replace(new, name=f"{self.path}:conv:s{index}:{old.name}")
         if any(dim.size == 0 for dim in counts.values()):
             raise ConfigError(f"the window {list(window)} does not fit into {source}")
-        return self.source.with_replaced(counts)
+        return self.source.with_replaced(self.out_axes(counts, self.out_spatial_dims))
 
     def first_frame_centre(self, time: Dim, length: int) -> float:
         return (self.slides[time].span - 1) / 2 - self.slides[time].before(length)
@@ -108,8 +110,52 @@ class Sliding(Spatial):
         return over_windows(self.slides[time], "put a 'pad' on the left before \"valid\" padding")
 
 
+class Filtering(Spatial, Activated):
+    """A layer with a filter and a bias, which are its own parameters unless other layers give them."""
+
+    filter_size: tuple[int | Dim, ...] = option(help="The window's size along each axis.", minimum=1)
+    filter: Ref | None = option(None, "A layer in place of the weights, with their axes.")
+    filter_perm: Mapping[Any, Axis] | None = option(None, "First reorders the axes of `filter`, as in `transpose`.")
+    bias: Ref | None = option(None, "A layer in place of the parameter `bias`.")
+    with_bias: bool
+    bias_init: Any
+
+    @property
+    def window(self) -> tuple[int, ...]:
+        return tuple(size.dimension or 0 if isinstance(size, Dim) else size for size in self.filter_size)
+
+    def plan_filter(self, features: Sequence[tuple[int, Dim]]) -> None:
+        """Order the axes of `filter`: the window's, then those for `features`, each a size and the dim it may have."""
+        template = self.template(str(self.filter))
+        dims = list(permuted(template, self.filter_perm) if self.filter_perm else template.dims)
+        wanted = [*zip(self.window, self.filter_size, strict=True), *features]
+        found: list[Dim | None] = []
+        for _, dim in wanted:
+            found.append(dim.among(x for x in dims if x not in found) if isinstance(dim, Dim) else None)
+        for place, (size, _) in enumerate(wanted):
+            found[place] = found[place] or next((x for x in dims if x not in found and x.size == size), None)
+        self.filter_dims = [dim for dim, (size, _) in zip(found, wanted, strict=True) if dim and dim.size == size]
+        if not len(self.filter_dims) == len(wanted) == len(dims):
+            raise ConfigError(f"expected a 'filter' of the shape {[size for size, _ in wanted]}, found {template}")
+
+    def plan_bias(self, width: int) -> None:
+        if self.bias and self.template(self.bias).batch_shape != (width,):
+            raise ConfigError(f"expected a 'bias' of the shape [{width}], found {self.template(self.bias)}")
+        if self.with_bias and not self.bias:
+            self.declare_param("bias", [width], self.bias_init)
+
+    def weights(self, run: Call, name: str) -> Tensor:
+        tensor = run[self.filter].transposed(self.filter_dims).placeholder if self.filter else run.param(name)
+        return run.environment.policy.rounded(tensor)
+
+    def biased(self, run: Call, tensor: Tensor) -> Tensor:
+        if not (self.bias or self.with_bias):
+            return tensor
+        return tf.nn.bias_add(tensor, run[self.bias].placeholder if self.bias else run.param("bias"))
+
+
 @register_layer_class
-class Conv(Sliding, Activated):
+class Conv(Sliding, Filtering):
     """A convolution over one to three axes.
 
     Output: a frame of `n_out` features for each window: ceil(n / stride) under "same" padding.
@@ -117,7 +163,6 @@ class Conv(Sliding, Activated):
 
     layer_class = "conv"
 
-    filter_size: tuple[int, ...] = option(help="The window's size along each axis.", minimum=1)
     padding: Literal["same", "valid"] | PerAxis = option(help=Sliding.options()["padding"].help, minimum=0)
     groups: int = option(1, "Split input and output features into this many independent groups.", minimum=1)
     with_bias: bool = option(False, "Whether to add `bias`.", since={10: True})
@@ -131,14 +176,16 @@ class Conv(Sliding, Activated):
 
     def plan(self) -> Data:
         self.reshaped = self._reshaped()
-        frames = self.plan_windows(self.reshaped, self.filter_size, 1)
+        frames = self.plan_windows(self.reshaped, self.window, 1)
         features = self.out_features()
         inputs, outputs = self.source.width, features.dimension or 0
         if inputs % self.groups or outputs % self.groups:
             raise ConfigError(f"expected 'groups' to divide {inputs} inputs and {outputs} outputs, found {self.groups}")
-        self.declare_param("W", [*self.filter_size, inputs // self.groups, outputs], self.forward_weights_init)
-        if self.with_bias:
-            self.declare_param("bias", [outputs], self.bias_init)
+        if self.filter:
+            self.plan_filter([(inputs // self.groups, self.source.features // self.groups), (outputs, features)])
+        else:
+            self.declare_param("W", [*self.window, inputs // self.groups, outputs], self.forward_weights_init)
+        self.plan_bias(outputs)
         self.computed = frames.with_features(features)
         return self.activated_template(self.in_order(self.computed))
 
@@ -159,7 +206,7 @@ class Conv(Sliding, Activated):
         return source.with_dims([*dims, features], feature_dim=features)
 
     def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
-        return math.prod((size(dim) for dim in self.output.frame_dims), start=self.params["W"].size)
+        return math.prod((*map(size, self.output.dims), *self.window), start=self.source.width // self.groups)
 
     def streaming(self, time: Dim) -> Streaming:
         return self.windows_along(time)
@@ -170,11 +217,10 @@ class Conv(Sliding, Activated):
             value = value.with_last(value.features)
             shape = [value.size(dim) if dim in value.dims else dim.size for dim in self.reshaped.dims]
             value = self.reshaped.replace(placeholder=tf.reshape(value.placeholder, shape), lengths=value.lengths)
-        weights = run.environment.policy.rounded(run.param("W"))
+        weights = self.weights(run, "W")
 
         def convolve(tensor: Tensor) -> Tensor:
-            result = tf.cast(self._convolved(tf.cast(tensor, weights.dtype), weights), tf.float32)
-            return tf.nn.bias_add(result, run.param("bias")) if self.with_bias else result
+            return self.biased(run, tf.cast(self._convolved(tf.cast(tensor, weights.dtype), weights), tf.float32))
 
         tensor = slid(value.transposed(self.source.dims), self.slides, convolve)
         return self.activated(run, run.result(tensor, self.computed))
@@ -191,7 +237,7 @@ class Conv(Sliding, Activated):
                 list(map(plain, tf.split(tensor, self.groups, -1), tf.split(weights, self.groups, -1))), -1
             )
         added = [1] * (2 - len(self.steps))
-        kernel = tf.reshape(weights, [*added, *self.filter_size, self.groups, -1])
+        kernel = tf.reshape(weights, [*added, *self.window, self.groups, -1])
         image, step = tensor[:, None] if added else tensor, self.steps[0]
         result = tf.nn.depthwise_conv2d(image, kernel, [1, step, step, 1], "VALID", dilations=[*added, *self.dilations])
         return tf.squeeze(result, 1) if added else result
@@ -212,6 +258,7 @@ class Pool(Sliding):
     def plan(self) -> Data:
         strides = self.strides if isinstance(self.strides, tuple) else [self.strides or 1]
         self.is_identity = {*self.pool_size, *strides} == {1} and isinstance(self.padding, str)
+        self.is_identity &= self.out_spatial_dims is None
         if self.is_identity:  # Pretraining switches pooling off with a size of 1.
             return self.input.with_first()
         self.computed = self.plan_windows(self.input, self.pool_size, self.pool_size)

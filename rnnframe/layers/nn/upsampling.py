@@ -15,14 +15,14 @@ from rnnframe.core.streaming import (
     looks_ahead,
 )
 from rnnframe.errors import ConfigError
-from rnnframe.layers.nn.convolution import PerAxis, Spatial
-from rnnframe.layers.nn.linear import Activated
+from rnnframe.layers.extents import ReadsExtents
+from rnnframe.layers.nn.convolution import Filtering, PerAxis
 from rnnframe.layers.nn.normalization import expect_real
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.data import Data, at_least, sizes
-from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.dim import Dim, dims_in
 from rnnframe.tensor.gathering import reindexed
 from rnnframe.tensor.masking import along, fit, masked
 from rnnframe.tensor.windows import cut, on_one_batch_axis
@@ -31,7 +31,7 @@ _WEIGHTS = "W_native_transposed_conv"
 
 
 @register_layer_class
-class TransposedConv(Spatial, Activated):
+class TransposedConv(Filtering, ReadsExtents):
     """Spreads each frame over a window, and adds the windows up.
 
     Output: n * stride frames of `n_out` features; under "valid" padding the last window's overhang too.
@@ -39,7 +39,6 @@ class TransposedConv(Spatial, Activated):
 
     layer_class = "transposed_conv"
 
-    filter_size: tuple[int, ...] = option(help="The window's size along each axis.", minimum=1)
     strides: PerAxis | None = option(None, "The window's step. Default: its size.", minimum=1)
     padding: Literal["same", "valid"] = option("same", '"same" cuts the overhang off both ends.')
     remove_padding: PerAxis = option(0, "Further frames to cut off each end.", minimum=0)
@@ -48,47 +47,62 @@ class TransposedConv(Spatial, Activated):
     forward_weights_init: Any = option("glorot_uniform", "The initial value of the weights.")
     bias_init: Any = option(0.0, "The initial value of `bias`.")
 
+    def link(self) -> None:
+        super().link()
+        self.link_extents(dims_in(self.out_spatial_dims))
+
     def plan(self) -> Data:
-        self.source = self.arranged(self.input, self.filter_size)
-        self.steps = self.per_axis("strides", self.filter_size)
+        self.source = self.arranged(self.input, self.window)
+        self.steps = self.per_axis("strides", self.window)
         self.crops = [self._crop(axis) for axis in range(len(self.steps))]
         grown = {
             dim: self.derive(dim, lambda length, step=step, surplus=surplus: length * step + surplus)  # type: ignore[misc]
             for dim, step, (_, surplus) in zip(self.spatial, self.steps, self.crops, strict=True)
         }
+        self.grown = self._named(grown)
         features = self.out_features()
-        window = self.filter_size if len(self.filter_size) > 1 else (*self.filter_size, 1)
+        window = self.window if len(self.window) > 1 else (*self.window, 1)
         shape = [*window, features.dimension or 0, self.source.width]
-        self.declare_param(_WEIGHTS, shape, self.forward_weights_init, feature_axes=(len(window) + 1, len(window)))
-        if self.with_bias:
-            self.declare_param("bias", [features.dimension or 0], self.bias_init)
-        self.computed = self.source.with_replaced(grown).with_features(features)
+        if self.filter:
+            self.plan_filter([(shape[-2], features), (shape[-1], self.source.features)])
+        else:
+            self.declare_param(_WEIGHTS, shape, self.forward_weights_init, feature_axes=(len(window) + 1, len(window)))
+        self.plan_bias(shape[-2])
+        self.computed = self.source.with_replaced(self.grown).with_features(features)
         return self.activated_template(self.in_order(self.computed))
+
+    def _named(self, grown: dict[Dim, Dim]) -> dict[Dim, Dim]:
+        """A dim whose size is known already decides where the output ends, so that a pooling can be undone."""
+        given = dims_in(self.out_spatial_dims)
+        self.decided = [dim for dim in given if self.knows(dim) and dim not in grown.values()]
+        for dim in set(given) - set(self.decided):
+            self.drop_extent(dim)
+        own = self.out_axes(grown, [None if dim in self.decided else dim for dim in given] or None)
+        return own | {old: self.known_dim(new) for old, new in zip(grown, given, strict=False) if new in self.decided}
 
     def _crop(self, axis: int) -> tuple[int, int]:
         """How many frames to cut off the front, and by how many frames the output is longer than n * stride."""
-        size, step, removed = self.filter_size[axis], self.steps[axis], self.per_axis("remove_padding")[axis]
+        size, step, removed = self.window[axis], self.steps[axis], self.per_axis("remove_padding")[axis]
         surplus = max(size - step, 0) if self.padding == "valid" else 0
         if self.output_padding is not None:
             surplus = (size if self.padding == "valid" else size % 2) - step + self.per_axis("output_padding")[axis]
         return max(size - step - surplus, 0) // 2 + removed, surplus - 2 * removed
 
     def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
-        return math.prod((size(dim) for dim in self.source.frame_dims), start=self.params[_WEIGHTS].size)
+        return math.prod((*map(size, self.source.dims), *self.window), start=self.output.width)
 
     def streaming(self, time: Dim) -> Streaming:
         return looks_ahead() if time in self.spatial else FrameWise()
 
     def call(self, run: Call) -> Data:
         value = masked(run.input.transposed(self.source.dims), dims=self.spatial)
-        weights = tf.reshape(run.param(_WEIGHTS), [*self.filter_size, -1, value.width])
-        weights = run.environment.policy.rounded(weights)
+        weights = tf.reshape(self.weights(run, _WEIGHTS), [*self.window, -1, value.width])
 
         def spread(tensor: Tensor) -> Tensor:
             # On an input with no frame, TensorFlow leaves the weights' gradient uninitialised.
             tensor = tf.pad(tensor, [[0, 0], *([0, at_least(1 - n, 0)] for n in sizes(tensor)[1:-1]), [0, 0]])
             batch, *extents, _ = sizes(tensor)
-            full = [(n - 1) * step + size for n, step, size in zip(extents, self.steps, self.filter_size, strict=True)]
+            full = [(n - 1) * step + size for n, step, size in zip(extents, self.steps, self.window, strict=True)]
             shape = [batch, *full, self.output.width]
             result = tf.nn.conv_transpose(tf.cast(tensor, weights.dtype), weights, tf.stack(shape), self.steps, "VALID")
             return tf.reshape(tf.cast(result, tf.float32), shape)
@@ -96,9 +110,10 @@ class TransposedConv(Spatial, Activated):
         tensor = on_one_batch_axis(value.placeholder, len(self.spatial) + 1, spread)
         for dim, step, (front, surplus) in zip(self.spatial, self.steps, self.crops, strict=True):
             axis, size = value.axis(dim), at_least(value.size(dim) * step + surplus, 0)
+            if self.grown[dim] in self.decided:
+                size = self.extent(run, self.grown[dim])
             tensor = cut(fit(tensor, axis, front + size), axis, front, size)
-        tensor = tf.nn.bias_add(tensor, run.param("bias")) if self.with_bias else tensor
-        return self.activated(run, run.result(tensor, self.computed))
+        return self.activated(run, run.result(self.biased(run, tensor), self.computed))
 
 
 @register_layer_class
@@ -116,6 +131,7 @@ class Resize(Layer):
         "nn", "Repeat each entry, interpolate towards the next, or follow it with `fill_value`."
     )
     fill_value: float | None = option(None, 'For the kind "fill". Default: 0.')
+    out_dim: Dim | None = option(None, "The stretched axis's `Dim`.")
 
     def plan(self) -> Data:
         self.stretched = self.dim(self.axis)
@@ -123,7 +139,7 @@ class Resize(Layer):
             raise ConfigError("expected an 'axis' other than the batch")
         if self.kind == "linear":
             expect_real(self.input)
-        grown = self.derive(self.stretched, lambda length: length * self.factor)
+        grown = self.out_axis(self.derive(self.stretched, lambda length: length * self.factor), self.out_dim)
         return self.input.with_first(self.stretched).with_replaced({self.stretched: grown})
 
     def streaming(self, time: Dim) -> Streaming:

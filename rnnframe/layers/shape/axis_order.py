@@ -13,11 +13,13 @@ from rnnframe.core.streaming import (
     Streaming,
 )
 from rnnframe.errors import ConfigError
+from rnnframe.layers.extents import ReadsExtents
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
-from rnnframe.tensor.axes import Axes, Axis
+from rnnframe.tensor.align import aligned
+from rnnframe.tensor.axes import Axes, Axis, permuted
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.dim import BATCH, Dim, distinct
 from rnnframe.tensor.masking import fit, masked
 
 
@@ -36,7 +38,7 @@ def inserted(data: Data, place: int, dim: Dim) -> tuple[Dim, ...]:
 
 
 @register_layer_class
-class ExpandDims(Layer):
+class ExpandDims(ReadsExtents):
     """Adds an axis, along which the values are repeated.
 
     Output: like the input, with one more axis of size `dim`.
@@ -47,6 +49,10 @@ class ExpandDims(Layer):
 
     axis: str | int = option(help='"F" for a new feature axis, "spatial" or "T" for one before it, or a position.')
     size: int | Dim = option(1, "The new axis's size.", aliases=("dim",), minimum=1)
+
+    def link(self) -> None:
+        super().link()
+        self.link_extents([self.size])
 
     def plan(self) -> Data:
         data = self.input.with_first() if isinstance(self.axis, int) else self.input
@@ -59,10 +65,13 @@ class ExpandDims(Layer):
             place = self.axis
         else:
             raise ConfigError(f"expected 'F', 'spatial', 'T' or a position as 'axis', found {self.axis!r}")
-        if isinstance(self.size, Dim) and (not self.size.is_static or self.size in data.dims):
-            raise ConfigError(f"expected a 'dim' of fixed size that {data} does not have yet, found {self.size!r}")
-        self.added = self.size if isinstance(self.size, Dim) else self.new_dim(self.size, "expand_dims")
+        if isinstance(self.size, Dim) and self.size in data.dims and not self.size.priority:
+            raise ConfigError(f"expected a 'dim' that {data} does not have yet, found {self.size!r}")
+        added = self.known_dim(self.size) if isinstance(self.size, Dim) else self.new_dim(self.size, "expand_dims")
+        self.added = distinct((*data.dims, added))[-1]
         result = laid_out(data, inserted(data, place, self.added))
+        if added.is_dynamic and result.batch_dim is None:
+            result = result.with_dims((BATCH, *result.dims))
         is_time = place == -2 and role is not None and data.time_dim is None
         return result.replace(time_dim=self.added) if is_time else result
 
@@ -71,8 +80,9 @@ class ExpandDims(Layer):
 
     def call(self, run: Call) -> Tensor:
         dims = self.output.with_first().dims
-        tensor = tf.expand_dims(run.input.placeholder, dims.index(self.added))
-        return tensor if self.added.size == 1 else tf.tile(tensor, [d.size if d == self.added else 1 for d in dims])
+        tensor = aligned(run.input, dims)
+        multiples = [1 if dim in run.input.dims else self.extent(run, dim) for dim in dims]
+        return tensor if self.added.size == 1 else tf.tile(tensor, multiples)
 
 
 @register_layer_class
@@ -145,16 +155,7 @@ class Transpose(Layer):
     )
 
     def plan(self) -> Data:
-        data = self.input
-        if isinstance(self.perm, Mapping):
-            moved = {self.dim(place): self.dim(axis) for place, axis in self.perm.items()}
-            others = (dim for dim in data.dims if dim not in moved.values())
-            dims = [moved.get(dim) or next(others) for dim in data.dims]
-        else:
-            dims = [self.dim(axis) for axis in self.perm]
-        if len(dims) != len(data.dims) or set(dims) != set(data.dims):
-            raise ConfigError(f"expected 'perm' to give each axis of {data} one place, found {self.perm}")
-        return data.transposed(dims)
+        return self.input.transposed(permuted(self.input, self.perm))
 
     def streaming(self, time: Dim) -> Streaming:
         return FrameWise()

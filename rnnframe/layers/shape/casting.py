@@ -19,7 +19,7 @@ from rnnframe.options import option
 from rnnframe.tensor.axes import Axes, find_dims
 from rnnframe.tensor.data import Data, dense
 from rnnframe.tensor.data_options import dtype_name
-from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.dim import Dim, distinct
 from rnnframe.tensor.masking import fit, masked
 
 
@@ -81,6 +81,9 @@ class ReinterpretData(Layer):
         self.order = data.with_first().dims
         return data.with_replaced(self.renaming)
 
+    def named_dims(self) -> list[Dim]:
+        return [*super().named_dims(), *dict(self.set_dim_tags or {}).values()]
+
     def _with_roles(self, data: Data) -> Data:
         roles = {"t": data.time_dim, "f": data.feature_dim}
         if self.switch_axes is not None:
@@ -116,15 +119,17 @@ class ReinterpretData(Layer):
         renaming = {}
         for axis, new in dict(self.set_dim_tags or {}).items():
             old = self.dim(axis)
-            if old.dimension != new.dimension or old.is_batch != new.is_batch:
+            if new.dimension not in (None, old.dimension) or old.is_batch != new.is_batch:
                 raise ConfigError(f"expected a dim of size {old} for {axis!r} in 'set_dim_tags', found {new!r}")
-            renaming[old] = new
+            renaming[old] = self.out_axis(old, new) if old.is_static else new
         if self.size_base is not None:
             base = self.template(self.size_base)
             ours, theirs = _varying(data), _varying(base)
             if not self.in_loop and not (ours and theirs):
                 raise ConfigError(f"'size_base' expects a time axis in both {data} and {base}")
             renaming.update(zip(ours, theirs, strict=False))
+        if any(dim.priority for dim in renaming.values()):
+            return dict(zip(data.dims, distinct(renaming.get(dim, dim) for dim in data.dims), strict=True))
         if len({renaming.get(dim, dim) for dim in data.dims}) < len(data.dims):
             raise ConfigError(f"two axes of {data} would become the same")
         return renaming

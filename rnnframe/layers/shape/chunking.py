@@ -52,6 +52,11 @@ class TimeChunking(AlongAxis):
 
     chunk_size: int = option(help="The frames in a chunk.", minimum=1)
     chunk_step: int = option(help="The distance between the starts of chunks.", minimum=1)
+    out_dim: Dim | None = option(None, "The `Dim` of a chunk's frames.")
+
+    @property
+    def varying_dim(self) -> Dim:  # type: ignore[override]
+        return self.out_axis(super().varying_dim, self.out_dim)
 
     def plan(self) -> Data:
         data, batch = self.input, self.dim("B")

@@ -16,6 +16,7 @@ from rnnframe.core.streaming import (
     looks_ahead,
 )
 from rnnframe.errors import ConfigError
+from rnnframe.layers.extents import ReadsExtents
 from rnnframe.layers.shape.slicing import AlongAxis
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -83,7 +84,7 @@ class GatherNd(Gather):
 
 
 @register_layer_class
-class ScatterNd(AlongAxis):
+class ScatterNd(AlongAxis, ReadsExtents):
     """Adds up the entries along one axis at given positions along a new one: the inverse of `gather`.
 
     Output: the axes of `position` with the new one for `position_axis`, then the input's remaining ones.
@@ -96,17 +97,21 @@ class ScatterNd(AlongAxis):
     position: Ref = option(help="Where each entry goes.")
     position_axis: Axes = option(help="The axis of `position` that is summed over.")
     output_dim_via_time_from: Ref | None = option(None, "A layer whose time axis is the new one.")
-    out_spatial_dim: Dim | None = option(None, "The new axis, if its size is fixed.")
+    out_spatial_dim: Dim | None = option(None, "The new axis's `Dim`.")
+
+    def link(self) -> None:
+        super().link()
+        self.link_extents([] if self.output_dim_via_time_from else [self.out_spatial_dim])
 
     def plan(self) -> Data:
         data, position = self.input, self.integers("position")
         self.over = find_dim(position, self.position_axis)
         if self.output_dim_via_time_from is not None:
             self.model = self.template(self.output_dim_via_time_from).time
-        elif self.out_spatial_dim is not None and self.out_spatial_dim.is_static:
-            self.model = self.out_spatial_dim
+        elif self.out_spatial_dim is not None:
+            self.model = self.known_dim(self.out_spatial_dim)
         else:
-            raise ConfigError("expected 'output_dim_via_time_from', or an 'out_spatial_dim' of fixed size")
+            raise ConfigError("expected 'output_dim_via_time_from' or an 'out_spatial_dim'")
         if self.over.is_batch or (position.batch_dim is None and (data.batch_dim or self.model.is_dynamic)):
             raise ConfigError(
                 f"expected a 'position' with a batch axis and a 'position_axis' beside it, found {position}"
@@ -115,7 +120,7 @@ class ScatterNd(AlongAxis):
             raise ConfigError(f"expected numbers, found {data}; use 'cast'")
         self.lookup = self.paired(Lookup(position, None, data))
         others = (*position.without(self.over).dims, *self.lookup.own)
-        self.added = distinct((*others, self.model))[-1]
+        self.added = distinct((*others, self.out_axis(self.model, self.out_spatial_dim)))[-1]
         dims = (*spliced(position.dims, self.over, [self.added]), *self.lookup.own)
         return data.with_dims(dims, next((d for d in dims if d.is_dynamic), None)).with_first()
 
@@ -129,7 +134,7 @@ class ScatterNd(AlongAxis):
         shape = [(position if dim in position.dims else data).size(dim) for dim in dims]
         data = data.replace(dims=dims, placeholder=tf.broadcast_to(aligned(data, dims), shape))
         if self.output_dim_via_time_from is None:
-            return scattered(data, self.over, position, self.added, self.added.size)
+            return scattered(data, self.over, position, self.added, self.extent(run, self.added))
         model = run[self.output_dim_via_time_from]
         result = scattered(data, self.over, position, self.added, model.size(self.model))
         return result.replace(
@@ -200,9 +205,9 @@ class TopK(Layer):
         total = product([dim.size for dim in self.over])
         if data.batch_dim in self.over or len(set(self.over)) < len(self.over) or data.dtype in ("bool", "string"):
             raise ConfigError(f"expected numbers and distinct axes other than the batch, found {self.axis!r} in {data}")
-        added = self.k_dim or self.new_dim(self.k, "top_k")
-        if (isinstance(total, int) and total < self.k) or added.size != self.k:
-            raise ConfigError(f"cannot put the {self.k} largest of {total} values into an axis of size {added.size}")
+        added = self.out_axis(self.new_dim(self.k, "top_k"), self.k_dim)
+        if isinstance(total, int) and total < self.k:
+            raise ConfigError(f"cannot take the {self.k} largest of {total} values")
         result = data.with_dims((*data.without(*self.over).dims, added), feature_dim=None)
         for name, dim in zip(self.sub_output_names(), self.over, strict=True):
             self.declare_sub_output(name, result.replace(**labels(dim.dimension)))

@@ -22,8 +22,9 @@ from rnnframe.options import option
 from rnnframe.tensor.align import Broadcast, Concatenation
 from rnnframe.tensor.axes import Axes, find_dim
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.gathering import Lookup, reindexed, renamed
+from rnnframe.tensor.marked_dims import ImplicitDynSizeDim
 from rnnframe.tensor.masking import masked
 
 
@@ -50,9 +51,7 @@ class Stack(Layer):
         _check_one_dtype(self.sources)
         self.broadcast = self.paired(Broadcast(self.sources))
         common = self.broadcast.template
-        self.added = self.out_spatial_dim or self.new_dim(len(self.sources), "stack")
-        if self.added.size != len(self.sources):
-            raise ConfigError(f"expected an 'out_spatial_dim' of size {len(self.sources)}, found {self.added!r}")
+        self.added = self.out_axis(self.new_dim(len(self.sources), "stack"), self.out_spatial_dim)
         default = -2 if common.dims[-1:] == (common.feature_dim,) else -1
         return laid_out(common, inserted(common, default if self.axis is None else self.axis, self.added))
 
@@ -77,6 +76,7 @@ class Concat(Layer):
     }
 
     operands: tuple[tuple[str, Axes], ...] = option(help="Pairs of a layer and its axis.", aliases=("from",))
+    out_dim: Dim | None = option(None, "The joined axis's `Dim`.")
 
     def source_names(self) -> tuple[Ref, ...]:
         return tuple(Ref(name) for name, _ in self.operands)
@@ -89,7 +89,8 @@ class Concat(Layer):
             raise ConfigError("cannot concatenate along the batch")
         self.fixed = None
         if all(dim.is_static for dim in self.along):
-            self.fixed = self.paired(Concatenation(sources, self.path, self.along))
+            joined = self.out_axis(Dim.static(sum(dim.dimension or 0 for dim in self.along), self.path), self.out_dim)
+            self.fixed = self.paired(Concatenation(sources, self.path, self.along, joined))
             return self.fixed.template
         first, dim = sources[0], self.along[0]
         self.lookups = [
@@ -99,7 +100,11 @@ class Concat(Layer):
         if any(lookup.own or len(lookup.renaming) != len(first.dims) - 1 for lookup in self.lookups):
             raise ConfigError(f"expected sources that differ in one axis only, found {', '.join(map(str, sources))}")
         total: Any = sum((other.size for other in self.along[1:]), dim.size)
-        self.joined = next(other for other in self.along if other.is_dynamic).resized(total, self.path)
+        joined = next(other for other in self.along if other.is_dynamic).resized(total, self.path)
+        self.joined = self.out_axis(joined, self.out_dim)
+        # Values that are the same for every sequence, such as positions, stay so: they are joined as they are padded.
+        self.reads_across_batch = ImplicitDynSizeDim(BATCH) in (self.common.out_shape or ())
+        self.compiles = not self.reads_across_batch
         result = first.with_replaced({dim: self.joined})
         return result.with_dims(result.dims)
 
@@ -124,7 +129,8 @@ class Concat(Layer):
 
         tensor = tf.concat([part.placeholder for part in parts], dims.index(self.joined))
         padded = parts[0].replace(placeholder=tensor, lengths={})
-        tensor = reindexed(padded, self.joined, padded.size(self.joined), origin)
+        if not self.reads_across_batch:
+            tensor = reindexed(padded, self.joined, padded.size(self.joined), origin)
         return run.result(tensor, lengths={self.joined: tf.add_n(lengths)[:, 0]})
 
 
@@ -154,16 +160,16 @@ class Split(Layer):
         total = self.whole.dimension
         if total is None:
             raise ConfigError(f"expected {self.axis!r} to name an axis of fixed size in {data}")
-        sizes = [dim.dimension or 0 for dim in self.out_dims or ()] or self.size_splits
+        stated = [-1 if dim.dimension is None else dim.dimension for dim in self.out_dims or ()]
+        sizes = self.size_splits or (None if self.num_splits else stated)
         sizes = sizes or [total // len(names)] * len(names)
         self.sizes = [total - sum(sizes) - 1 if size == -1 else size for size in sizes]
         if sum(self.sizes) != total or min(self.sizes) < 0 or self.num_splits not in (None, len(names)):
             asked = self.out_dims or self.size_splits or f"{self.num_splits} equal parts"
             raise ConfigError(f"cannot split the axis of size {total} in {data} into {asked}")
         for index, name in enumerate(names):
-            own = (
-                self.out_dims[index] if self.out_dims else self.whole.resized(self.sizes[index], f"{self.path}/{name}")
-            )
+            own = self.whole.resized(self.sizes[index], f"{self.path}/{name}")
+            own = self.out_axis(own, self.out_dims[index] if self.out_dims else None)
             self.declare_sub_output(name, data.with_replaced({self.whole: own}))
         return data
 
@@ -194,7 +200,7 @@ class Gating(Layer):
         self.functions = Activation(self.activation), Activation(self.gate_activation)
         if data.sparse or data.width % 2:
             raise ConfigError(f"expected an even number of features, found {data}")
-        return data.with_replaced({data.features: self.common.out_dim or self.new_dim(data.width // 2)})
+        return data.with_replaced({data.features: self.out_axis(self.new_dim(data.width // 2), self.common.out_dim)})
 
     def streaming(self, time: Dim) -> Streaming:
         return FrameWise()

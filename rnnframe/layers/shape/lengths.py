@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
 from rnnframe.core.registry import register_layer_class
 from rnnframe.core.streaming import (
     WHOLE_SEQUENCES,
@@ -14,6 +15,7 @@ from rnnframe.core.streaming import (
 )
 from rnnframe.errors import ConfigError
 from rnnframe.layers.constants import FromOptions
+from rnnframe.layers.extents import ReadsExtents
 from rnnframe.layers.shape.slicing import AlongAxis
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
@@ -28,8 +30,33 @@ def _kind(dtype: Any, sparse: bool = False, classes: int | None = None) -> dict[
     return {**dense(dtype_name(dtype)), **({"sparse": True, "sparse_dim": classes} if sparse else {})}
 
 
+class Measuring(AlongAxis, ReadsExtents):
+    """A layer that needs only the size of `axis`. If that is a `Dim`, the input need not have it."""
+
+    def link(self) -> None:
+        super().link()
+        self.link_extents([self.axis])
+
+    def source_names(self) -> tuple[Ref, ...]:
+        return () if isinstance(self.axis, Dim) and self.common.sources is None else super().source_names()
+
+    def plan_measured(self) -> Data:
+        """Find the axis, as `self.over`, and give the template that has it."""
+        axis = self.axis
+        self.is_own = not isinstance(axis, Dim) or bool(self.source_layers and axis.among(self.input.dims))
+        if self.is_own or not isinstance(axis, Dim):
+            self.drop_extent(axis)
+            self.over = self.dim(axis)
+            return self.input
+        self.over = self.known_dim(axis)
+        return Data.of([BATCH, self.over] if self.over.is_dynamic else [self.over])
+
+    def size(self, run: Call, dim: Dim) -> Tensor:
+        return run.input.size(dim) if self.is_own else self.extent(run, dim)
+
+
 @register_layer_class
-class Length(AlongAxis):
+class Length(Measuring):
     """Gives each sequence's length.
 
     Output: one number for each sequence; for an axis of fixed size, one number in all.
@@ -42,20 +69,23 @@ class Length(AlongAxis):
     add_time_axis: bool = option(False, "Add a time axis of size 1.")
 
     def plan(self) -> Data:
-        self.over = self.dim(self.axis)
+        data = self.plan_measured()
         self.reads_across_batch = self.over.is_batch
-        batch = [self.input.batch_dim] if self.over.is_dynamic and self.input.batch_dim else []
+        batch = [data.batch_dim] if self.over.is_dynamic and data.batch_dim else []
         time = [self.new_dim(1, "time")] if self.add_time_axis else []
         return Data.of((*batch, *time), time_dim=time[0] if time else None, **_kind(self.dtype))
 
     def call(self, run: Call) -> Tensor:
-        length = run.input.lengths_of(self.over) if self.output.batch_dim else run.input.size(self.over)
+        if self.output.batch_dim is None:
+            length = self.size(run, self.over)
+        else:
+            length = run.input.lengths_of(self.over) if self.is_own else self.extent_lengths(run, self.over)
         length = tf.cast(length, self.output.dtype)
         return length[..., None] if self.add_time_axis else length
 
 
 @register_layer_class
-class RangeInAxis(AlongAxis):
+class RangeInAxis(Measuring):
     """Numbers the entries along an axis from 0. Along a loop's time, that is the step.
 
     Output: that axis alone, after the batch if its size varies.
@@ -69,12 +99,12 @@ class RangeInAxis(AlongAxis):
     keepdims: Literal[False] = option(False, "The input's other axes are never kept.")
 
     def plan(self) -> Data:
-        if self.along_steps:
+        if self.source_layers and not isinstance(self.axis, Dim) and self.along_steps:
             self.declare_state("step", Data.of([BATCH], "int32"))
             return Data.of([BATCH], **_kind(self.dtype, self.sparse))
-        self.over = dim = self.dim(self.axis)
+        data, dim = self.plan_measured(), self.over
         self.reads_across_batch = dim.is_batch
-        batch = [self.input.batch_dim] if dim.is_dynamic and self.input.batch_dim else []
+        batch = [data.batch_dim] if dim.is_dynamic and data.batch_dim else []
         return Data.of((*batch, dim), **_kind(self.dtype, self.sparse, dim.dimension))
 
     def streaming(self, time: Dim) -> Streaming:
@@ -85,8 +115,8 @@ class RangeInAxis(AlongAxis):
             step = run.state_vars["step"]
             step.set_final_value(step.read() + 1)
             return tf.cast(step.read(), self.output.dtype)
-        numbers = tf.cast(tf.range(run.input.size(self.over)), self.output.dtype)
-        return tf.broadcast_to(numbers, [run.input.size(dim) for dim in self.output.dims])
+        numbers = tf.cast(tf.range(self.size(run, self.over)), self.output.dtype)
+        return tf.broadcast_to(numbers, [self.size(run, dim) for dim in self.output.dims])
 
     def call_sequence(self, run: Call) -> Tensor:
         return tf.cast(run.frames.copied_step, self.output.dtype)
@@ -105,17 +135,18 @@ class RangeFromLength(AlongAxis):
 
     dtype: Any = option("int32", "The output's dtype.")
     sparse: bool = option(False, "Give labels.")
+    out_spatial_dim: Dim | None = option(None, "The axis's `Dim`.")
 
     def plan(self) -> Data:
-        data = self.input
+        data, self.over = self.input, self.out_axis(self.varying_dim, self.out_spatial_dim)
         if data.shape or "int" not in data.dtype:
             raise ConfigError(f"expected one integer for each sequence, found {data}")
-        return Data.of((data.batch_dim or BATCH, self.varying_dim), **_kind(self.dtype, self.sparse))
+        return Data.of((data.batch_dim or BATCH, self.over), **_kind(self.dtype, self.sparse))
 
     def call(self, run: Call) -> Data:
         lengths = tf.broadcast_to(tf.maximum(tf.cast(run.input.placeholder, tf.int32), 0), [run.rows.count])
         numbers = tf.cast(tf.range(at_least(tf.reduce_max(lengths), 1)), self.output.dtype)
-        return run.result(tf.tile(numbers[None], [run.rows.count, 1]), lengths={self.varying_dim: lengths})
+        return run.result(tf.tile(numbers[None], [run.rows.count, 1]), lengths={self.over: lengths})
 
 
 @register_layer_class
@@ -139,9 +170,7 @@ class Range(FromOptions):
             found = f"from {self.start} to {self.limit} by {self.delta}"
             raise ConfigError(f"expected a range of 1 to {MAX_SEQUENCE_LENGTH:,} numbers, found one {found}")
         self.numbers = np.arange(self.start, self.limit, self.delta)
-        dim = self.out_spatial_dim or self.new_dim(len(self.numbers), "range")
-        if dim.size != len(self.numbers):
-            raise ConfigError(f"expected an 'out_spatial_dim' of size {len(self.numbers)}, found {dim!r}")
+        dim = self.out_axis(self.new_dim(len(self.numbers), "range"), self.out_spatial_dim)
         dtype = self.dtype or ("int32" if self.numbers.dtype.kind == "i" else "float32")
         return Data.of([dim], **_kind(dtype, self.sparse, int(self.numbers.max()) + 1))
 

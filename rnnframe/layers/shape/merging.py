@@ -16,7 +16,7 @@ from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.data_options import AUTO
-from rnnframe.tensor.dim import Dim, distinct
+from rnnframe.tensor.dim import Dim, dims_in, distinct
 from rnnframe.tensor.gathering import spliced
 from rnnframe.tensor.merged_batch import into_batch, merged_batch_dim, merged_parts, out_of_batch
 from rnnframe.tensor.reshaping import merged, product, split
@@ -34,26 +34,24 @@ class MergeDims(Layer):
 
     axes: Axes = option(help="The axes to merge.")
     keep_order: bool = option(False, "Merge in the order of `axes`, not in that of the input.", since={6: True})
+    out_dim: Dim | None = option(None, "The merged axis's `Dim`.")
 
     def plan(self) -> Data:
         data, dims = self.input, self.dims(self.axes)
         self.merging = dims if self.keep_order else tuple(sorted(dims, key=data.axis))
         if len(dims) < 2:
-            return data
+            return data.with_replaced({dim: self.out_axis(dim, self.out_dim) for dim in dims})
         self.selects_rows = data.batch_dim in dims
         self.compiles = not (self.selects_rows and any(dim.is_dynamic for dim in dims))
         place = data.feature_dim if data.feature_dim in dims else min(dims, key=data.axis)
         size = product([dim.size for dim in self.merging])
         if self.selects_rows:
             self.into = merged_batch_dim(self.merging, self.path)
-        elif self.common.out_dim is not None and place == data.feature_dim:
-            self.into = self.common.out_dim
-            if self.into.dimension != (size if isinstance(size, int) else None):
-                raise ConfigError(f"expected an 'out_dim' of size {size}, found {self.into.size}")
         elif isinstance(size, int):
             self.into = self.new_dim(size, "feature" if place == data.feature_dim else "merged")
         else:
             self.into = next(dim for dim in dims if dim.is_dynamic).resized(size, self.path)
+        self.into = self.into if self.selects_rows else self.out_axis(self.into, self.out_dim)
         result = distinct(self.into if dim == place else dim for dim in data.dims if dim == place or dim not in dims)
         if place == data.feature_dim and not self.selects_rows:
             return data.with_dims(result, data.without(*dims).time_dim, self.into)
@@ -64,7 +62,7 @@ class MergeDims(Layer):
 
     def call(self, run: Call) -> Data:
         if len(self.merging) < 2:
-            return run.input
+            return run.result(run.input.placeholder)
         if self.selects_rows:
             return into_batch(run.input, self.into, run.rows)
         return merged(run.input, self.merging, self.into)
@@ -97,6 +95,9 @@ class SplitDims(Layer):
     def plan(self) -> Data:
         data = self.input
         self.whole = dim = self.dim(self.axis)
+        if (parts := merged_parts(dim)) and parts == self.sizes:
+            self.selects_rows, self.into = True, parts
+            return data.with_dims(spliced(data.dims, dim, parts))
         given = [size.dimension or -1 if isinstance(size, Dim) else size for size in self.sizes]
         if not given or given.count(-1) > 1 or any(size < 1 and size != -1 for size in given):
             raise ConfigError(f"expected positive 'dims' and at most one -1, found {list(self.sizes)}")
@@ -112,10 +113,13 @@ class SplitDims(Layer):
         feature_dim = self.into[-1] if dim == data.feature_dim else AUTO
         return data.with_dims(spliced(data.dims, dim, self.into), rest if dim == data.time_dim else AUTO, feature_dim)
 
+    def named_dims(self) -> list[Dim]:
+        return [*super().named_dims(), *dims_in(self.sizes)]
+
     def _new_axis(self, index: int, size: int | Dim, fixed: int) -> Dim:
         whole = self.whole
         if isinstance(size, Dim) and not size.is_batch:
-            return size
+            return self.out_axis(self._new_axis(index, -1, fixed), size) if size.is_dynamic else size
         role = "feature" if whole == self.input.feature_dim and index == len(self.sizes) - 1 else f"split_dims{index}"
         if isinstance(size, int) and size != -1:
             return self.new_dim(size, role)

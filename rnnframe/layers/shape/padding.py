@@ -68,6 +68,7 @@ class Pad(Layer):
         "constant", "How the new entries are filled."
     )
     value: float | bool | None = option(None, "The constant. Default: 0.")
+    out_dims: Dim | tuple[Dim, ...] | None = option(None, "The `Dim` of each longer axis.")
 
     def plan(self) -> Data:
         dims = self.dims(self.axes)
@@ -80,6 +81,7 @@ class Pad(Layer):
             )
         self.widths = dict(zip(dims, widths, strict=True))
         longer = {dim: self.derive(dim, partial(add, sum(pair))) for dim, pair in self.widths.items()}
+        longer = self.out_axes(longer, self.out_dims)
         if len({longer.get(dim, dim) for dim in self.input.dims}) < len(self.input.dims):
             raise ConfigError(f"padding would make two axes of {self.input} the same")
         return self.input.with_replaced(longer)
@@ -108,6 +110,8 @@ class Pad(Layer):
 
 class Affix(AlongAxis):
     """Adds copies of one frame to each sequence."""
+
+    out_dim: Dim | None = option(None, "The longer axis's `Dim`.")
 
     def plan_frame(self, frame: Any) -> None:
         self.over = self.own_dim()
@@ -142,6 +146,7 @@ class PrefixInTime(Affix):
             self.longer = self.template(self.size_base).time
         else:
             self.longer = self.varying_dim if isinstance(repeat, Ref) else self.derive(self.over, lambda n: n + repeat)
+        self.longer = self.out_axis(self.longer, self.out_dim)
         self.compiles = bool(self.size_base) or isinstance(repeat, int)
         return self.input.with_replaced({self.over: self.longer})
 
@@ -161,7 +166,7 @@ class PrefixInTime(Affix):
             else self.repeat
         )
         if self.size_base:
-            size = run[self.size_base].size(self.longer)
+            size = run[self.size_base].size(self.template(self.size_base).time)
         elif isinstance(count, int):
             size = data.size(self.over) + count
         else:
@@ -187,7 +192,8 @@ class PostfixInTime(Affix):
 
     def plan(self) -> Data:
         self.plan_frame(self.postfix)
-        return self.input.with_replaced({self.over: self.derive(self.over, lambda length: length + self.repeat)})
+        longer = self.derive(self.over, lambda length: length + self.repeat)
+        return self.input.with_replaced({self.over: self.out_axis(longer, self.out_dim)})
 
     def streaming(self, time: Dim) -> Streaming:
         return looks_ahead() if time == self.over else FrameWise()

@@ -36,13 +36,15 @@ class Tile(Layer):
     layer_class = "tile"
 
     multiples: Mapping[Any, int] = option(help='How often, by axis, such as `{"F": 2}`.')
+    out_dims: Mapping[Any, Dim] | None = option(None, "The `Dim` of each longer axis, by the axis.")
 
     def plan(self) -> Data:
         self.times = {self.dim(axis): times for axis, times in self.multiples.items()}
         if any(dim.is_batch or times < 1 for dim, times in self.times.items()):
             raise ConfigError(f"expected positive 'multiples' of axes other than the batch, found {self.multiples}")
         longer = {dim: self.derive(dim, partial(mul, times)) for dim, times in self.times.items()}
-        return self.input.with_replaced(longer)
+        named = {self.dim(axis): dim for axis, dim in (self.out_dims or {}).items()}
+        return self.input.with_replaced(self.out_axes(longer, [named.get(dim) for dim in longer]))
 
     def streaming(self, time: Dim) -> Streaming:
         return FrameWise()
@@ -65,17 +67,20 @@ class Repeat(AlongAxis):
     layer_class = "repeat"
 
     repetitions: Ref | int = option(help="A number, or a layer with one for each entry or sequence.", minimum=1)
+    out_dim: Dim | None = option(None, "The longer axis's `Dim`.")
 
     def plan(self) -> Data:
         self.over = dim = self.own_dim()
         data, times = self.input.with_first(dim), self.repetitions
         self.compiles = isinstance(times, int)
         if isinstance(times, int):
-            return data.with_replaced({dim: self.derive(dim, lambda length: length * times)})
+            longer = self.derive(dim, lambda length: length * times)
+            return data.with_replaced({dim: self.out_axis(longer, self.out_dim)})
         if data.batch_dim is None:
             raise ConfigError(f"repetitions that vary need an input with a batch axis, found {data}")
         self.counts = self.paired(Within(data.with_dims(data.dims[:2]), self.integers("repetitions"), "'repetitions'"))
-        result = data.with_replaced({dim: self.varying_dim})
+        self.longer = self.out_axis(self.varying_dim, self.out_dim)
+        result = data.with_replaced({dim: self.longer})
         return result if dim == data.time_dim else result.with_dims(result.dims)
 
     def streaming(self, time: Dim) -> Streaming:
@@ -97,4 +102,4 @@ class Repeat(AlongAxis):
             return tf.searchsorted(tf.cumsum(counts, 1), position + tf.zeros_like(length), side="right")
 
         tensor = reindexed(data, self.over, at_least(tf.reduce_max(lengths), 1), origin)
-        return run.result(tensor, lengths={self.varying_dim: lengths})
+        return run.result(tensor, lengths={self.longer: lengths})

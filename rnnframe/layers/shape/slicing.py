@@ -17,12 +17,13 @@ from rnnframe.core.streaming import (
     looks_ahead,
 )
 from rnnframe.errors import ConfigError
+from rnnframe.layers.extents import ReadsExtents
 from rnnframe.layers.shape.axis_order import laid_out
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.data import Data, at_least
-from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.dim import Dim, distinct
 from rnnframe.tensor.gathering import Lookup, Within, gathered, reindexed, reversed_along, spliced
 from rnnframe.tensor.masking import span_mask, where_else
 from rnnframe.tensor.size import ceil_div
@@ -43,7 +44,7 @@ class AlongAxis(Layer):
     @property
     def along_steps(self) -> bool:
         """Whether `axis` means the steps of the enclosing loop, so that the layer sees one step at a time."""
-        return self.in_loop and self.input.time_dim is None and str(self.axis).lower() in ("t", "time")
+        return self.means_steps(self.axis)
 
     @functools.cached_property
     def varying_dim(self) -> Dim:
@@ -71,6 +72,7 @@ class Slice(AlongAxis):
     slice_start: int | None = option(None, "The first position.")
     slice_end: int | None = option(None, "The position after the last.")
     slice_step: int | None = option(None, "The distance between positions; -1 reverses.")
+    out_dim: Dim | None = option(None, "The shorter axis's `Dim`.")
 
     def plan(self) -> Data:
         self.over = dim = self.own_dim()
@@ -86,7 +88,7 @@ class Slice(AlongAxis):
         else:
             new = self.derive(dim, lambda length: ceil_div(length - start + (end or 0), abs(step)))
         self.taken = new
-        return self.input.with_replaced({dim: new})
+        return self.input.with_replaced({dim: self.out_axis(new, self.out_dim)})
 
     def first_frame_centre(self, time: Dim, length: int) -> float:
         return self.slice_start or 0
@@ -109,7 +111,7 @@ class Slice(AlongAxis):
 
 
 @register_layer_class
-class SliceNd(AlongAxis):
+class SliceNd(AlongAxis, ReadsExtents):
     """Takes a stretch that starts elsewhere for each sequence. Outside the sequence it gives zeros.
 
     Output: batch, the further axes of `start`, the stretch, and the input's other axes.
@@ -118,13 +120,13 @@ class SliceNd(AlongAxis):
     layer_class = "slice_nd"
 
     start: Ref | int | None = option(None, "The first position. Default: 0.")
-    size: Ref | int | Dim | None = option(help="The length; a time `Dim` of the inputs; or None for the rest.")
+    size: Ref | int | Dim | None = option(help="The length; a `Dim`; or None for the rest.")
     min_size: int = option(0, "The least length, where it varies.", minimum=0)
+    out_spatial_dim: Dim | None = option(None, "The stretch's `Dim`.")
 
     def link(self) -> None:
         super().link()
-        if isinstance(self.size, Dim) and not self.size.is_static:
-            self.links["size"] = self.scope.input_with(self.size)
+        self.link_extents([self.size])
 
     def plan(self) -> Data:
         data, size = self.input, self.size
@@ -133,13 +135,14 @@ class SliceNd(AlongAxis):
         self.lookup = self.paired(Lookup(data, self.over, start))
         if isinstance(size, int) and size < 0:
             raise ConfigError(f"expected a 'size' of at least 0, found {size}")
-        self.taken = (
-            size
+        taken = (
+            self.known_dim(size)
             if isinstance(size, Dim)
             else self.new_dim(size, "slice")
             if isinstance(size, int)
             else self.varying_dim
         )
+        self.taken = distinct((*data.without(self.over).dims, self.out_axis(taken, self.out_spatial_dim)))[-1]
         if isinstance(size, Ref) or size is None:
             given = self.integers("size") if size else start
             if given.shape or data.batch_dim is None:
@@ -171,7 +174,7 @@ class SliceNd(AlongAxis):
         if self.taken.is_static:
             return self.taken.size, None
         if isinstance(self.size, Dim):
-            return run["size"].size(self.size), run["size"].lengths_of(self.size)
+            return self.extent(run, self.size), self.extent_lengths(run, self.size)
         if self.size is None:
             lengths = tf.maximum(run.input.lengths_of(self.over) - first, self.min_size)
             return at_least(run.input.size(self.over), self.min_size), lengths

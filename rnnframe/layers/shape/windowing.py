@@ -39,21 +39,22 @@ class Window(Layer):
     axis: Axes = option("T", "The axis to slide along.")
     padding: Literal["same", "valid"] = option("same", '"valid" keeps only windows that lie within the sequence.')
     stride: int = option(1, "The window's step.", minimum=1)
+    out_spatial_dim: Dim | None = option(None, "The `Dim` of the windows' positions.")
 
     def plan(self) -> Data:
         size = self.window_size or (self.window_dim and self.window_dim.dimension)
-        if not size or (self.window_dim and self.window_dim.dimension != size):
+        if not size or (self.window_dim and self.window_dim.dimension not in (None, size)):
             raise ConfigError("expected a 'window_size', or a 'window_dim' of that fixed size")
         source = self.input.with_first()
-        self.added = self.window_dim or self.new_dim(size, "window")
+        self.added = self.out_axis(self.new_dim(size, "window"), self.window_dim)
         before, after = self._reach(size)
         self.slide = Slide(size, self.stride, padding=(before, after) if self.padding == "same" else (0, 0))
-        if self.in_loop and source.time_dim is None and self.axis in ("T", "t"):
+        if self.means_steps(self.axis):
             return self._plan_steps(source)
         self.slid = self.dim(self.axis)
         if self.slid.is_batch:
             raise ConfigError("expected an 'axis' other than the batch")
-        self.counted = self.derive(self.slid, self.slide.count)
+        self.counted = self.out_axis(self.derive(self.slid, self.slide.count), self.out_spatial_dim)
         template = source.with_replaced({self.slid: self.counted})
         if self.scope.behavior_version >= 18:
             return template.with_dims((self.added, *self.input.with_replaced({self.slid: self.counted}).dims))

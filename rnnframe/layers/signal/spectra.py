@@ -23,6 +23,7 @@ from rnnframe.kernels.matrix import Matrix
 from rnnframe.layers.nn.normalization import expect_real
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
+from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.masking import fit, masked
@@ -44,7 +45,19 @@ def _transform_size(frame_size: int, fft_size: int | None) -> int:
     return fft_size or frame_size
 
 
-class Spectra(Layer):
+class AlongTime(Layer):
+    """A layer that turns samples into frames, or frames into samples."""
+
+    in_spatial_dims: Axes = option("T", "The axis of time.")
+    out_spatial_dims: Dim | tuple[Dim, ...] | None = option(None, "The `Dim` that it becomes.")
+
+    def plan_time(self, length: Callable[[Any], Any]) -> Dim:
+        """Find the axis, as `self.time`, and give the one whose lengths are `length` of its lengths."""
+        self.time = self.dim(self.in_spatial_dims)
+        return self.out_axes({self.time: self.derive(self.time, length)}, self.out_spatial_dims)[self.time]
+
+
+class Spectra(AlongTime):
     """The spectra of each channel at each resolution, side by side. The first resolution decides the frames."""
 
     frame_shift: int = option(help="The samples from one frame to the next.", minimum=1)
@@ -66,24 +79,24 @@ class Spectra(Layer):
         self.slide = Slide(
             self.sizes[0][0], self.frame_shift, padding=(0, (self.frame_shift - 1) * self.pad_last_frame)
         )
-        self.counted = self.derive(source.time, self.slide.count)
+        self.counted = self.plan_time(self.slide.count)
         bins = sum(fft_size // 2 + 1 if self.use_rfft else fft_size for _, fft_size in self.sizes)
-        frames = source.with_first().with_replaced({source.time: self.counted})
+        frames = source.with_first().with_replaced({self.time: self.counted})
         return frames.with_features(self.new_dim(bins * self.nr_of_channels), "complex64")
 
     def streaming(self, time: Dim) -> Streaming:
-        if time != self.input.time:
+        if time != self.time:
             return FrameWise()
         has_longer_frames = any(size > self.slide.size for size, _ in self.sizes)
         return looks_ahead() if has_longer_frames else over_windows(self.slide)
 
     def call(self, run: Call) -> Tensor:
-        value, count = run.input, tf.maximum(self.slide.count(run.input.size(run.input.time)), 0)
+        value, count = run.input, tf.maximum(self.slide.count(run.input.size(self.time)), 0)
         channels = [value.feature_dim] if value.feature_dim else []
         parts = []
         for size, fft_size in self.sizes:
             samples = self.new_dim(size, "samples")
-            frames = framed(value, value.time, Slide(size, self.frame_shift), (self.counted, samples), count)
+            frames = framed(value, self.time, Slide(size, self.frame_shift), (self.counted, samples), count)
             tensor = tf.cast(frames.with_last(*channels, samples).placeholder, tf.float32) * taper(self.window, size)
             # The frames are padded here, because `rfft` leaves an empty tensor unpadded.
             bins = tf.signal.rfft(fit(tensor, len(tensor.shape) - 1, fft_size))
@@ -140,7 +153,7 @@ class MultiresolutionStft(Spectra):
 
 
 @register_layer_class
-class Istft(Layer):
+class Istft(AlongTime):
     """The inverse of `stft`. It restores the samples that all overlapping frames cover.
 
     Output: (n - 1) * frame_shift + frame_size samples, with one feature.
@@ -157,15 +170,15 @@ class Istft(Layer):
         source, self.transform_size = self.input, _transform_size(self.frame_size, self.fft_size)
         if source.dtype != "complex64" or source.dim != self.transform_size // 2 + 1:
             raise ConfigError(f"expected {self.transform_size // 2 + 1} complex features, found {source}")
-        samples = self.derive(source.time, lambda count: (count - 1) * self.frame_shift + self.frame_size)
-        frames = source.with_first().with_last(source.time, source.features)
-        return frames.with_replaced({source.time: samples}).with_features(self.new_dim(1))
+        samples = self.plan_time(lambda count: (count - 1) * self.frame_shift + self.frame_size)
+        frames = source.with_first().with_last(self.time, source.features)
+        return frames.with_replaced({self.time: samples}).with_features(self.new_dim(1))
 
     def streaming(self, time: Dim) -> Streaming:
         return WHOLE_SEQUENCES
 
     def call(self, run: Call) -> Tensor:
-        value = masked(run.input.with_last(run.input.time, run.input.features))
+        value = masked(run.input.with_last(self.time, run.input.features))
         window, phase = taper("hanning", self.frame_size), np.arange(self.frame_size) % self.frame_shift
         weights = window / np.maximum(np.bincount(phase, window**2)[phase], 1e-20).astype(np.float32)
         frames = tf.signal.irfft(value.placeholder, [self.transform_size])[..., : self.frame_size] * weights
