@@ -99,7 +99,7 @@ class CommonOptions(Configurable):
 
 def noise_dims(template: Data, common: CommonOptions) -> set[Dim]:
     """The dims along which a dropout mask varies."""
-    noise_shape = common.dropout_noise_shape
+    noise_shape: Any = common.dropout_noise_shape
     if common.dropout_axis is not None:
         if noise_shape is not None:
             raise ConfigError("'dropout_axis' and 'dropout_noise_shape' exclude each other")

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from rnnframe.core.layer import Layer
 from rnnframe.network.scopes import NetScope
 from rnnframe.rec.layer import RecLayer
-from rnnframe.tensor.dim import Dim
 
 
 class RebuiltScope(NetScope):
@@ -35,9 +34,6 @@ class RebuiltScope(NetScope):
 
     def extra(self, prefix: str) -> NetScope:
         return self.original.extra(prefix)
-
-    def input_with(self, dim: Dim) -> Layer:
-        return self.original.input_with(dim)
 
 
 def held(name: str, layer: Layer, gate: Layer, loop: RecLayer) -> Layer:

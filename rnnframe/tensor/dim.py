@@ -223,7 +223,7 @@ def _without_factor(size: int | Size, factor: int | Size) -> int | Size | None:
         if part not in factors:
             return None
         factors.remove(part)
-    return math.prod(factors)  # type: ignore[type-var]
+    return math.prod(factors)
 
 
 def _result(operator: str, left: Dim | int, right: Dim | int, size: int | Size, expression: Hashable) -> Dim:

@@ -48,8 +48,8 @@ class Size:
 
     def __mul__(self, other: int | Size) -> Size:
         if isinstance(other, Size):
-            first, *rest = (*self.factors, *other.factors)
-            return functools.reduce(lambda left, right: Size(Compound("*", left, right)), rest, first)
+            first, *others = (*self.factors, *other.factors)
+            return functools.reduce(lambda left, right: Size(Compound("*", left, right)), others, first)
         if self.divisor == 1 or other == 1:
             return Size(self.base, self.scale * other, self.offset * other, self.divisor)
         whole, rest = divmod(self.offset + self.divisor - 1, self.divisor)

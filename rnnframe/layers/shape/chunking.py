@@ -55,7 +55,7 @@ class TimeChunking(AlongAxis):
     out_dim: Dim | None = option(None, "The `Dim` of a chunk's frames.")
 
     @property
-    def varying_dim(self) -> Dim:  # type: ignore[override]
+    def varying_dim(self) -> Dim:
         return self.out_axis(super().varying_dim, self.out_dim)
 
     def plan(self) -> Data:
