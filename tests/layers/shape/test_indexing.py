@@ -86,7 +86,7 @@ MISTAKES = [
     (net("slice", axis="T", slice_start=-3, slice_end=2), "whose size varies"),
     (net("slice", axis="B", slice_start=1), "other than the batch"),
     (net("slice_nd", start=VECTOR, size=2), "expected integers as 'start'"),
-    (net("slice_nd", size=Dim.spatial("elsewhere")), "no entry of 'extern_data'"),
+    (net("slice_nd", size=Dim.spatial("elsewhere")), "nothing gives the lengths"),
     (net("gather", axis="F", position=6), "no position 6"),
     (net("seq_len_mask", mask_value=0, window_size=2), "belong together"),
     (net("scatter_nd", position=LABELS, position_axis="T"), "output_dim_via_time_from"),
