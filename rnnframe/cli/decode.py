@@ -14,6 +14,7 @@ from rnnframe.cli import transcripts
 from rnnframe.cli.progress import AnswerPrinter
 from rnnframe.datasets.audio.blockwise import Recording
 from rnnframe.datasets.io.files import opened, split_lines
+from rnnframe.datasets.vocabularies.whisper_tokenizer import WhisperTokenizer
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import STANDARD_INPUT
 from rnnframe.engine.logging import logging_to
@@ -57,10 +58,16 @@ def decode(words: Sequence[str]) -> None:
         if arguments.format in ("ctm", "srt") and not model.takes_audio:
             raise ConfigError(f"--format {arguments.format} is for recordings, but {arguments.model} takes text")
         options = _among(given, cutting.given_options)
-        if arguments.format == "srt" and model.has_timestamps:
+        if arguments.format == "srt" and _has_timestamps(model):
             options["timestamps"] = given.get("timestamps", True)
         decoder = FileDecoder(model, arguments.format, options, lists_all)
         decoder.run(arguments.files or [STANDARD_INPUT])
+
+
+def _has_timestamps(model: Model) -> bool:
+    with contextlib.suppress(ConfigError):  # A model need not have a vocabulary.
+        return isinstance(model.vocabulary(), WhisperTokenizer)
+    return False
 
 
 def _among(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

@@ -112,11 +112,6 @@ class DecodingModel(RunnableModel):
         """Whether an input is a recording, and not a text."""
         return self._speech_tools(None).features is not None
 
-    @property
-    def has_timestamps(self) -> bool:
-        """Whether the search option `timestamps` fits the model."""
-        return isinstance(self._searcher(None).transcriber.vocabulary, WhisperTokenizer)
-
     def batch_of(self, inputs: Sequence[Any]) -> Inputs:
         """The batch that `decode` makes of a list of strings, audio files or arrays of samples."""
         if isinstance(inputs, str | os.PathLike) or not len(inputs):
