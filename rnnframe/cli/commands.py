@@ -35,3 +35,9 @@ COMMANDS = {
     "plot-training": Command("inspection.training_plot:plot_training", "draw scores and learning rate by epoch"),
     "plot-attention": Command("inspection.attention_plot:plot_attention", "draw a model's attention weights"),
 }
+JOB_SCRIPTS = {
+    "hdf_dump.py": Command("cli.job_scripts:hdf_dump", "write one epoch of a dataset to an HDF file"),
+    "tf_avg_checkpoints.py": Command("cli.job_scripts:average", "average the weights of checkpoints"),
+    "calculate-word-error-rate.py": Command("cli.job_scripts:word_error_rate", "give a search's word error rate"),
+}
+"""These run only from their files in `tools/`."""

@@ -10,7 +10,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from rnnframe.cli.commands import COMMANDS
+from rnnframe.cli.commands import COMMANDS, JOB_SCRIPTS
 from rnnframe.cli.standard_output import OutputFailed, watched_output
 from rnnframe.engine.devices.startup import prepare_process
 from rnnframe.errors import ConfigError, UserError, nearest, unknown
@@ -29,7 +29,8 @@ tasks (++task NAME):
   search    decode ++search_data into ++search_output_file; `++search_data -` reads standard input
   score     write the log-probability of each target in ++search_data
   forward   write a layer's output for ++forward_data to the HDF file ++output_file
-  check     try one training step and one search on made-up inputs, and write nothing"""
+  check     try one training step and one search on made-up inputs, and write nothing
+  compute_priors, initialize_model   as in RETURNN"""
 EXAMPLES = """\
 examples:
   rnnframe config.py ++task check
@@ -61,11 +62,12 @@ def main(arguments: Sequence[str] | None = None, *, command: str | None = None) 
             return exit_status(lambda: print(_parser().format_help(), end=""))
         if "--version" in words:
             return exit_status(lambda: print(f"rnnframe {__version__}"))
+    chosen = (COMMANDS | JOB_SCRIPTS)[command] if command else None
     if arguments is None:
         prepare_process()
-        if command and not COMMANDS[command].collects_garbage:
+        if chosen and not chosen.collects_garbage:
             gc.disable()
-    run = COMMANDS[command].run if command else _run_config
+    run = chosen.run if chosen else _run_config
     status = exit_status(lambda: run(words), "--traceback" in given)
     if arguments is None:
         gc.freeze()  # Garbage-collecting TensorFlow's objects at exit would take a second.

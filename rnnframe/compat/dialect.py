@@ -120,6 +120,8 @@ class ReturnnDialect(Dialect):
             return imports.import_tensorflow(self.tf, name, fromlist)
         if imports.is_old_module(name) and not level:
             return imports.within(imports.OldName(top, self._old_names, REFUSED_NAMES), name, fromlist)
+        if level and (globals or {}).get("__name__") == "__config__":
+            return self.modules.imported(f"{self.modules.package_above(level)}.{name}".rstrip("."), fromlist)
         absolute = importlib.util.resolve_name("." * level + name, (globals or {}).get("__package__"))
         return self.modules.imported(absolute, fromlist)
 

@@ -61,6 +61,22 @@ class HelperModules:
                         self._load(f"{name}.{word}")
             return builtins.__import__(name, fromlist=fromlist or ())
 
+    def package_above(self, level: int) -> str:
+        """The name of the package that `level` dots stand for in the config, which need not lie in one."""
+        folders = list(Path(self._config_file).parents)[level - 1 :]
+        if not folders:
+            raise ImportError("attempted relative import beyond the top folder")
+        packages = list(itertools.takewhile(lambda x: (x / "__init__.py").is_file() and "." not in x.name, folders))
+        with _LOCK, self.active():
+            if packages:
+                sys.path[:0] = {str(packages[-1].parent)} - set(sys.path)
+                return ".".join(folder.name for folder in reversed(packages))
+            if (name := f"_folder_{level}_above_config") not in self._modules:
+                spec = ModuleSpec(name, None, is_package=True)
+                spec.submodule_search_locations = [str(folders[0])]
+                self._modules[name] = sys.modules[name] = importlib.util.module_from_spec(spec)
+            return name
+
     def from_file(self, path: str) -> ModuleType:
         spec = importlib.util.spec_from_file_location(Path(path).stem, path)
         if spec is None or not Path(path).is_file():

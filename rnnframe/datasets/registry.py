@@ -14,7 +14,7 @@ from rnnframe.datasets.io.json_lines import first_keys
 from rnnframe.datasets.io.kinds import is_hdf, is_plain_text
 from rnnframe.datasets.model_files import ModelFiles, Texts
 from rnnframe.errors import ConfigError, DataError
-from rnnframe.options import Registry
+from rnnframe.options import Configurable, Registry, option
 
 _DUMP_IT = 'dump it to HDF where it does run, then pass ++train \'{"class": "HDFDataset", "files": ["train.hdf"]}\''
 _UNSUPPORTED = {
@@ -33,6 +33,25 @@ DATASETS: Registry[type[Dataset]] = Registry(
 
 DatasetClass = TypeVar("DatasetClass", bound=type[Dataset])
 Description = tuple[type[Dataset], dict[str, Any]]
+
+
+class MultiProcess(Configurable):
+    """The options of RETURNN's `MultiProcDataset`."""
+
+    option_noun = "option of MultiProcDataset"
+    ignored_options = dict.fromkeys(("name", "num_workers", "buffer_size", "sharding_method"), "no process is started")
+
+    dataset: Any = option(help="The dataset whose sequences it gives.")
+
+
+def check_classes(spec: Any) -> None:
+    """Refuse a dataset, or a part of one, whose class cannot be used. Nothing is opened."""
+    if isinstance(spec, Mapping) and isinstance(name := spec.get("class"), str):
+        if name != "MultiProcDataset":
+            DATASETS[name]
+        parts = spec.get("datasets") or [spec.get("dataset")]
+        for part in parts.values() if isinstance(parts, Mapping) else parts if isinstance(parts, list | tuple) else ():
+            check_classes(part)
 
 
 def register_dataset(dataset_class: DatasetClass) -> DatasetClass:
@@ -89,6 +108,8 @@ def _resolve(spec: Any, name: str | None, model_files: ModelFiles | None) -> Dat
         spec = {"class": "HDFDataset", "files": spec}
     if not isinstance(spec, Mapping) or "class" not in spec:
         raise ConfigError(f"{name or 'a dataset'} must be a dict with a 'class', or the name of a corpus")
+    if spec["class"] == "MultiProcDataset":  # Threads read ahead in any case, so it is its inner dataset.
+        return _resolve(MultiProcess({key: x for key, x in spec.items() if key != "class"}).dataset, name, model_files)
     options = {"name": name, **spec}
     chosen = options.pop("class")
     return chosen if isinstance(chosen, type) and issubclass(chosen, Dataset) else DATASETS[chosen], options

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +22,7 @@ from rnnframe.engine.checkpoints.labels import Labelling, VocabularyOf
 from rnnframe.engine.checkpoints.pretrained import pretrained_weights
 from rnnframe.engine.checkpoints.training_state import state_path
 from rnnframe.engine.checkpoints.vocabularies import VOCABULARY_SUFFIX
+from rnnframe.engine.checkpoints.weights import loaded_on_init
 from rnnframe.engine.config.callbacks import call_back
 from rnnframe.engine.config.extern_data import declared_inputs, declared_vocabulary, inputs_of
 from rnnframe.engine.config.new_labels import resized_network, with_new_labels
@@ -31,7 +32,7 @@ from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.engine.model_folder.inheritance import for_training, inherited, under_dataset, with_defaults_of
 from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.reading import read_preprocessing
-from rnnframe.errors import ConfigError, UserError, unknown
+from rnnframe.errors import ConfigError, UserError, some, unknown
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.network.label_axes import label_axes
 from rnnframe.options import Classes, Configurable
@@ -43,6 +44,8 @@ MODES = {
     "search": Mode.SEARCH,
     "score": Mode.SEARCH,
     "check": Mode.TRAIN,
+    "compute_priors": Mode.FORWARD,
+    "initialize_model": Mode.TRAIN,
 }
 DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
 FINE_TUNING_SETTINGS = {"pretrained", "new_labels", "freeze", "lora"}
@@ -101,6 +104,17 @@ class TrainingStage:
             raise problems[0]
         return plans
 
+    def with_initial_values(self, stored: Weights, plans: Iterable[Plan], origin: str) -> Weights:
+        """`stored`, and what training would start with for the other parameters of these plans."""
+        added = Weights()
+        for plan in plans:
+            missing = {name: x for name, x in plan.params.items() if name not in stored and name not in added}
+            loaded = loaded_on_init(plan, missing, self.labeller(plan))
+            added |= {name: x.initial_value(self.settings.random_seed) for name, x in missing.items()} | loaded
+            if stored and (drawn := [name for name in missing if name not in loaded]):
+                log.warning("%s lacks %s, so the initial values stay", origin, some(drawn))
+        return stored | added
+
     def weights_from(self, model: ModelDescription) -> tuple[Weights, list[str]]:
         """The weights of all modes before any fine-tuning, and the names of those that the model does not give."""
         return pretrained_weights(model, [(x, self.labeller(x)) for x in self.plans()], self.settings.random_seed)
@@ -150,7 +164,7 @@ class Experiment:
             self.settings = with_defaults_of(self.pretrained, self.settings)
         elif self.settings.new_labels and not _has_labels(known, self.settings):
             raise ConfigError("'new_labels' extends a trained model, so give it with 'pretrained' or to `fit`")
-        self._trains = self.settings.task == "train" if trains is None else trains
+        self._trains = self.settings.task in ("train", "initialize_model") if trains is None else trains
         self._replaced: dict[str, Any] = {}
         self._datasets: dict[str, tuple[Any, Dataset]] = {}
         self._described: dict[str, Dataset] = {}

@@ -13,7 +13,7 @@ import numpy as np
 
 from rnnframe.compat.config_detection import is_config_file
 from rnnframe.datasets import Batch, Dataset, HDFWriter, open_dataset
-from rnnframe.datasets.batching.batches import Batching, plan_batches
+from rnnframe.datasets.batching.batches import Batching, BatchPlan, plan_batches
 from rnnframe.datasets.io.files import existing, is_named_like_text, parse_literal, read_lines
 from rnnframe.datasets.io.json_lines import first_keys
 from rnnframe.datasets.io.kinds import is_hdf
@@ -28,6 +28,7 @@ from rnnframe.inspection.dataset_report import KeyReport, report_lines
 from rnnframe.storage import write_whole
 from rnnframe.storage.guard import claim_output, guarded
 
+SEQUENCES_AT_ONCE = 32
 READING = Batching({"batch_size": 100_000, "max_seqs": 1000})
 
 
@@ -62,20 +63,25 @@ def dataset_to_hdf(words: Sequence[str]) -> None:
     parser = _parser("to-hdf", "Write a dataset to an HDF file, in corpus order. Features are then computed only once.")
     parser.add_argument("output", help="the HDF file to write")
     arguments, dataset = _parsed(parser, words)
-    claim_output(arguments.output)
-    if Path(arguments.output).is_file() and not h5py.is_hdf5(arguments.output):
-        raise ConfigError(f"{arguments.output} exists and is no HDF file; choose another name for the output")
+    write_hdf(dataset, arguments.output)
+
+
+def write_hdf(dataset: Dataset, path: str, epoch: int | None = None, part: slice = slice(None)) -> None:
+    """In corpus order, or else `part` of the sequences of an epoch, in its order."""
+    claim_output(path)
+    if Path(path).is_file() and Path(path).stat().st_size and not h5py.is_hdf5(path):
+        raise ConfigError(f"{path} exists and is no HDF file; choose another name for the output")
     skipped = np.any([np.zeros(len(dataset), bool), *dataset.unusable().values()], axis=0)
     skipped &= not skipped.all()  # A list without any targets is meant for a search, and is kept.
     labels = {key: vocabulary.labels for key, vocabulary in dataset.vocabularies.items()}
     written = 0
-    with HDFWriter(arguments.output, dataset.templates, labels) as writer:
-        for batch in _in_corpus_order(dataset):
+    with HDFWriter(path, dataset.templates, labels) as writer:
+        for batch in _in_corpus_order(dataset) if epoch is None else _in_order_of_epoch(dataset, epoch, part):
             kept = ~skipped[batch.indices]
             inputs = {key: (v[kept], n if n is None else n[kept]) for key, (v, n) in batch.inputs.items()}
             writer.add_batch(inputs, dataset.tags_of(batch.indices[kept]))
             written += int(kept.sum())
-    print(f"wrote {written:,} of {len(dataset):,} sequences to {arguments.output}")
+    print(f"wrote {written:,} of {len(dataset):,} sequences to {path}")
 
 
 @guarded()
@@ -124,7 +130,11 @@ def _parser(command: str, description: str) -> argparse.ArgumentParser:
 
 def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argparse.Namespace, Dataset]:
     arguments, overrides = parse_with_overrides(parser, words)
-    source = arguments.source
+    return arguments, dataset_named(arguments.source, overrides, arguments.dataset)
+
+
+def dataset_named(source: str, overrides: Sequence[str] = (), name: str = "train") -> Dataset:
+    """What a word on the command line stands for. Of a config, it is the dataset `name`."""
     if source.lstrip().startswith("{"):
         spec = parse_literal(source, "the dataset's dict")
     elif is_hdf(Path(source)):
@@ -134,10 +144,10 @@ def _parsed(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[argp
     elif is_named_like_text(source) or not is_config_file(source):
         spec = {"class": "TextPairsDataset", "file": source}
     else:
-        return arguments, _of_config(source, overrides, arguments.dataset)
+        return _of_config(source, overrides, name)
     if overrides:
         raise ConfigError(f"{overrides[0]} changes a config, but {source} is none")
-    return arguments, open_dataset(spec)
+    return open_dataset(spec)
 
 
 def _of_config(path: str, overrides: Sequence[str], name: str) -> Dataset:
@@ -151,3 +161,11 @@ def _of_config(path: str, overrides: Sequence[str], name: str) -> Dataset:
 
 def _in_corpus_order(dataset: Dataset) -> Iterator[Batch]:
     return plan_batches(dataset, READING, purpose="dump").batches()
+
+
+def _in_order_of_epoch(dataset: Dataset, epoch: int, part: slice) -> Iterator[Batch]:
+    """Whole sequences, also of a dataset that training cuts into chunks."""
+    source = dataset.at_epoch(epoch, 0, training=False)
+    order = dataset.selection.epoch(source, "default", epoch, 0).indices[part]
+    bounds = np.append(np.arange(0, len(order), SEQUENCES_AT_ONCE), len(order))
+    return BatchPlan(source, dataset.templates, order, bounds, None, {}).batches()

@@ -1,4 +1,4 @@
-"""Marking values that the tasks `forward` and `search` write to a file."""
+"""Marking values that the tasks other than training write to a file."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from rnnframe.tensor.dim import Dim
 
 @register_layer_class
 class HdfDump(Layer):
-    """Has the tasks `forward` and `search` write its input for their dataset as an HDF dataset. Training refuses it.
+    """Has the tasks `eval`, `forward` and `search` write its input as an HDF dataset. Training refuses it.
 
     Output: the input. Set `is_output_layer` if no layer reads it. The file must not exist yet.
     """
@@ -39,8 +39,10 @@ class HdfDump(Layer):
             raise ConfigError("the key 'data' holds the input, so it cannot be in 'extra'")
         if self.extend_existing_file:
             self.refusal = ConfigError("'extend_existing_file' is not supported; 'HDFDataset' reads several 'files'")
-        if self.scope.has_losses or self.scope.training:
-            self.refusal = ConfigError("only the tasks 'forward' and 'search' write an 'hdf_dump'; leave it out here")
+        if self.scope.training:
+            self.refusal = ConfigError(
+                "only the tasks 'eval', 'forward' and 'search' write an 'hdf_dump'; leave it out here"
+            )
         # A refused layer must raise its error even if nothing reads it, or its file would silently be missing.
         self.has_effect = self.refusal is not None
 

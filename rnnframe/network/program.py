@@ -248,7 +248,7 @@ class Program:
                 terms.append(value * (loss.scale / tf.maximum(divisors[name], 1.0) if loss.normalized else loss.scale))
         is_first_replica = tf.cast(tf.equal(environment.replica, 0), tf.float32)
         for name, param in self.plan.params.items():
-            if param.l2 and self.plan.mode.has_losses:
+            if param.l2 and self.plan.mode.has_losses and not self.settings.decouple_constraints:
                 terms.append(2 * param.l2 * is_first_replica * tf.nn.l2_loss(environment.params[name]))
         outputs = {name: result_of(values[layer]) for name, layer in self.plan.output_layers.items()}
         return Outcome(tf.add_n(terms), losses, errors, counts, dict(environment.updates), outputs)

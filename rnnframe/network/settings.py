@@ -21,6 +21,9 @@ class NetworkSettings(Configurable):
     eager: bool = option(False, "Run operation by operation, so that a debugger can step through the layers.")
     jit_compile: bool = option(False, "Compile the network with XLA, on batches padded to a few sizes.")
     mixed_precision: Literal["bfloat16", "float16"] | None = option(None, "The precision of matrix products.")
+    decouple_constraints: bool = option(
+        False, "`L2` leaves the objective. Instead, each step multiplies the layer's parameters by 1 - 2 `L2`."
+    )
     freeze: str | Sequence[str] = option((), "[Patterns](fine-tuning.md#freezing) for parameters that are not trained.")
     lora: str | Sequence[str] | Mapping[str, Any] | None = option(
         None, "Train only [low-rank adapters](fine-tuning.md#lora) of these matrices."

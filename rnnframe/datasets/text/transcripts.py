@@ -64,6 +64,10 @@ def read_paired(references: Sequence[str], hypotheses: Sequence[str], layout: La
     return [_in_order_of(first, file) for file in files]
 
 
+def read_python_dict(path: str) -> Transcripts:
+    return Transcripts(path, list(_python_entries(path, "\n".join(read_lines(path)))))
+
+
 def _entries(path: str, lines: list[str], keys: Sequence[str], layout: Layout) -> list[Entry]:
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     plain = [Entry(number, None, line) for number, line in enumerate(lines, 1)]
@@ -71,7 +75,7 @@ def _entries(path: str, lines: list[str], keys: Sequence[str], layout: Layout) -
         return plain
     if re.match(r'\s*\{\s*"[^"]+"\s*:', filled[0][1]):
         return [_json_entry(path, number, line, keys) for number, line in filled]
-    if filled[0][1].strip() == "{":
+    if re.match(r"\s*\{\s*($|'[^']*'\s*:)", filled[0][1]):
         return list(_python_entries(path, "\n".join(lines)))
     matches = [(number, match) for number, line in filled if (match := _TAG_AT_END.fullmatch(line))]
     at_end = [Entry(number, match[2], match[1]) for number, match in matches]

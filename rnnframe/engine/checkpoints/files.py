@@ -61,13 +61,22 @@ def checkpoint_files(path: str) -> list[str]:
     return [name for name, _ in files_of(prefix_of(path), _ANY_SUFFIX)]
 
 
+def behind_links(path: str) -> str:
+    """The checkpoint that a checkpoint's files link to, which has the epoch in its name and its labels beside it."""
+    prefix, index = prefix_of(path), prefix_of(path) + INDEX_SUFFIX
+    if not os.path.islink(index):
+        return prefix
+    target = prefix_of(os.path.realpath(index))
+    return target if os.path.realpath(prefix + DATA_SUFFIX) == target + DATA_SUFFIX else prefix
+
+
 def model_of(path: str) -> str:
     """The setting `model` that a checkpoint was written with."""
-    return re.sub(r"(\.pretrain)?\.(\d{3,}|average)$", "", prefix_of(path))
+    return re.sub(r"(\.pretrain)?\.(\d{3,}|average)$", "", behind_links(path))
 
 
 def epoch_of(path: str) -> int | None:
-    match = re.search(r"\.(\d{3,})$", prefix_of(path))
+    match = re.search(r"\.(\d{3,})$", behind_links(path)) or re.search(r"\.(\d{3,})$", prefix_of(path))
     return int(match[1]) if match and not is_model_folder(path) else None
 
 

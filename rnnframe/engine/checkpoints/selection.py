@@ -19,7 +19,7 @@ def chosen_checkpoints(settings: Settings, pretraining_epochs: int = 0) -> list[
     """The checkpoints that a task other than training uses, oldest first.
 
     If there are several, they are averaged. If there are none, the weights come from
-    `pretrained` or `preload_from_files`.
+    `pretrained` or `preload_from_files`, or are drawn.
     """
     if settings.load and settings.load_epoch is None:
         return [existing_checkpoint(settings.load)]
@@ -31,7 +31,11 @@ def chosen_checkpoints(settings: Settings, pretraining_epochs: int = 0) -> list[
                 f"{abandoned[max(abandoned)]}, set 'load_epoch' to {max(abandoned)}"
             )
         return [checkpoint_of_epoch(settings, settings.load_epoch)]
-    if not found and settings.load_epoch is None and settings.pretrained is not None:
+    if (
+        not found
+        and settings.load_epoch is None
+        and (settings.pretrained is not None or settings.allow_random_model_init)
+    ):
         return []
     if not found and settings.load_epoch is None and any(not p.init_for_train for p in preloads(settings).values()):
         return []

@@ -177,7 +177,6 @@ REFUSED_SETTINGS: dict[str, Refusal] = {
     "use_horovod": Refusal("several workers are set up from TF_CONFIG or Slurm, with no setting"),
     "distributed_tf": Refusal("several workers are set up from TF_CONFIG or Slurm, with no setting"),
     "dry_run": Refusal("use `++task check`, or leave `model` unset"),
-    "decouple_constraints": Refusal('use the optimizer "adamw"'),
     "maximize_grad_norm": Refusal("it needs second derivatives"),
     "gradient_clip_avg_norm": Refusal("use `gradient_clip_norm`"),
     "grad_norm_to_clip_to_zero": Refusal("use `gradient_clip_global_norm`"),

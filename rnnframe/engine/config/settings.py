@@ -20,7 +20,9 @@ CopyMode = Literal["ifpossible", "subset", "reset"]
 
 
 class TaskSettings(Configurable):
-    task: str = option("train", "`train`, `eval`, `forward`, `search`, `score` or `check`.")
+    task: str = option(
+        "train", "`train`, `eval`, `forward`, `search`, `score`, `check`, `compute_priors` or `initialize_model`."
+    )
     device: Literal["cpu", "gpu", "cuda"] | None = option(None, "By default every GPU, or the CPU if there is none.")
     train: Any = option(None, "The training dataset.")
     dev: Any = option(None, "The dataset that is scored after each epoch and steers the learning rate.")
@@ -62,6 +64,10 @@ class CheckpointSettings(Configurable):
     start_epoch: int | Literal["auto"] = option("auto", "The epoch at which training starts.", minimum=1)
     import_model_train_epoch1: str | None = option(None, "A checkpoint that gives the weights before epoch 1.")
     preload_from_files: Mapping[str, Mapping[str, Any]] | None = option(None, "Checkpoints for parts of the network.")
+    load_ignore_missing_vars: bool = option(False, "Parameters that a checkpoint lacks keep their initial values.")
+    allow_random_model_init: bool = option(
+        False, "Without any checkpoint, other tasks than training use initial weights."
+    )
     save_interval: int = option(1, "Write a checkpoint every so many epochs, and after the last.", minimum=1)
     save_interval_seconds: float = option(300.0, "Save the training state this often within an epoch.", minimum=0)
     save_epoch1_initial_model: bool = option(False, "Write the initial weights as epoch 0.")
@@ -156,7 +162,7 @@ class OutputSettings(Configurable):
     forward_output_layer: str = option("output", "The layer to write.")
     forward_use_search: bool = option(False, "Run the network as a search does, so that a `choice` chooses its labels.")
     forward_batch_size: int | None = option(None, "`batch_size` while forwarding.", minimum=0)
-    output_file: str | None = option(None, "The HDF file that `forward` writes.")
+    output_file: str | None = option(None, "The HDF file that `forward` writes, or the text file of `compute_priors`.")
     forward_override_hdf_output: bool = option(False, "Whether an existing `output_file` may be replaced.")
     eval_output_file: str | None = option(None, "A JSON file for the scores of `eval`, or the error rates of `search`.")
     calculate_exp_loss: bool = option(

@@ -39,9 +39,12 @@ class TrainedNetwork:
             raise
         self._paths, self._experiment = paths, experiment
         epoch = epoch_of(paths[-1]) if paths else None
+        self._is_drawn = experiment.settings.allow_random_model_init and not (paths or experiment.pretrained)
+        epoch = 1 if self._is_drawn else epoch
         self.stage = experiment.final_stage() if epoch is None else experiment.stage(epoch)
         refuse_unsupported(experiment.config.typed_dict, (mode or Mode.SEARCH).value)
         fallback = experiment.pretrained.name if experiment.pretrained else "'preload_from_files'"
+        fallback = "initial weights ('allow_random_model_init')" if self._is_drawn else fallback
         self.origin = f"{'the mean of ' * (len(paths) > 1)}{', '.join(paths)}" or fallback
         if experiment.pretrained and not paths and (model := experiment.settings.model):
             log.warning("there is no checkpoint %s.001 or later, so the model is not fine-tuned", model)
@@ -50,8 +53,12 @@ class TrainedNetwork:
 
     def stored(self) -> Weights:
         """All that the checkpoints hold, `global_step` included, with the rows in the order of this run's labels."""
-        if not self._paths:
-            return self._of_pretrained()
+        weights = self._of_checkpoints() if self._paths else self._of_pretrained()
+        if self._is_drawn or self.stage.settings.load_ignore_missing_vars:
+            return self.stage.with_initial_values(weights, self.stage.plans(), self.origin)
+        return weights
+
+    def _of_checkpoints(self) -> Weights:
         weights, have = mean_of_checkpoints(self._paths, self._experiment.base)
         return RowMatcher(have, self._wanted(have), self.origin).all(weights)
 

@@ -12,6 +12,7 @@ import numpy as np
 from rnnframe.core.refused import Unsupported
 from rnnframe.datasets import Batch
 from rnnframe.datasets.io.ragged import Padded
+from rnnframe.datasets.registry import check_classes
 from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.decoding.guided_search import GuidedSearch
 from rnnframe.engine.devices.strategy import Cluster, Devices
@@ -63,14 +64,14 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         return Experiment(variant, trains=False) if variant else experiment
 
     own, trained = for_task(task), None
-    with excusing("training", *([UserError] if task in ("search", "score", "forward") else [])):
+    with excusing("training", *([UserError] if task in ("search", "score", "forward", "compute_priors") else [])):
         trained = _train_if_possible(own)
     if trained is None:
         Devices(own.settings, Cluster())
     parameters = trained or Parameters(own.settings.random_seed)
     if task in ("search", "score"):
         _infer(own, Mode.SEARCH, parameters)
-    elif task == "forward":
+    elif task in ("forward", "compute_priors"):
         _infer(own, Mode.FORWARD, parameters)
     elif (plan := own.final_plan(Mode.TRAIN)).searches:
         # A model that feeds back continuous frames, as in speech synthesis, often has its input text under the default
@@ -81,7 +82,33 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     elif trained is None:
         log.warning("there is nothing to train: no loss, or no trainable parameter")
         _infer(own, Mode.FORWARD, parameters)
-    log.info("the config works%s", f", apart from {' and '.join(unchecked)}" if unchecked else "")
+    rest = f", apart from {' and '.join(unchecked)}" if unchecked else ""
+    if refused := _refused_datasets(own, task):
+        log.warning("the network works%s, but the task %r will refuse %s", rest, task, " and ".join(map(repr, refused)))
+    else:
+        log.info("the config works%s", rest)
+
+
+def _refused_datasets(experiment: Experiment, task: str) -> list[str]:
+    """The names of the task's datasets whose classes cannot be used. Each gets a warning."""
+    stage, refused = experiment.final_stage(), []
+    settings, scored = stage.settings, stage.datasets_to_score()
+    own = {"search": "search_data", "score": "search_data", "forward": "forward_data", "compute_priors": "train"}.get(
+        task
+    )
+    if own is None:
+        specs = {"train": {"train": settings.train, **scored}, "eval": scored}.get(task, {})
+    elif own == "search_data" and settings.test_sets:
+        specs = dict(settings.test_sets)
+    else:
+        specs = settings.values([own if getattr(settings, own) is not None else "eval"])
+    for name, spec in specs.items():
+        try:
+            check_classes(getattr(settings, spec) if spec in ("train", "dev", "eval") else spec)
+        except UserError as error:
+            log.warning("%r: %s", name, error)
+            refused.append(name)
+    return refused
 
 
 def _train_if_possible(experiment: Experiment) -> Parameters | None:

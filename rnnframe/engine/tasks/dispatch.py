@@ -14,7 +14,7 @@ from rnnframe.engine.devices.strategy import Cluster
 from rnnframe.engine.experiment import MODES, ConfigVariables, Experiment
 from rnnframe.engine.logging import log_files, logging_to
 from rnnframe.engine.output_guard import claim_beside_model, protect_inputs
-from rnnframe.engine.tasks import check, evaluate, forward, score, search
+from rnnframe.engine.tasks import check, evaluate, forward, initialize, priors, score, search
 from rnnframe.engine.training import trainer
 from rnnframe.errors import ConfigError, UserError, nearest, unknown
 from rnnframe.search.options import SearchOptions
@@ -27,7 +27,11 @@ TASKS = {
     "search": search.run,
     "score": score.run,
     "check": check.run,
+    "compute_priors": priors.run,
+    "initialize_model": initialize.run,
 }
+LIKE_TASK = {"score": "search", "compute_priors": "forward", "initialize_model": "search"}
+"""For these tasks, the same settings matter as for another."""
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +42,7 @@ def run_task(config: ConfigVariables) -> None:
     settings, cluster = experiment.settings, Cluster.from_environment()
     if settings.task not in MODES:
         raise ConfigError(unknown("task", settings.task, MODES))
-    refuse_unsupported(config.typed_dict, "search" if settings.task == "score" else settings.task)
+    refuse_unsupported(config.typed_dict, LIKE_TASK.get(settings.task, settings.task))
     SearchOptions(settings.search_options)  # A mistake there must not wait for the end of training.
     if settings.task in ("search", "score"):
         configured_options(experiment, settings)

@@ -12,6 +12,7 @@ from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.logging import listed
 from rnnframe.engine.output_guard import check_outputs
 from rnnframe.engine.scores import as_json
+from rnnframe.engine.tasks.hdf_dumps import dump_layers, write_dumps
 from rnnframe.engine.training.scoring import score
 from rnnframe.engine.training.step import BatchStep
 from rnnframe.engine.training.validation import Validation, planned_search, wanted_metrics
@@ -26,7 +27,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     trained = TrainedNetwork(experiment, Mode.EVAL)
     stage, settings = trained.stage, trained.stage.settings
     plan = stage.network.plan(Mode.EVAL, likelihoods=settings.calculate_exp_loss)
-    if not plan.losses:
+    if not (plan.losses or dump_layers(trained, Mode.EVAL)):
         raise ConfigError("there is nothing to score: no layer has a 'loss'")
     specs = stage.datasets_to_score()
     if not specs:
@@ -34,6 +35,10 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     check_outputs(experiment, "eval_output_file")
     datasets = {name: experiment.dataset(name, spec, stage.epoch) for name, spec in specs.items()}
     devices = Devices(settings, cluster)
+    if cluster.is_chief:
+        write_dumps(trained, Mode.EVAL, datasets)
+    if not plan.losses:
+        return
     with devices.mirrored():
         parameters = trained.parameters(plan)
     step = BatchStep(plan, parameters, settings, devices, training=False)

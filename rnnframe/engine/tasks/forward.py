@@ -44,7 +44,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         raise ConfigError(f"cannot write layer {layer!r} by sequence: it holds a beam. Write a 'decide' layer on it")
     name = "eval" if settings.forward_data is None and settings.eval is not None else "forward_data"
     dataset = experiment.dataset(name, getattr(settings, name), trained.stage.epoch)
-    write_dumps(trained, mode, dataset, name)
+    write_dumps(trained, mode, {name: dataset})
     size_setting = "batch_size" if settings.forward_batch_size is None else "forward_batch_size"
     batching = settings.changed({"batch_size": getattr(settings, size_setting)})
     batches = plan_batches(dataset, batching, purpose="search", extern_data=plan.inputs)

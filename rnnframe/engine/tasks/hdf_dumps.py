@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+from collections.abc import Mapping, Sequence
 
 from rnnframe.datasets import Dataset, HDFWriter, plan_batches
 from rnnframe.engine.decoding.inference import Outputs, TrainedNetwork
@@ -17,16 +18,24 @@ from rnnframe.network import Mode
 log = logging.getLogger(__name__)
 
 
-def write_dumps(trained: TrainedNetwork, mode: Mode, dataset: Dataset, dataset_name: str) -> None:
-    for layer in trained.stage.network.plan(mode).layers:
-        if isinstance(layer, HdfDump):
+def dump_layers(trained: TrainedNetwork, mode: Mode) -> list[HdfDump]:
+    return [layer for layer in trained.stage.network.plan(mode).layers if isinstance(layer, HdfDump)]
+
+
+def write_dumps(trained: TrainedNetwork, mode: Mode, datasets: Mapping[str, Dataset]) -> None:
+    """Datasets for which a layer names the same file follow each other in it."""
+    for layer in dump_layers(trained, mode):
+        by_path: dict[str, list[Dataset]] = {}
+        for key, dataset in datasets.items():
             name = layer.filename
-            path = name(dataset_name=dataset_name, epoch=trained.stage.epoch) if callable(name) else name
+            path = name(dataset_name=key, epoch=trained.stage.epoch) if callable(name) else name
+            by_path.setdefault(path, []).append(dataset)
+        for path, own in by_path.items():
             with blame(f"layer {layer.path!r}"):
-                _write(layer, path, trained, mode, dataset)
+                _write(layer, path, trained, mode, own)
 
 
-def _write(layer: HdfDump, path: str, trained: TrainedNetwork, mode: Mode, dataset: Dataset) -> None:
+def _write(layer: HdfDump, path: str, trained: TrainedNetwork, mode: Mode, datasets: Sequence[Dataset]) -> None:
     if os.path.exists(path):
         raise ConfigError(f"{path} exists already")
     settings, names = trained.stage.settings, {"data": layer.path}
@@ -36,12 +45,13 @@ def _write(layer: HdfDump, path: str, trained: TrainedNetwork, mode: Mode, datas
     for key, template in templates.items():
         if template.batch_dim is None or template.beam:
             raise ConfigError(f"expected one value of {key!r} for each sequence, and no beam, found {template}")
-    batches = plan_batches(dataset, settings, purpose="search", extern_data=plan.inputs)
-    with (
-        HDFWriter(path, templates, {"data": layer.labels or ()}) as writer,
-        contextlib.closing(batches.batches()) as stream,
-        Outputs(trained, plan, Devices(settings, Cluster())).of_all(stream) as answers,
-    ):
-        for batch, results in answers:
-            writer.add_batch({key: (results[x].values, results[x].lengths) for key, x in names.items()}, batch.tags)
-    log.info("wrote layer %r for %s to %s", layer.path, counted(batches.num_seqs, "sequence"), path)
+    all_batches = [plan_batches(each, settings, purpose="search", extern_data=plan.inputs) for each in datasets]
+    outputs = Outputs(trained, plan, Devices(settings, Cluster()))
+    with HDFWriter(path, templates, {"data": layer.labels or ()}) as writer:
+        for batches in all_batches:
+            with contextlib.closing(batches.batches()) as stream, outputs.of_all(stream) as answers:
+                for batch, results in answers:
+                    writer.add_batch(
+                        {key: (results[x].values, results[x].lengths) for key, x in names.items()}, batch.tags
+                    )
+    log.info("wrote layer %r for %s to %s", layer.path, counted(sum(x.num_seqs for x in all_batches), "sequence"), path)

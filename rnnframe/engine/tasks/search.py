@@ -45,7 +45,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     if spec is not None and not same(spec, STANDARD_INPUT):
         dataset = experiment.dataset(name, spec, trained.stage.epoch)
         if cluster.is_chief:
-            write_dumps(trained, Mode.SEARCH, dataset, name)
+            write_dumps(trained, Mode.SEARCH, {name: dataset})
         rates = SearchTask(experiment, trained, dataset).decode_dataset(dataset, cluster, settings.search_output_file)
         if cluster.is_chief:
             write_scores(settings, rates)
@@ -62,12 +62,12 @@ def _decode_test_sets(experiment: Experiment, cluster: Cluster) -> None:
         if path:
             check_output(experiment.settings, f"the 'search_output_file' of {name!r}", path)
     trained = TrainedNetwork(experiment, Mode.SEARCH)
-    if any(layer.has_effect for layer in experiment.final_plan(Mode.SEARCH).running):
-        raise ConfigError("a network that writes files, as with 'hdf_dump', takes one 'search_data' at a time")
     datasets, rates, problems = {}, {}, []
     for name, spec in specs.items():
         with blame(f"test set {name!r}"):
             datasets[name] = experiment.dataset("search_data", spec, trained.stage.epoch)
+    if cluster.is_chief:
+        write_dumps(trained, Mode.SEARCH, datasets)
     for name, dataset in datasets.items():
         log.info("test set %r", name)
         try:

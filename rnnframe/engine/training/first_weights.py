@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 
+from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.checkpoints.frozen import with_frozen_weights
 from rnnframe.engine.checkpoints.labels import RowMatcher
 from rnnframe.engine.checkpoints.pretrained import pretrained_weights, refuse_without_pretrained
-from rnnframe.engine.checkpoints.weights import preloads
+from rnnframe.engine.checkpoints.weights import completed, preloaded, preloads
 from rnnframe.engine.experiment import Experiment, TrainingStage
-from rnnframe.engine.training.learner import training_plans
+from rnnframe.engine.training.learner import plans_with_losses
 from rnnframe.engine.training.resuming import Start
 from rnnframe.errors import some
 from rnnframe.network.lora import fitted_to, merged
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def fit_weights(start: Start, experiment: Experiment, stage: TrainingStage) -> bool:
     """Complete the weights of `start`, and order their rows by this run's labels. Returns whether any row has moved."""
-    plan = training_plans(stage)[0]
+    plan = plans_with_losses(stage)[0]
     if start.weights is None:
         if experiment.pretrained:
             _take_pretrained(start, experiment, stage)
@@ -34,12 +35,24 @@ def fit_weights(start: Start, experiment: Experiment, stage: TrainingStage) -> b
     if matcher.has_moved:  # The rows of adapters and of the optimizer's state are in the old order.
         start.weights, start.optimizer = matcher.all(merged(weights)), start.optimizer and {}
     start.weights = fitted_to(plan.params, start.weights)
+    if stage.settings.load_ignore_missing_vars:
+        start.weights = stage.with_initial_values(start.weights, plans_with_losses(stage), start.origin)
     return matcher.has_moved
+
+
+def first_weights(start: Start, stage: TrainingStage) -> Weights:
+    """Those of `start`, and before the first step those that are preloaded. Any others are drawn."""
+    weights = Weights()
+    for plan in plans_with_losses(stage):
+        if start.is_beginning and not weights:
+            weights = preloaded(stage.settings, plan.params, stage.labeller(plan), training=True)
+        weights = completed(plan, weights, start.weights, start.origin, stage.labeller(plan))
+    return weights
 
 
 def _take_pretrained(start: Start, experiment: Experiment, stage: TrainingStage) -> None:
     assert experiment.pretrained
-    plans = training_plans(stage)
+    plans = plans_with_losses(stage)
     start.weights, new = pretrained_weights(
         experiment.pretrained, [(plan, stage.labeller(plan)) for plan in plans], stage.settings.random_seed
     )

@@ -36,15 +36,21 @@ class Diverged(UserError):
 
 
 def training_plans(stage: TrainingStage) -> tuple[Plan, Plan]:
-    """The plans for training and for scoring."""
+    """`plans_with_losses`, for a network that can be trained."""
     refuse_unsupported(stage.changes, "train")
-    likelihoods = stage.settings.calculate_exp_loss
-    plan = stage.network.plan(Mode.TRAIN, likelihoods=likelihoods)
+    plan = stage.network.plan(Mode.TRAIN, likelihoods=stage.settings.calculate_exp_loss)
     plan.check_runnable()
     if not any(loss.value for loss in plan.losses.values()):
         raise ConfigError("there is nothing to train: no layer has a 'loss'")
     if not any(param.trainable for param in plan.params.values()):
         raise ConfigError("there is nothing to train: the network has no trainable parameters")
+    return plans_with_losses(stage)
+
+
+def plans_with_losses(stage: TrainingStage) -> tuple[Plan, Plan]:
+    """The plans for training and for scoring."""
+    likelihoods = stage.settings.calculate_exp_loss
+    plan = stage.network.plan(Mode.TRAIN, likelihoods=likelihoods)
     return plan, with_adapters(stage.network.plan(Mode.EVAL, likelihoods=likelihoods), plan.params)
 
 

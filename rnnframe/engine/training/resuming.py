@@ -39,6 +39,10 @@ class Start:
     labelling: Labelling = dataclasses.field(default_factory=Labelling)
     setup: Setup | None = None
 
+    @property
+    def is_beginning(self) -> bool:
+        return self.optimizer is None and not self.progress.is_trained
+
 
 def find_start(settings: Settings) -> Start:
     checkpoints = existing_checkpoints(settings.model)

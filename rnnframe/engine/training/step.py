@@ -74,6 +74,13 @@ class BatchStep:
         )
         return results[0][0], [changes for _, changes in results if self.training]
 
+    def _decayed(self) -> dict[str, Tensor]:
+        """Under `decouple_constraints`, the values that the parameters with an `L2` take before the update."""
+        if not self.settings.decouple_constraints:
+            return {}
+        params, variables = self.program.plan.params, self.program.parameters.variables
+        return {name: variables[name] * (1 - 2 * x.l2) for name, x in params.items() if x.l2 and x.trainable}
+
     def _on_replica(
         self, replica: int, shard: Any, step: Tensor, stop: Tensor, scale: Tensor
     ) -> tuple[Tensor, Changes | None]:
@@ -98,6 +105,7 @@ class BatchStep:
                 grads = {name: grad / scale for name, grad in grads.items()}
             if self.devices.replicas > 1:
                 statistics = {name: value / total_weight for name, value in statistics.items()}
+            statistics |= self._decayed()
             unclipped = {name: each.unclipped for name, each in lookups.items() if self.settings.gradient_clip}
             changes = Changes(grads, squared_norms(grads | unclipped), statistics, lookups)
         else:

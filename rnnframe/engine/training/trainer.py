@@ -17,12 +17,12 @@ from rnnframe.datasets import Batching, BatchPlan, Dataset, plan_batches
 from rnnframe.datasets.batching.ordering import Ordering
 from rnnframe.engine.checkpoints.abandoned import abandon_from, take_back
 from rnnframe.engine.checkpoints.cleanup import Cleanup
-from rnnframe.engine.checkpoints.files import Weights, checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
+from rnnframe.engine.checkpoints.files import checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
 from rnnframe.engine.checkpoints.frozen import RECORD, FrozenWeights
 from rnnframe.engine.checkpoints.history import META, EpochRecord, history_path, write_history
 from rnnframe.engine.checkpoints.labels import Labelling
 from rnnframe.engine.checkpoints.training_state import write_state
-from rnnframe.engine.checkpoints.weights import carried_over, completed, preloaded, preloads
+from rnnframe.engine.checkpoints.weights import carried_over, completed, preloads
 from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.config.settings import ScheduleSettings, TaskSettings
 from rnnframe.engine.devices.strategy import Cluster, Devices
@@ -32,7 +32,7 @@ from rnnframe.engine.logging import Events, ProgressMeter, duration, listed
 from rnnframe.engine.output_guard import check_training_outputs, claim_checkpoints, protect_inputs
 from rnnframe.engine.training import early_stopping
 from rnnframe.engine.training.finite_weights import check_finite_weights
-from rnnframe.engine.training.first_weights import fit_weights
+from rnnframe.engine.training.first_weights import first_weights, fit_weights
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate, epoch_rate
 from rnnframe.engine.training.locking import locked
@@ -212,17 +212,12 @@ class Trainer:
             warn_of_unknown_labels(dataset, self.learner.plan.inputs)
 
     def _first_learner(self, start: Start) -> Learner:
-        done, weights = start.progress, Weights()
-        is_beginning = start.optimizer is None and not done.is_trained
-        for plan in training_plans(self.stage):
-            if is_beginning and not weights:
-                weights = preloaded(self.stage.settings, plan.params, self.stage.labeller(plan), training=True)
-            weights = completed(plan, weights, start.weights, start.origin, self.stage.labeller(plan))
+        done, weights = start.progress, first_weights(start, self.stage)
         if start.origin:
             place = (
                 f"after epoch {done.epoch}" if done.is_trained else f"at step {done.steps + 1} of epoch {done.epoch}"
             )
-            log.info("%s from %s, %s", "starting" if is_beginning else "resuming", start.origin, place)
+            log.info("%s from %s, %s", "starting" if start.is_beginning else "resuming", start.origin, place)
         learner = Learner(self.stage, self.devices, weights)
         if start.optimizer is not None and not learner.restore_optimizer(start.optimizer):
             log.warning("the optimizer or the trainable parameters have changed, so the optimizer starts afresh")
