@@ -84,7 +84,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         _infer(own, Mode.FORWARD, parameters)
     rest = f", apart from {' and '.join(unchecked)}" if unchecked else ""
     if refused := _refused_datasets(own, task):
-        log.warning("the network works%s, but the task %r will refuse %s", rest, task, " and ".join(map(repr, refused)))
+        log.info("the network works%s, but the task %r will refuse %s", rest, task, " and ".join(map(repr, refused)))
     else:
         log.info("the config works%s", rest)
 
