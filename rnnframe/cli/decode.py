@@ -30,7 +30,7 @@ MOST_AT_ONCE = 256
 """The inputs that are sorted by length among themselves, and then printed."""
 
 
-class Input(NamedTuple):
+class DecodeInput(NamedTuple):
     given: bytes | str | DataError
     """A line, the name of an audio file, or why a file of lines cannot be read."""
     place: str | None = None
@@ -114,26 +114,28 @@ class FileDecoder:
                 printer.print([gap if answer is None else answer for answer in answers])
         self._answering.check_all()
 
-    def _inputs_in(self, name: str) -> list[Input]:
+    def _inputs_in(self, name: str) -> list[DecodeInput]:
         if self._model.takes_audio:
-            return [Input(name)]
+            return [DecodeInput(name)]
         try:
             with opened(name) as file:
-                return [Input(line, f"{name}, line {number}") for number, line in enumerate(split_lines(file), 1)]
+                return [DecodeInput(line, f"{name}, line {number}") for number, line in enumerate(split_lines(file), 1)]
         except DataError as error:
-            return [Input(error)]
+            return [DecodeInput(error)]
 
-    def _groups(self, sources: list[list[Input] | None]) -> Iterator[list[Input]]:
+    def _groups(self, sources: list[list[DecodeInput] | None]) -> Iterator[list[DecodeInput]]:
         for is_standard_input, run in itertools.groupby(sources, lambda inputs: inputs is None):
             if not is_standard_input:
                 yield from self._split(each for inputs in run for each in inputs or ())
                 continue
             for lines in lines_as_they_come(MOST_AT_ONCE):
-                yield from self._split(Input(line, f"standard input, line {number + 1}") for number, line in lines)
+                yield from self._split(
+                    DecodeInput(line, f"standard input, line {number + 1}") for number, line in lines
+                )
 
-    def _split(self, inputs: Iterable[Input]) -> Iterator[list[Input]]:
+    def _split(self, inputs: Iterable[DecodeInput]) -> Iterator[list[DecodeInput]]:
         """A long recording is a group of its own, so that a bad file beside it does not have it decoded twice."""
-        group: list[Input] = []
+        group: list[DecodeInput] = []
         seconds = 0.0
         for each in inputs:
             length = 0.0
@@ -147,7 +149,7 @@ class FileDecoder:
         if group:
             yield group
 
-    def _answers(self, printer: AnswerPrinter, inputs: Sequence[Input]) -> list[str]:
+    def _answers(self, printer: AnswerPrinter, inputs: Sequence[DecodeInput]) -> list[str]:
         try:
             texts = [each.text for each in inputs]
             if not self._model.takes_audio:
