@@ -163,6 +163,8 @@ class Conv(Sliding, Filtering):
 
     layer_class = "conv"
 
+    # Both are declared again here, since a block takes the required options by position in this order.
+    filter_size: tuple[int | Dim, ...] = option(help=Filtering.options()["filter_size"].help, minimum=1)
     padding: Literal["same", "valid"] | PerAxis = option(help=Sliding.options()["padding"].help, minimum=0)
     groups: int = option(1, "Split input and output features into this many independent groups.", minimum=1)
     with_bias: bool = option(False, "Whether to add `bias`.", since={10: True})
