@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import functools
 import importlib
+import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -239,7 +240,13 @@ def seeing(function: Callable, stand_in: TensorFlow, own_builtins: Mapping[str, 
     adapted = functools.partial(seeing, stand_in=stand_in, own_builtins=own_builtins)
     copies: dict[Any, Any] = {}
 
+    # These may have been imported by name, as in `from tensorflow import random`.
+    replaced = (*TensorFlow.submodules, *_STATELESS) if "tensorflow" in sys.modules else ()
+    by_name = {id(real(name)): name for name in replaced}
+
     def swapped(value: Any) -> Any:
+        if id(value) in by_name:
+            return functools.reduce(getattr, by_name[id(value)].split("."), stand_in)
         if isinstance(value, types.ModuleType):
             if value.__name__ == "tensorflow":
                 return stand_in
