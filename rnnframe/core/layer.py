@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from rnnframe.core.call import Call
 from rnnframe.core.common_options import CommonOptions, Ref, noise_dims, refs_in
@@ -43,6 +43,14 @@ class Confidence(enum.IntEnum):
 Guess = tuple[Confidence, Data]
 
 _IN_PLACE_OF_OUTPUT = ("before_softmax", "before_log_softmax", "table")
+
+
+class InitialValue(NamedTuple):
+    """A layer whose output is a parameter's initial value. `renaming` maps its dims to the parameter's `dims`."""
+
+    source: Layer
+    renaming: dict[Dim, Dim]
+    dims: tuple[Dim, ...]
 
 
 class Layer(Configurable, Traits, Declarations):
@@ -201,6 +209,10 @@ class Layer(Configurable, Traits, Declarations):
         """The parameter that is named after the layer, if there is one. Two layers can share it despite their names."""
         return None
 
+    def initial_values(self) -> Mapping[str, InitialValue]:
+        """The parameters that start as another layer's output, once it is planned."""
+        return {}
+
     def named_dims(self) -> list[Dim]:
         """The dims that its options say its output has. Other layers can take their lengths from here."""
         return dims_in([value for key, value in self.given.items() if key.startswith("out_")])
@@ -358,6 +370,12 @@ class Layer(Configurable, Traits, Declarations):
         if isinstance(axis, Dim):
             return axis == SINGLE_STEP or (self.in_loop and not axis.among(self.input.dims) and axis == self._loop_time)
         return self.in_loop and self.input.time_dim is None and str(axis).lower() in ("t", "time")
+
+    def axis_unless_steps(self, axis: Axes | None) -> Dim | None:
+        """The input's axis that a layer runs along, by default time. None means that it takes one step."""
+        if self.means_steps("T" if axis is None else axis):
+            return None
+        return self.input.time if axis is None else self.dim(axis)
 
     @property
     def _loop_time(self) -> Dim | None:

@@ -55,6 +55,8 @@ class Param:
 
     is_statistic: bool = False
     """Whether its layer updates it, so that it gets no weight noise."""
+    may_be_absent: bool = False
+    """Whether it keeps its initial value if a checkpoint lacks it."""
     given_by: tuple[str, tuple[Dim, ...]] | None = None
     """If it is another layer's output, the key of that link and the order of its dims."""
     computed: Callable[[int], np.ndarray] | None = None

@@ -78,8 +78,6 @@ class Scope(Generic[Node]):
     net_dict: Mapping[str, Any] = {}
     owner: Node | None = None
     """The layer that holds it, such as a subnetwork."""
-    is_network = False
-    """False around a layer whose template is asked for without a network."""
     common_defaults: Mapping[str, Any] = {}
     """The common options that the settings give to every layer."""
     depth = 0

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from rnnframe.core.call import Call
 from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.scope import Place
 from rnnframe.core.streaming import WHOLE_SEQUENCES, Streaming
-from rnnframe.errors import ConfigError
+from rnnframe.errors import ConfigError, blame
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, at_least
 from rnnframe.tensor.dim import BATCH, Dim
@@ -25,6 +25,7 @@ class Extent(Layer):
     def __init__(self, reader: Layer, wanted: Dim, key: str) -> None:
         super().__init__(f"{reader.name}:{key}", {}, reader.scope, Place(f"{reader.path}:{key}"))
         self.reader, self.wanted = reader, wanted
+        self.is_known = False
         self.parts: list[Dim] = []
         """For each source, the dim that it knows: `wanted` itself, or one of its unknowns."""
 
@@ -32,6 +33,9 @@ class Extent(Layer):
         return Confidence.CERTAIN, Data.of([BATCH, self.wanted], "int32")
 
     def plan(self) -> Data:
+        if self.wanted.is_static:
+            self.is_known = True
+            return Data.of([self.wanted], "int32")
         found = [part.among(source.dims) for part, source in zip(self.parts, self.sources, strict=True)]
         self.found = [dim for dim in found if dim]
         self.is_known = bool(found) and all(found)
@@ -39,6 +43,14 @@ class Extent(Layer):
             size = max(self._computed([dim.size for dim in self.found]), 0)
             return Data.of([Dim(self.found[0].kind, size, self.wanted.name, self.wanted.size, named=True)], "int32")
         return self.guess()[1]
+
+    def check_known(self) -> None:
+        if not self.is_known:
+            raise ConfigError(f"nothing gives the lengths of {self.wanted!r}: no input has it, and no layer makes it")
+
+    def schedule(self, running: Collection[Layer]) -> None:
+        with blame(f"layer {self.reader.path!r}"):
+            self.check_known()
 
     def streaming(self, time: Dim) -> Streaming:
         return WHOLE_SEQUENCES
@@ -76,7 +88,7 @@ class ReadsExtents(Layer):
                 self.links[key] = self.scope.add(self._extents[dim][1])
 
     def knows(self, dim: Dim) -> bool:
-        return dim not in self._extents or getattr(self._extents[dim][1], "is_known", False)
+        return dim not in self._extents or self._extents[dim][1].is_known
 
     def drop_extent(self, dim: object) -> None:
         """In `plan`, for a dim whose lengths turn out not to be needed."""
@@ -88,8 +100,6 @@ class ReadsExtents(Layer):
         if dim not in self._extents:
             return dim
         key, extent = self._extents[dim]
-        if extent.scope.is_network and not getattr(extent, "is_known", True):
-            raise ConfigError(f"nothing gives the lengths of {dim!r}: no input has it, and no other layer makes it")
         self.links[key] = extent
         return extent.output.dims[-1]
 

@@ -14,7 +14,7 @@ from rnnframe.tensor.size import Size, Symbol
 
 def locate_extents(root: RootScope, layers: Sequence[Layer]) -> None:
     """Give each `Extent` among `layers` its sources. One that finds none says so when its reader is planned."""
-    for extent in (layer for layer in layers if isinstance(layer, Extent)):
+    for extent in (layer for layer in layers if isinstance(layer, Extent) and layer.wanted.is_dynamic):
         assert isinstance(extent.wanted.size, Size)
         unknowns = sorted(extent.wanted.size.symbols, key=lambda symbol: symbol.name)
         for parts in ([extent.wanted], [Dim("spatial", Size(symbol), named=True) for symbol in unknowns]):

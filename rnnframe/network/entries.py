@@ -31,6 +31,16 @@ def with_subnetworks(entries: Iterable[Any], depth: int = 0) -> Iterator[Mapping
                 yield from with_subnetworks(inner.values(), depth + 1)
 
 
+def names_with(net_dict: Mapping[str, Any], flag: str, depth: int = 0) -> Iterator[str]:
+    """The references to the entries that set this option, also to those in subnetworks."""
+    for name, entry in net_dict.items():
+        if isinstance(entry, Mapping) and entry.get(flag):
+            yield name
+        elif isinstance(entry, Mapping) and not (kind := class_of(entry)).is_recurrent and depth < MAX_NESTING:
+            if isinstance(inner := entry.get(kind.net_option or ""), Mapping):
+                yield from (f"{name}/{found}" for found in names_with(inner, flag, depth + 1))
+
+
 def classes_in(entry: Any) -> set[type[Layer]]:
     """The classes of an entry and of all layers that its options hold."""
     return {class_of(value) for value in _values_in(entry) if isinstance(value, Mapping)}

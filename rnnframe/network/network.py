@@ -16,6 +16,7 @@ from rnnframe.losses.base import LossError
 from rnnframe.network.dim_sources import locate_extents
 from rnnframe.network.freezing import matching, with_frozen
 from rnnframe.network.graph import ordered, reachable
+from rnnframe.network.initial_values import plan_initial_values
 from rnnframe.network.lora import Lora
 from rnnframe.network.parameter_sharing import link_lenders, share_params
 from rnnframe.network.plan import Mode, Plan, PlannedLoss
@@ -84,6 +85,7 @@ class Network:
             raise ConfigError("the network has no layer named 'output', and none with a loss")
         losses = link_all(root, likelihoods)
         layers = plan_templates([*root.made, *outputs.values()])
+        plan_initial_values(layers)
         params = self._for_training(share_params(layers)) if mode is Mode.TRAIN else share_params(layers)
         wanted = [node for loss in losses.values() for node in (loss.value, loss.error) if node]
         wanted += [*outputs.values(), *(outside_loops(layer) for layer in layers if layer.has_effect)]

@@ -36,7 +36,6 @@ class Input(Layer):
 class NetScope(Scope[Layer]):
     """The layers of one net dict."""
 
-    is_network = True
     mode: Mode
     parent: NetScope | None = None
     made: list[Layer]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from rnnframe.core.scope import Place, Scope
 from rnnframe.core.state import StateStore, StateVar
 from rnnframe.errors import ConfigError
 from rnnframe.layers.attention.positional_encoding import too_long
+from rnnframe.layers.extents import Extent
 from rnnframe.layers.nn.recurrent import RecWithCell
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_SEARCH_STEPS
 from rnnframe.network.composite import CompositeLayer
-from rnnframe.network.entries import class_of, with_subnetworks
+from rnnframe.network.entries import class_of, names_with, with_subnetworks
 from rnnframe.network.runner import Values, run_layers
 from rnnframe.network.scopes import InnerScope, NetScope
 from rnnframe.network.templates import blame_layer
@@ -33,12 +34,13 @@ from rnnframe.rec.nodes import Previous, Stacked, StepIndex, StepOf, with_batch
 from rnnframe.rec.prompt import Prompt, PromptPlan
 from rnnframe.rec.schedule import Schedule
 from rnnframe.rec.states import LoopStates
+from rnnframe.rec.unstacking import RecUnstack
 from rnnframe.search.choice import Choice
 from rnnframe.search.guide import Guide
 from rnnframe.search.step_limit import StepLimit
 from rnnframe.tensor.axes import Axis, find_dim
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import Dim, distinct
+from rnnframe.tensor.dim import Dim, dims_in, distinct
 from rnnframe.tensor.packed_sequences import PackedSequences
 
 
@@ -85,13 +87,16 @@ class RecLayer(CompositeLayer):
     ignored_options = {"cheating": "each `choice` has this option itself", "unroll": "it would not change the result"}
 
     unit: Mapping[str, Any] = option(help='It reads "data:source", "prev:NAME", "base:NAME" and the step index ":i".')
-    axis: Axis | None = option(None, "The sources' axis to run along. Default: time.")
+    axis: Axis | None = option(
+        None, "The sources' axis to run along. Default: time. Another `Dim` decides the steps, or receives them if new."
+    )
     max_seq_len: int | str | None = option(
         None,
         "The most steps of a search: a number, or such as \"max_len_from('base:encoder') * 2\". Default: 10000.",
         minimum=0,
         maximum=MAX_SEARCH_STEPS,
     )
+    max_seq_len_via: Ref | None = option(None, "A layer that gives the most steps, for all sequences or for each.")
     prompt: Ref | None = option(
         None, "Labels that the loop reads before its first step, the first in place of its choice's `initial_output`."
     )
@@ -168,17 +173,30 @@ class RecLayer(CompositeLayer):
     @functools.cached_property
     def lengths_from(self) -> Layer | None:
         """The layer whose lengths give the number of steps. In a loop that runs to its end, they are only a limit."""
+        if self._declaring:
+            return self._declaring.sequence()
         follows_target = self._knows_target and (self.common.size_target or "end" in self.unit)
         has_source = self.common.sources if "end" in self.unit or self._target_key else self.source_names()
         if has_source and not follows_target:
             return self.inner.owners_input("source")
         if self.runs_to_end:
             return None
+        if isinstance(self.axis, Dim) and not self._knows_target and self.common.sources is not None:
+            return self.scope.add(Extent(self, self.axis, "steps"))
         if self.common.sources is None and not follows_target and self.scope.behavior_version < 1:
             return self.inner.owners_input("source")
         if self._target_key is None:
             raise ConfigError("nothing decides the number of steps: give it a source, a 'target' or a layer 'end'")
         return self.scope.target(self._target_key)
+
+    @functools.cached_property
+    def _declaring(self) -> RecUnstack | None:
+        """The `rec_unstack` layer whose axis decides the steps, if there is one."""
+        found = (self.inner.resolve(name) for name in names_with(self.unit, "declare_rec_time"))
+        return next((layer for layer in found if isinstance(layer, RecUnstack)), None)
+
+    def named_dims(self) -> list[Dim]:
+        return [*super().named_dims(), *dims_in(self.axis)]
 
     def time_links(self) -> dict[str, Layer]:
         return {"lengths": self.lengths_from} if self.lengths_from else {}
@@ -186,11 +204,22 @@ class RecLayer(CompositeLayer):
     @property
     def _given_time(self) -> Dim:
         assert self.lengths_from is not None
-        return self.lengths_from.output.time if self.axis is None else find_dim(self.lengths_from.output, self.axis)
+        given, axis = self.lengths_from.output, self.axis
+        if self._declaring and self._declaring.axis is not None:
+            axis = self._declaring.axis
+        return given.time if axis is None or (axis is self.axis and self._names_steps) else find_dim(given, axis)
+
+    @property
+    def _names_steps(self) -> bool:
+        """Whether `axis` is a new dim, which receives the number of steps."""
+        is_varying = isinstance(self.axis, Dim) and self.axis.is_dynamic
+        return is_varying and not (self.lengths_from and cast(Dim, self.axis).among(self.lengths_from.output.dims))
 
     @property
     def time(self) -> Dim:
         """The axis of the steps."""
+        if self._names_steps:
+            return cast(Dim, self.axis)
         return self._own_time if self.runs_to_end else self._given_time
 
     def over_time(self, template: Data) -> Data:
@@ -204,12 +233,15 @@ class RecLayer(CompositeLayer):
         self.end = self.inner.resolve("end") if self.runs_to_end else None
         references = self.limit.references if self.runs_to_end else []
         self.limit_layers = {name: self.scope.resolve(name.removeprefix("base:")) for name in references}
+        via = self.max_seq_len_via if self.runs_to_end else None
+        self.limit_values = [self.scope.resolve(via.removeprefix("base:"))] if via else []
+        self.compiles = not via
         self.prompt_layers = [self.scope.resolve(self.prompt)] if self.prompt else []
         list(self.inner.roots())
 
     @property
     def requires(self) -> list[Layer]:
-        outer = [*self.limit_layers.values(), *self.prompt_layers]
+        outer = [*self.limit_layers.values(), *self.limit_values, *self.prompt_layers]
         return [*self.template_links.values(), *outer, *([self.end] if self.end else [])]
 
     def plan(self) -> Data:
@@ -233,6 +265,9 @@ class RecLayer(CompositeLayer):
         if self.searches and self.scope.mode.has_losses:
             self.compiles = False  # The gradient of a search has sizes that XLA cannot know.
         outer = [*self.order.outer, *self.time_links().values(), *self.limit_layers.values(), *self.prompt_layers]
+        outer += self.limit_values
+        for limit in (x.output for x in self.limit_values if x.output.shape or "int" not in x.output.dtype):
+            raise ConfigError(f"expected an integer as 'max_seq_len_via', or one for each sequence, found {limit}")
         self._prompt_plan = PromptPlan(self, self.order, *self.prompt_layers) if self.prompt_layers else None
         limits = [x.most_steps for x in self.order.body if not x.scope.gate]  # A gated layer skips steps.
         self.step_capacity = min(filter(None, limits), default=None)
@@ -310,7 +345,7 @@ class RecLayer(CompositeLayer):
             environment.rows,
             self._prompt(environment, values),
         )
-        lengths, size = tf.broadcast_to(steps.lengths_of(self.time), [rows.count]), steps.size(self.time)
+        lengths, size = tf.broadcast_to(steps.lengths_of(self._given_time), [rows.count]), steps.size(self._given_time)
         extended = (lengths + prompt.steps, size + prompt.size) if prompt else (lengths, size)
         frames = PackedSequences(rows, *extended, environment.fixed_shapes)
         environment = self.prepare(environment, values, frames.size if frames.fixed_shapes else None)
@@ -345,12 +380,12 @@ class RecLayer(CompositeLayer):
         """Compute what all steps share, into `values`, and the first state. Gives the environment of the steps."""
         run_layers(self.order.before, environment, values)
         store = self._states.begin(StateStore(environment.rows, values.values(), capacity))
-        matrices = {layer: Call(layer, environment, environment.rows, [], {}).matrices for layer in self.order.body}
+        known = {x: {key: values[y] for key, y in x.links.items() if y in values} for x in self.order.body}
+        matrices = {x: Call(x, environment, environment.rows, [], known[x]).matrices for x in self.order.body}
         environment = environment.replace(store=store, matrices={**environment.matrices, **matrices})
         # `prev:` comes last, because it may start from the initial state of the layer that it reads.
         for layer in sorted((x for x in self.order.body if x.states), key=lambda layer: layer.closes_cycle):
-            known = {key: values[other] for key, other in layer.links.items() if other in values}
-            run = Call(layer, environment, environment.rows, [], known)
+            run = Call(layer, environment, environment.rows, [], known[layer])
             with blame_layer(layer), self._states.creating_for(layer):
                 layer.first_state(run)
                 for name in layer.states:
@@ -367,10 +402,13 @@ class RecLayer(CompositeLayer):
                 self.limit.of_each({key: x.lengths_of(x.time) for key, x in given.items()}, environment.rows.count)
             )
             most.append(self.limit.of_one({key: x.size(x.time) for key, x in given.items()}))
+        for layer in self.limit_values:
+            each.append(tf.broadcast_to(tf.cast(values[layer].placeholder, tf.int32), [environment.rows.count]))
         if (guide := Guide.of(self)) and "max_length" in guide.numbers:  # It takes the place of `max_seq_len`.
             each, most = ([limit] for limit in guide.step_limits(environment))
         if self.lengths_from:
-            each.append(values[self.lengths_from].lengths_of(self._given_time))
+            lengths = values[self.lengths_from].lengths_of(self._given_time)
+            each.append(tf.broadcast_to(lengths, [environment.rows.count]))
             most.append(values[self.lengths_from].size(self._given_time))
         if self.step_capacity:
             prompt = self._prompt(environment, values)

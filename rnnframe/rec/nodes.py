@@ -13,6 +13,7 @@ from rnnframe.core.scope import Place, Scope
 from rnnframe.core.state import StateStore, match_initial_value, select
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.axes import Axis, find_dim
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.masking import along
@@ -59,8 +60,9 @@ class StepOf(Feed):
 
     layer_class = "source"
 
-    def __init__(self, name: str, sequence: Layer, scope: Scope) -> None:
+    def __init__(self, name: str, sequence: Layer, scope: Scope, axis: Axis | None = None) -> None:
         super().__init__(name, {}, scope)
+        self.axis = axis
         self.source_layers = [sequence]
         self.loop = self.enclosing_loop
 
@@ -70,6 +72,10 @@ class StepOf(Feed):
     def plan(self) -> Data:
         source, steps = self.input, self.loop.time
         self.time = steps if steps in source.dims else source.time_dim
+        if self.axis is not None:
+            self.time = find_dim(source, self.axis)
+        if self.time and self.time.is_static and steps.is_static and self.time.size != steps.size:
+            raise ConfigError(f"expected a frame for each of the loop's {steps.size} steps, found {source}")
         if self.time and self.time != steps and not self.loop.runs_to_end:
             self.declare_pairs([(self.time, steps)])
         return with_batch(source.without(self.time)).with_first()

@@ -107,7 +107,7 @@ def completed(
 ) -> Weights:
     """A plan's weights, taken from `first`, else from `stored`, else from `load_on_init`.
 
-    If `stored` is given, it is an error for a parameter to be in none of them. Only LoRA's adapters may be.
+    If `stored` is given, it is an error for a parameter to be in none of them. Only optional ones may be.
     """
     return dict(completed_lazily(plan, first, stored, origin, labelling_of))
 
@@ -120,7 +120,8 @@ def completed_lazily(
     labelling_of: LabellingOf,
 ) -> Mapping[str, np.ndarray]:
     """`completed`, but each of `stored` is read and checked only when it is asked for."""
-    fresh = {name for name in adapters_among(plan.params) if name not in (stored or {})}
+    optional = [*adapters_among(plan.params), *(name for name, param in plan.params.items() if param.may_be_absent)]
+    fresh = {name for name in optional if name not in (stored or {})}
     rest = {name: param for name, param in plan.params.items() if name not in first and name not in fresh}
     weights = first | loaded_on_init(
         plan, {name: rest[name] for name in rest if name not in (stored or {})}, labelling_of

@@ -28,7 +28,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axis
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.dim import BATCH, SINGLE_STEP, Dim
 from rnnframe.tensor.packed_sequences import PackedSequences
 
 _FILLS = {"zeros": 0.0, "ones": 1.0}
@@ -48,8 +48,9 @@ class RnnCell(Layer):
     unit: str = option(help="The unit's name.")
     unit_opts: Mapping[str, Any] | None = option(None, "The unit's options.")
     direction: Literal[1, -1] | None = option(None, "-1 starts at each sequence's last frame.")
-    axis: Axis | None = option(None, "The axis to run along. Default: time.")
+    axis: Axis | None = option(None, "The axis to run along, or `single_step_dim` for one step. Default: time.")
     initial_state: Any = option(None, 'A number, "zeros", "ones", "var" or a layer, or a dict of such for "c" and "h".')
+    state: Any = option(None, "Layers as in `initial_state`, which take the place of the previous step's state.")
     input_projection: bool = option(True, "If False, the input is added to a native LSTM's gates as it is.")
     forward_weights_init: Any = option(
         None, "For the input's matrix. Default: `glorot_uniform`.", aliases=("weights_init",)
@@ -70,7 +71,7 @@ class RnnCell(Layer):
     def link(self) -> None:
         super().link()
         self.link_target()
-        names, given = self.cell_class.state_names, self.initial_state
+        names, given = self.cell_class.state_names, self.initial_state if self.state is None else self.state
         if isinstance(given, list | tuple):
             if len(given) != len(names):
                 raise ConfigError(f"expected an 'initial_state' for each of {', '.join(names)}, found {len(given)}")
@@ -85,6 +86,8 @@ class RnnCell(Layer):
                 self.links[name] = self.scope.resolve(start)
 
     def guess(self) -> Guess | None:
+        if self.axis == SINGLE_STEP and self.common.width:
+            return Confidence.CERTAIN, Data.of([BATCH, self.out_features()])
         if self.axis is not None or not self.common.width:
             return None
         times = (source.output.time_dim for source in self.source_layers if source.is_planned)
@@ -98,16 +101,14 @@ class RnnCell(Layer):
         self.cell = self.cell_class(self.vector.width, self.unit_opts, self.scope.behavior_version)
         self._declare_weights()
         source = self.input
-        self.time: Dim | None = (
-            self.dim(self.axis) if self.axis is not None else source.time_dim if self.in_loop else source.time
-        )
+        self.time = self.axis_unless_steps(self.axis)
         if set(source.frame_dims) - {self.time} != {source.batch_dim}:
             raise ConfigError(f"expected one vector or label for each step, found {source}")
         for name in self.cell.state_names:
             self.declare_sub_output(name, self.vector)
             if name in self.links and self.template(name).shape != self.vector.shape:
                 raise ConfigError(f"expected an 'initial_state' like {self.vector}, found {self.template(name)}")
-            if self.time is None:
+            if self.time is None and self.in_loop and self.state is None:
                 self.declare_state(name, self.vector)
         if self.time is None and self.direction == -1:
             raise ConfigError("a unit that takes one step in a loop cannot have 'direction' -1")
@@ -177,10 +178,11 @@ class RnnCell(Layer):
             for name, tensor in last.items():
                 run.emit(name, tensor)
             return run.result(output)
-        before = {name: state.read() for name, state in run.state_vars.items()}
+        before = {name: state.read() for name, state in run.state_vars.items()} if self.states else self._starts(run)
         output, after = self.cell.step(run.matrices["input"].apply(run.input), before, _CellRun(run))
         for name, tensor in after.items():
-            run.state_vars[name].set_final_value(tensor)
+            if self.states:
+                run.state_vars[name].set_final_value(tensor)
             run.emit(name, tensor)
         return output
 
@@ -218,7 +220,7 @@ class RnnCell(Layer):
         def step(given: StepInputs) -> tuple[list[Data], list[Data]]:
             state = {name: value.placeholder for name, value in zip(first, given.state, strict=True)}
             environment = run.environment.in_step(given.step, given.rows).replace(matrices={self: given.matrices})
-            step_run = Call(self, environment, given.rows, [], {})
+            step_run = Call(self, environment, given.rows, [], run.links)
             with drawing_from(step_run.seed):
                 output, after = self.cell.step(given.inputs[0].placeholder, state, _CellRun(step_run))
             return vectors(after[name] for name in first), vectors([output, *(after[name] for name in wanted)])
@@ -285,6 +287,9 @@ class GetLastHiddenState(Layer):
 
     key: Literal["*", "c", "h"] = option("*", 'Which state; "*" concatenates c and h.')
     combine: Literal["concat", "add"] = option("concat", "How the states of several sources are joined.")
+
+    def guess(self) -> Guess | None:
+        return (Confidence.CERTAIN, Data.of([BATCH, self.out_features()])) if self.common.width else None
 
     def link(self) -> None:
         self.states_of = []

@@ -24,6 +24,23 @@ from rnnframe.tensor.masking import fit, masked
 
 
 @register_layer_class
+class Identity(Layer):
+    """Passes its input on.
+
+    Output: the input.
+    """
+
+    layer_class = "identity"
+    keeps_padding = True
+
+    def streaming(self, time: Dim) -> Streaming:
+        return FrameWise()
+
+    def call(self, run: Call) -> Data:
+        return run.input
+
+
+@register_layer_class
 class Cast(Layer):
     """Converts the values to another dtype.
 
