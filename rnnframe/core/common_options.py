@@ -27,6 +27,24 @@ def refs_in(value: Any) -> Iterator[Ref]:
             yield from refs_in(item)
 
 
+class UpdaterOptions(Configurable):
+    """How training updates one layer's parameters. Each key that is given takes the place of that setting."""
+
+    option_noun = "key of 'updater_opts'"
+
+    optimizer: Any = option(None, 'A name or a dict, which may hold a "learning_rate_multiplier".')
+    accum_grad_multiple_step: int = option(1, "The number of batches for each update.", minimum=0)
+    gradient_noise: float = option(0.0, "The deviation of noise on the gradient.", minimum=0)
+    gradient_nan_inf_filter: bool = option(False, "Set entries that are not finite to 0.")
+    gradient_clip: float = option(0.0, "The most for each entry.", minimum=0)
+    gradient_clip_norm: float = option(0.0, "The most for each parameter's norm.", minimum=0)
+    gradient_clip_global_norm: float = option(0.0, "The most for the norm of all parameters.", minimum=0)
+    global_norm_tag: str | None = option(
+        None, "Take that norm only over the layers with this tag.", aliases=("gradient_clip_global_norm_tag",)
+    )
+    tags: tuple[str, ...] = option((), "This layer's tags.")
+
+
 class CommonOptions(Configurable):
     """Options of every layer."""
 
@@ -71,6 +89,9 @@ class CommonOptions(Configurable):
     batch_norm: bool | Mapping[str, Any] = option(False, "Normalise the output; a dict holds `batch_norm`'s options.")
     L2: float | None = option(None, "The weight of the parameters' sum of squares in the objective.")
     trainable: bool = option(True, "Whether training changes the parameters.")
+    updater_opts: Mapping[str, Any] | None = option(
+        None, f"For its parameters, in place of the settings: {', '.join(UpdaterOptions.options())}."
+    )
     name_scope: str | None = option(
         None, 'In place of its name in those of parameters: "a/b", "/a/b" from the top, or "". Equal names are shared.'
     )

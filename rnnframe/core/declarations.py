@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Protocol, TypeVar
 
-from rnnframe.core.common_options import CommonOptions
+from rnnframe.core.common_options import CommonOptions, UpdaterOptions
 from rnnframe.core.initializers import initializer
 from rnnframe.core.layer_plan import LayerPlan, PlanDraft
 from rnnframe.core.params import FeatureAxes, Param
@@ -132,7 +132,7 @@ class Declarations:
     ) -> None:
         """A running statistic is declared with `trainable=False`."""
         l2 = self.scope.l2 + (self.common.L2 or 0) if trainable else 0.0
-        is_statistic = not trainable
+        is_statistic, updater = not trainable, UpdaterOptions(self.common.updater_opts)
         trainable = trainable and self.common.trainable and self.scope.trainable
         self._open_draft.params[name] = Param(
             self.param_path + name,
@@ -145,6 +145,7 @@ class Declarations:
             device=device,
             feature_axes=feature_axes,
             is_statistic=is_statistic,
+            updater_opts={name: getattr(updater, name) for name in sorted(updater.given_options)} or None,
         )
 
     def declare_state(self, name: str, template: Data) -> None:

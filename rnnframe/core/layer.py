@@ -13,7 +13,7 @@ from rnnframe.core.common_options import CommonOptions, Ref, noise_dims, refs_in
 from rnnframe.core.declarations import Declarations
 from rnnframe.core.layer_plan import PlanDraft
 from rnnframe.core.loss_registry import LOSSES
-from rnnframe.core.out_shape import check_out_shape
+from rnnframe.core.out_shape import check_out_shape, template_like
 from rnnframe.core.out_type import check_stated_type, with_lengths_of
 from rnnframe.core.overrides import is_overridden, still_holds
 from rnnframe.core.params import param_folder
@@ -35,6 +35,7 @@ from rnnframe.tensor.masking import is_extreme
 class Confidence(enum.IntEnum):
     """How far the planner trusts a guess at a template, when `prev:` closes a cycle."""
 
+    LAST_RESORT = 0
     WIDTH_ONLY = 1
     SOME_INPUTS = 2
     CERTAIN = 3
@@ -306,6 +307,16 @@ class Layer(Configurable, Traits, Declarations):
         """The template as far as it is known while some inputs, in a `prev:` cycle, have none yet."""
         width = self.common.width
         return None if not width else (Confidence.WIDTH_ONLY, Data.of([BATCH, self.new_dim(width)]))
+
+    def last_guess(self) -> Guess | None:
+        """For a layer that has no `guess`: what its `out_type`, `out_shape` or `initial_output` suggests."""
+        common = self.common
+        if isinstance(common.out_type, Mapping) and {"dims", "dim_tags"} & common.out_type.keys():
+            return Confidence.CERTAIN, Data(**{"name": self.path, **common.out_type})
+        dtype = {bool: "bool", int: "int32", float: "float32"}.get(type(common.initial_output))
+        if common.out_shape is not None:
+            return Confidence.LAST_RESORT, template_like(tuple(common.out_shape))
+        return (Confidence.LAST_RESORT, Data.of([BATCH], dtype)) if dtype else None
 
     @property
     def enclosing_loop(self) -> EnclosingLoop[Layer]:

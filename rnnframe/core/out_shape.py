@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rnnframe.errors import ConfigError
-from rnnframe.tensor.data import Data
+from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.marked_dims import ImplicitSparseDim, MarkedDim, OptionalDim
 
@@ -28,3 +28,11 @@ def check_out_shape(stated: Sequence[Dim | MarkedDim], template: Data, in_loop: 
     if missing or surplus:
         problem = f"lacks {missing[0]!r}" if missing else f"also has {surplus[0]!r}"
         raise ConfigError(f"expected the dims of its 'out_shape', but the output {template} {problem}")
+
+
+def template_like(stated: Sequence[Dim | MarkedDim]) -> Data:
+    """A first guess at a template with these dims, in the usual order: batch, varying, spatial, features."""
+    dims = [dim for dim in stated if isinstance(dim, Dim)]
+    dims.sort(key=lambda dim: (not dim.is_batch, dim.is_static, dim.kind == "feature", dim.name))
+    classes = [x.tag for x in stated if isinstance(x, ImplicitSparseDim)]
+    return Data.of(dims, **(labels(classes[0].dimension) if classes else {}))

@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +56,8 @@ class Param:
 
     is_statistic: bool = False
     """Whether its layer updates it, so that it gets no weight noise."""
+    updater_opts: Mapping[str, Any] | None = None
+    """The keys of its layer's `UpdaterOptions` that were given."""
     may_be_absent: bool = False
     """Whether it keeps its initial value if a checkpoint lacks it."""
     given_by: tuple[str, tuple[Dim, ...]] | None = None

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from rnnframe.core.activations import safe_log
 from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.loss_registry import LOSSES
 from rnnframe.core.scope import Place, Scope
@@ -34,6 +35,7 @@ class Loss(Layer):
     takes_sources = False
     defines_type = True
     needs_target: ClassVar[bool] = True
+    every_loss_ignores: ClassVar[Mapping[str, str]] = {"use_flatten_frames": "padding never enters a loss"}
     extra_classes: ClassVar[int] = 0
     """How many outputs it needs beyond the target's classes, such as CTC's blank."""
     over_sequence: ClassVar[bool] = False
@@ -43,6 +45,7 @@ class Loss(Layer):
 
     scale: float = option(1.0, "The weight in the objective, multiplied by the layer's `loss_scale`.")
     use_normalized_loss: bool = option(False, "Divide by the batch's number of frames, in the objective.")
+    custom_inv_norm_factor: Ref | None = option(None, "A layer whose sum takes the place of that number of frames.")
 
     def __init__(
         self,
@@ -54,6 +57,7 @@ class Loss(Layer):
     ) -> None:
         """`owner` has the option `loss`. `scored` is that layer too, or its values in all steps of its loop."""
         given = (owner.common.loss_opts or {}) if given is None else given
+        given = {key: value for key, value in given.items() if key not in self.every_loss_ignores}
         if stray := [key for key in given if key not in self.spellings() and key not in self.ignored_options]:
             raise ConfigError(unknown(f"option of the loss {self.loss_name!r}", stray[0], self.spellings()))
         super().__init__(
@@ -100,6 +104,8 @@ class Loss(Layer):
         if self.needs_target and not self.over_sequence:
             self._match_target()
         self.check()
+        if self.custom_inv_norm_factor and self.template(self.custom_inv_norm_factor).batch_dim is None:
+            self.reads_across_batch = True
         return Data.of([*(dim for dim in self.input.dims if dim.is_batch), SUM_AND_COUNT])
 
     def check(self) -> None:
@@ -145,7 +151,13 @@ class Loss(Layer):
         return self.summed(run, self.value(run))
 
     def summed(self, run: Call, scores: Data) -> Tensor:
-        return tf.stack([_row_sums(scores), tf.stop_gradient(tf.cast(self.count(run, scores), tf.float32))], -1)
+        sums = _row_sums(scores)
+        if self.custom_inv_norm_factor is None:
+            return tf.stack([sums, tf.stop_gradient(tf.cast(self.count(run, scores), tf.float32))], -1)
+        counts = _row_sums(run[self.custom_inv_norm_factor])
+        if counts.shape.rank != sums.shape.rank:  # The total is spread evenly over the rows.
+            counts = tf.fill(tf.shape(sums), tf.reduce_sum(counts) / tf.cast(tf.size(sums), tf.float32))
+        return tf.stack([sums, tf.stop_gradient(counts)], -1)
 
 
 class LossError(Layer):

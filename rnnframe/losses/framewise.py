@@ -174,6 +174,19 @@ class AsIs(Loss):
     loss_name = "as_is"
     needs_target = False
 
+    as_error: bool = option(False, "Only report it, as an error.")
+
+    @property
+    def has_value(self) -> bool:
+        return not self.as_error
+
+    @property
+    def has_error(self) -> bool:
+        return self.as_error
+
+    def error(self, run: Call) -> Data:
+        return self.value(run)
+
     def value(self, run: Call) -> Data:
         output = run.input
         axes = [output.axis(output.feature_dim)] if output.feature_dim else []

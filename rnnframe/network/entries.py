@@ -37,8 +37,9 @@ def names_with(net_dict: Mapping[str, Any], flag: str, depth: int = 0) -> Iterat
         if isinstance(entry, Mapping) and entry.get(flag):
             yield name
         elif isinstance(entry, Mapping) and not (kind := class_of(entry)).is_recurrent and depth < MAX_NESTING:
-            if isinstance(inner := entry.get(kind.net_option or ""), Mapping):
-                yield from (f"{name}/{found}" for found in names_with(inner, flag, depth + 1))
+            inner = entry.get(kind.net_option or "")
+            found = names_with(inner, flag, depth + 1) if isinstance(inner, Mapping) else ()
+            yield from (f"{name}/{each}" for each in found)
 
 
 def classes_in(entry: Any) -> set[type[Layer]]:

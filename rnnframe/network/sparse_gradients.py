@@ -23,6 +23,6 @@ def find_sparse_params(running: Iterable[Layer], params: Mapping[str, Param]) ->
             else layer.embeddings.values()
         )
         for key, param in layer.params.items():
-            dense.update(param.derived_from)
+            dense.update(param.derived_from, [param.name] if param.updater_opts else [])
             (looked_up if key in embeddings else dense).add(param.name)
     return [name for name, param in params.items() if name in looked_up - dense and param.trainable and not param.l2]

@@ -86,7 +86,7 @@ def _guess_all(cycle: list[Layer], with_feedback: set[Layer]) -> None:
 
     def offer(layer: Layer) -> None:
         with blame_layer(layer):
-            guess = layer.guess()
+            guess = layer.guess() or layer.last_guess()
         if guess:  # The path breaks ties, so that the order of a net dict never matters.
             confidence, template = guess
             # A class that states its own template inherits a guess that was written for another one.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rnnframe.core.call import Call
-from rnnframe.core.layer import Layer, SubOutput
+from rnnframe.core.layer import Confidence, Guess, Layer, SubOutput
 from rnnframe.core.scope import Place, Scope
 from rnnframe.core.state import StateStore, match_initial_value, select
 from rnnframe.errors import ConfigError
@@ -168,6 +168,10 @@ class Previous(Layer):
     def offered(self, name: str) -> Layer | None:
         part = self.target.find_sub_output(name) if name in ("c", "h") else None
         return part and self.enclosing_loop.previous(part, self.scope)
+
+    def last_guess(self) -> Guess | None:
+        start = self.links.get("initial")
+        return (Confidence.WIDTH_ONLY, with_batch(start.output)) if start and start.is_planned else None
 
     def plan(self) -> Data:
         template = with_batch(self.target.output)

@@ -25,7 +25,10 @@ def declared_inputs(settings: Settings) -> dict[str, Any] | None:
 
 def declared_vocabulary(settings: Settings, key: str) -> Vocabulary | None:
     entry = (settings.extern_data or {}).get(key)
-    return open_vocabulary(entry["vocab"]) if isinstance(entry, Mapping) and entry.get("vocab") is not None else None
+    if not isinstance(entry, Mapping):
+        return None
+    given = getattr(entry.get("sparse_dim"), "vocab", None) if entry.get("vocab") is None else entry["vocab"]
+    return None if given is None else open_vocabulary(given)
 
 
 def inputs_of(dataset: Dataset) -> dict[str, Any]:

@@ -72,9 +72,10 @@ class Learner:
             self.parameters.ensure(self.params, weights)
         variables = self.parameters.variables
         trainable = [name for name, param in self.plan.params.items() if param.trainable]
+        own = {name: options for name in trainable if (options := self.plan.params[name].updater_opts)}
         self._updaters = [
             Updater(
-                self.settings, {name: devices.copies(each)[i] for name, each in variables.items()}, trainable, device
+                self.settings, {name: devices.copies(x)[i] for name, x in variables.items()}, trainable, device, own
             )
             for i, device in enumerate(devices.names)
         ]
