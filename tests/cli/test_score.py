@@ -42,6 +42,8 @@ LAYOUTS = {
     "kaldi": lambda pairs: [f"{tag} {text}" for tag, text in pairs],
     "tabs, an empty row": lambda pairs: ["", *(f"{tag}\t{text}\r" for tag, text in pairs), ""],
     "sclite": lambda pairs: [f"{text} ({tag})" for tag, text in pairs],
+    "sphinx": lambda pairs: [f"{text} ({tag} -123)" for tag, text in pairs],
+    "a header": lambda pairs: ["ID\tText", *(f"{tag}\t{text}" for tag, text in pairs)],
     "jsonl": lambda pairs: [json.dumps({"ID": tag, "text": text}) for tag, text in pairs],
     "py": lambda pairs: ["{", *(f"{t!r}: [\n(np.float32(-1.5), {x!r}),\n(-2, 'no'),\n]," for t, x in pairs), "}"],
 }
@@ -66,6 +68,19 @@ def test_one_manifest_gives_both_sides_and_further_references_count(tmp_path, ca
     assert figures(capsys, manifest, manifest, "--also", str(tmp_path / "more.gz"))["systems"][0]["wer"]["value"] == 25
 
 
+@pytest.mark.parametrize("tags", [("a.wav/0.000-1.500", "a.wav/2.000-3.500"), ("u0", "u2")])
+def test_a_manifest_pairs_with_the_tags_of_a_search_or_with_its_ids(tmp_path, capsys, tags):
+    rows = [{"id": f"u{n}", "audio_filepath": "a.wav", "offset": n, "duration": 1.5, "text": f"a {n}"} for n in (0, 2)]
+    hypotheses = written(tmp_path / "hyp", ["{", f"{tags[1]!r}: 'a 2',", f"{tags[0]!r}: 'b 0',", "}"])
+    (system,) = figures(capsys, written(tmp_path / "ref", map(json.dumps, rows)), hypotheses)["systems"]
+    assert system["wer"]["value"] == 25
+
+
+def test_syllables_with_tone_numbers_are_words(tmp_path, capsys):
+    paths = written(tmp_path / "ref", ["ni3 hao3", "zai4 jian4"]), written(tmp_path / "hyp", ["ni2 hao3", "zai4 jian4"])
+    assert figures(capsys, *paths)["systems"][0]["wer"]["value"] == 25
+
+
 @pytest.mark.parametrize(
     ("references", "hypotheses", "message"),
     [
@@ -76,6 +91,13 @@ def test_one_manifest_gives_both_sides_and_further_references_count(tmp_path, ca
         (["u1 a", "u2 b"], ["u1 a", "u2 b", "u1 c"], "hyp, line 3: the tag 'u1' is in line 1 too"),
         (["1 a", "2 b"], ["1 a", "2 c"], "Say --layout tagged or --layout plain"),
         (["anna a", "bob b"], ["bob b", "anna a"], "Say --layout tagged or --layout plain"),
+        (["1001 a", "1002 b"], ["a", "b"], "ref begin with a tag, such as '1001'"),
+        (["a (1)", "b (2)"], ["a (1)", "c (2)"], "ref end with a tag, such as '1'"),
+        (["u1 a", "u2 b", "intro c"], ["u1 a", "u2 b", "intro d"], "Say --layout"),
+        (["1st place", "2nd try"], ["1st place", "second try"], "Say --layout"),
+        (["ni3 hao3", "zai4 jian4"], ["ni3 hao3", "zai4 jian3"], "Say --layout"),
+        (["u1,a b", "u2,c d"], ["u1,a b", "u2,c d"], "ref looks like a table"),
+        (["u1\tanna\ta", "u2\tbob\tb"], ["u1\ta", "u2\tb"], "ref looks like a table"),
         (["a"], ['{"words": "a"}'], "hyp, line 1: expected a string under one of the keys"),
         (["a", "b"], ['{"text": "a"}', '{"text": "b'], "hyp, line 2: expected one JSON object"),
         ([""], [""], "holds no references"),

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rnnframe.datasets.audio.base import OwnSpeechDataset, one_line, segment_tag
+from rnnframe.datasets.audio.base import OwnSpeechDataset, one_line
 from rnnframe.datasets.audio.features import AudioFeatures
 from rnnframe.datasets.audio.recordings import AUDIO_SUFFIXES, Segment
 from rnnframe.datasets.audio.segment_list import Utterance
@@ -19,6 +19,7 @@ from rnnframe.datasets.io.archives import ARCHIVE_SUFFIXES, Archive
 from rnnframe.datasets.io.files import FileName, existing, path_of
 from rnnframe.datasets.io.kinds import is_data_directory, is_plain_text
 from rnnframe.datasets.io.tables import Table, TableOptions
+from rnnframe.datasets.io.tags import segment_tag
 from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.errors import ConfigError, DataError, warn_of_no_effect

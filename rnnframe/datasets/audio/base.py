@@ -200,7 +200,3 @@ class OwnSpeechDataset(AudioDataset):
 def one_line(text: str) -> str:
     """A transcript with single spaces between its words."""
     return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
-
-
-def segment_tag(file: str, start: float, end: float | None) -> str:
-    return f"{file}/{start:.3f}-end" if end is None else f"{file}/{start:.3f}-{end:.3f}"

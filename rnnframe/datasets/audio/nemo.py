@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 
-from rnnframe.datasets.audio.base import one_line, segment_tag
+from rnnframe.datasets.audio.base import one_line
 from rnnframe.datasets.audio.manifest import ManifestDataset
 from rnnframe.datasets.audio.recordings import Segment
 from rnnframe.datasets.audio.segment_list import Utterance
 from rnnframe.datasets.io.json_lines import first_keys, read_entries
+from rnnframe.datasets.io.tags import segment_tag
 from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.datasets.registry import register_dataset
 

@@ -6,25 +6,33 @@ import ast
 import dataclasses
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from rnnframe.datasets.io.files import read_lines
+from rnnframe.datasets.io.tags import segment_tag
 from rnnframe.errors import DataError
 
 Layout = Literal["auto", "plain", "tagged"]
-TAG_KEYS = ("tag", "id", "utt_id", "key", "audio_filepath", "file")
+FILE_KEYS = ("audio_filepath", "file")
+TAG_KEYS = ("tag", "id", "utt_id", "key", *FILE_KEYS)
 REFERENCE_KEYS = ("text", "reference", "transcript", "sentence", "target")
 HYPOTHESIS_KEYS = ("pred_text", "hypothesis", "prediction", *REFERENCE_KEYS)
-_TAG_AT_END = re.compile(r"(.*?)\s*\(([^\s()]+)\)\s*")
-_LIKE_A_TAG = re.compile(r"(?=.*\d)(?=.*[^\d.,:])\S+")
+MANY_LINES = 50
+"""Among so many sentences, some begin with the same word."""
+_TAG_AT_END = re.compile(r"(.*?)\s*\(([^\s()]+)(?: -\d+)?\)\s*")  # Sphinx puts a score after the tag.
+_LIKE_A_TAG = re.compile(r"(?=.*\d)(?=.*[^\d.,:)])\S+")
 _NAME_AND_CELL = re.compile(r"\S+\t")
+_HEADER = re.compile(rf"\s*({'|'.join(TAG_KEYS)})\t({'|'.join(HYPOTHESIS_KEYS)})\s*", re.IGNORECASE)
+_TABLE_ROW = re.compile(r"[^\s,;|]*\d[^\s,;|]*[,;|]|\S+\t+\S[^\t]*\t+\S")
 
 
 class Entry(NamedTuple):
     line: int
     tag: str | None
     text: str
+    other_tags: tuple[str, ...] = ()
+    """A JSON object may have both an id and the name of its recording."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +62,7 @@ def read_paired(references: Sequence[str], hypotheses: Sequence[str], layout: La
         Transcripts(path, _entries(path, own, REFERENCE_KEYS if number < len(references) else HYPOTHESIS_KEYS, layout))
         for number, (path, own) in enumerate(zip(paths, lines, strict=True))
     ]
+    files = [_with_shared_tags(file, files) for file in files]
     if layout == "auto":
         files = [_with_tags_of_others(file, files) for file in files]
     first = files[0]
@@ -77,14 +86,22 @@ def _entries(path: str, lines: list[str], keys: Sequence[str], layout: Layout) -
         return [_json_entry(path, number, line, keys) for number, line in filled]
     if re.match(r"\s*\{\s*($|'[^']*'\s*:)", filled[0][1]):
         return list(_python_entries(path, "\n".join(lines)))
-    matches = [(number, match) for number, line in filled if (match := _TAG_AT_END.fullmatch(line))]
-    at_end = [Entry(number, match[2], match[1]) for number, match in matches]
-    if len(at_end) == len(filled) and (layout == "tagged" or _look_like_tags(at_end)):
+    if _HEADER.fullmatch(filled[0][1]):
+        return _tags_in_front(plain)[1:]
+    if (at_end := _tags_at_end(plain)) and (layout == "tagged" or _look_like_tags(at_end)):
         return at_end
     in_front = _tags_in_front(plain)
+    if layout == "tagged":
+        return in_front
     are_cells = all(_NAME_AND_CELL.match(line) or len(line.split()) == 1 for _, line in filled)
-    has_tags = _look_like_tags(in_front) or (are_cells and any("\t" in line.strip() for _, line in filled))
-    return in_front if layout == "tagged" or has_tags else plain
+    if not (_look_like_tags(in_front) or (are_cells and any("\t" in line.strip() for _, line in filled))):
+        return plain
+    if all(_TABLE_ROW.match(line) for _, line in filled):
+        raise DataError(
+            f"{path} looks like a table: expected only a tag, a tab or a space, and the text in each line. "
+            "If it has that, or no tags, say --layout tagged or --layout plain"
+        )
+    return in_front
 
 
 def _tags_in_front(entries: Sequence[Entry]) -> list[Entry]:
@@ -92,30 +109,70 @@ def _tags_in_front(entries: Sequence[Entry]) -> list[Entry]:
     return [Entry(line, tag, "".join(text)) for line, (tag, *text) in parts]
 
 
+def _tags_at_end(entries: Sequence[Entry]) -> list[Entry]:
+    """Nothing unless every line ends with a word in brackets."""
+    matches = [(entry.line, _TAG_AT_END.fullmatch(entry.text)) for entry in entries if entry.text.strip()]
+    found = [Entry(line, match[2], match[1]) for line, match in matches if match]
+    return found if len(found) == len(matches) else []
+
+
 def _look_like_tags(entries: Sequence[Entry]) -> bool:
     """Names with a digit, which are rare among words. A few may stand twice by mistake, which is reported later."""
     tags = [entry.tag or "" for entry in entries]
-    is_varied = len(set(tags)) > max(len(tags) / 2, 1)
-    return is_varied and all(map(_LIKE_A_TAG.fullmatch, tags)) and any(entry.text for entry in entries)
+    if len(set(tags)) <= max(len(tags) / 2, 1) or not all(map(_LIKE_A_TAG.fullmatch, tags)):
+        return False
+    # In Pinyin with tone numbers, the other words are spelt as the first ones are.
+    spellings, words = (
+        set(map(_spelling, tags)),
+        [word for entry in entries[:MANY_LINES] for word in entry.text.split()],
+    )
+    return 2 * sum(_spelling(word) in spellings for word in words) < len(words)
+
+
+def _spelling(word: str) -> str:
+    return re.sub(r"\d", "0", re.sub(r"[^\W\d_]+", "a", word))
+
+
+def _with_shared_tags(file: Transcripts, files: Sequence[Transcripts]) -> Transcripts:
+    """Of a line's several tags, the first that another file has too."""
+    if not any(entry.other_tags for entry in file.entries):
+        return file
+    theirs = {tag for other in files if other is not file for x in other.entries for tag in (x.tag, *x.other_tags)}
+    entries = [
+        x._replace(tag=next((tag for tag in (x.tag, *x.other_tags) if tag in theirs), x.tag)) for x in file.entries
+    ]
+    return Transcripts(file.path, entries)
 
 
 def _with_tags_of_others(file: Transcripts, files: Sequence[Transcripts]) -> Transcripts:
-    """First words that do not look like tags are tags if another file's are. They may also leave room for doubt."""
+    """Words that do not look like tags are tags if another file's are. They may also leave room for doubt."""
     if file.is_tagged:
         return file
-    tagged = Transcripts(file.path, _tags_in_front(file.entries))
-    tags = [entry.tag or "" for entry in tagged.entries]
-    for other in (each for each in files if each is not file):
-        if other.is_tagged and 2 * len(set(tags) & {entry.tag for entry in other.entries}) > len(tags):
-            return tagged
-        theirs = [entry.tag or "" for entry in _tags_in_front(other.entries)]
-        are_names = len(set(tags)) == len(tags) and set(tags) == set(theirs) and any(x.text for x in tagged.entries)
-        if are_names and not other.is_tagged and (tags != theirs or all(re.search(r"\d", tag) for tag in tags)):
-            raise DataError(
-                f"cannot tell whether the lines of {file.path} begin with a tag, such as {tags[0]!r}, or with a word. "
-                "Say --layout tagged or --layout plain"
-            )
+    for place, split in (("end", _tags_at_end), ("begin", _tags_in_front)):
+        entries = split(file.entries)
+        tags = [entry.tag or "" for entry in entries]
+        for other in (each for each in files if each is not file):
+            theirs = [entry.tag or "" for entry in (other.entries if other.is_tagged else split(other.entries))]
+            shared = set(tags) & set(theirs)
+            if other.is_tagged and 2 * len(shared) > len(tags):
+                return Transcripts(file.path, entries)
+            may_be_tags = bool(shared) if other.is_tagged else _may_be_tags(tags, theirs, in_brackets=place == "end")
+            if may_be_tags and any(entry.text for entry in entries):
+                raise DataError(
+                    f"cannot tell whether the lines of {file.path} {place} with a tag, such as {tags[0]!r}, or with a "
+                    "word. Say --layout tagged or --layout plain"
+                )
     return file
+
+
+def _may_be_tags(words: Sequence[str], theirs: Sequence[str], in_brackets: bool) -> bool:
+    """`words` and `theirs` are the first or the last words of the lines of two files."""
+    if len(set(words)) < len(words):
+        return False
+    if set(words) != set(theirs):
+        return len(words) > 1 and all(word.isdecimal() for word in words)
+    have_digits = 2 * sum(bool(re.search(r"\d", word)) for word in words) > len(words)
+    return in_brackets or have_digits or words != theirs or len(words) >= MANY_LINES
 
 
 def _json_entry(path: str, number: int, line: str, keys: Sequence[str]) -> Entry:
@@ -126,10 +183,16 @@ def _json_entry(path: str, number: int, line: str, keys: Sequence[str]) -> Entry
     text = next((record[key] for key in keys if key in record), None)
     if not isinstance(text, str):
         raise DataError(f"{path}, line {number}: expected a string under one of the keys {', '.join(keys)}")
-    tag = next((str(record[key]) for key in TAG_KEYS if record.get(key) is not None), None)
-    if tag is not None and record.get("offset"):  # Segments of one recording differ only in this.
-        tag += f"@{record['offset']}"
-    return Entry(number, tag, text)
+    tags = [_json_tag(record, key) for key in TAG_KEYS if record.get(key) is not None]
+    return Entry(number, next(iter(tags), None), text, tuple(tags[1:]))
+
+
+def _json_tag(record: Mapping[str, Any], key: str) -> str:
+    """A segment of a recording gets the tag that a search of this manifest gives it."""
+    start, duration = record.get("offset"), record.get("duration")
+    if key not in FILE_KEYS or not isinstance(start, int | float):
+        return str(record[key])
+    return segment_tag(record[key], start, start + duration if duration and isinstance(duration, int | float) else None)
 
 
 def _python_entries(path: str, source: str) -> Iterator[Entry]:
