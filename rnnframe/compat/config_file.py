@@ -15,6 +15,7 @@ from typing import Any
 
 from rnnframe.compat.config_detection import is_config
 from rnnframe.compat.dialect import ReturnnDialect
+from rnnframe.compat.own_variables import shadowed_settings
 from rnnframe.compat.tensorflow_names import ForVersion1
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.errors import ConfigError, UserError, blame
@@ -79,7 +80,8 @@ class Config:
         self._reads_task = False
         self._pretrained: tuple[Any, ModelDescription] | None = None
         self._defined: set[str] = set()
-        self._mentioned: set[str] = set()
+        self._loaded: set[str] = set()
+        self._quoted: set[str] = set()
         self._read: set[str] = set()
         self._asked: set[str] = set()
 
@@ -113,7 +115,8 @@ class Config:
                 problem = ConfigError(f"not valid Python: {error.msg}")
                 problem.place = f"{self.path}, line {error.lineno or 1}"
                 raise problem from error
-            self._mentioned.update(_names_used(tree))
+            self._loaded.update(_names_loaded(tree))
+            self._quoted.update(_words_in_strings(tree))
             self._reads_task = any(map(_is_task, ast.walk(tree)))
             self.dialect.adapt_to(tree)
             exec(code, self.typed_dict)
@@ -143,12 +146,16 @@ class Config:
 
     def unused_variables(self) -> builtins.set[str]:
         """The variables and overrides that the file's own code never reads."""
-        names = (self._defined | self.overrides.keys()) - self._mentioned - self._read - self._asked
+        names = (self._defined | self.overrides.keys()) - self._loaded - self._quoted - self._read - self._asked
         return {name for name in names if not callable(self.typed_dict.get(name))}
 
     def own_variables(self) -> builtins.set[str]:
         """The names that the file assigns, or asks `config` for."""
         return self._defined | self._read | self._asked
+
+    def shadowed_settings(self) -> dict[str, str]:
+        """The file's own variables that have the name of a setting, each with the reason why it is not that."""
+        return shadowed_settings(self.typed_dict, self._loaded | self._read | self._asked)
 
     def pretrained_model(self, given: Any) -> ModelDescription:
         """The model that the setting `pretrained` names, or is. It is opened once."""
@@ -260,10 +267,12 @@ def _is_task(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and node.value == "task"
 
 
-def _names_used(tree: ast.AST) -> Iterator[str]:
-    """The variables that the code reads, and the words in its strings, through which it can look them up too."""
+def _names_loaded(tree: ast.AST) -> Iterator[str]:
+    return (node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
+
+
+def _words_in_strings(tree: ast.AST) -> Iterator[str]:
+    """Code can look a variable up through these too."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            yield node.id
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield from re.findall(r"\w+", node.value)

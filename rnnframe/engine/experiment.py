@@ -17,7 +17,7 @@ from rnnframe.datasets import Dataset, ModelFiles, Vocabulary, describe_dataset,
 from rnnframe.datasets.dataset import InputEncoder
 from rnnframe.datasets.registry import is_named_by_path
 from rnnframe.datasets.text.language_model import LmText
-from rnnframe.engine.checkpoints.files import Weights, checkpoint_files, existing_checkpoints, files_of, model_of
+from rnnframe.engine.checkpoints.files import Weights, existing_checkpoints, files_of, model_of
 from rnnframe.engine.checkpoints.labels import Labelling, VocabularyOf
 from rnnframe.engine.checkpoints.pretrained import pretrained_weights
 from rnnframe.engine.checkpoints.training_state import state_path
@@ -48,7 +48,6 @@ MODES = {
     "initialize_model": Mode.TRAIN,
 }
 DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
-FINE_TUNING_SETTINGS = {"pretrained", "new_labels", "freeze", "lora"}
 STANDARD_INPUT = "-"
 ABSENT = object()
 
@@ -66,6 +65,8 @@ class ConfigVariables(Protocol):
     def typed_dict(self) -> dict[str, Any]: ...
 
     def unused_variables(self) -> set[str]: ...
+
+    def shadowed_settings(self) -> dict[str, str]: ...
 
     def pretrained_model(self, given: Any) -> ModelDescription: ...
 
@@ -156,7 +157,9 @@ class Experiment:
         default the pretrained model.
         """
         self.config, self._known = config, known
-        self.settings = settings or Settings.among(_without_own_variables(config), config.overrides)
+        self.shadowed_settings = config.shadowed_settings()
+        variables = {key: value for key, value in config.typed_dict.items() if key not in self.shadowed_settings}
+        self.settings = settings or Settings.among(variables, config.overrides)
         given = self.settings.pretrained
         self.pretrained = None if given is None else config.pretrained_model(given)
         self.base = self.pretrained or base
@@ -409,17 +412,6 @@ class Experiment:
                 variables.update({key: value})
         self._replaced = {key: variables.get(key, ABSENT) for key in changes}
         variables.update(changes)
-
-
-def _without_own_variables(config: ConfigVariables) -> dict[str, Any]:
-    """Configs that are older than the settings of fine-tuning may use their names for a flag, a count or a file."""
-    variables = dict(config.typed_dict)
-    for name in FINE_TUNING_SETTINGS - config.unused_variables():
-        value = variables.get(name)
-        is_file = isinstance(value, str | os.PathLike) and (os.path.isfile(value) or checkpoint_files(os.fspath(value)))
-        if isinstance(value, int | float) or (isinstance(value, str) and not value) or is_file:
-            del variables[name]
-    return variables
 
 
 def _has_labels(model: ModelDescription | None, settings: Settings) -> bool:

@@ -67,6 +67,9 @@ def warn_of_unread_variables(experiment: Experiment, task: str) -> None:
     config = experiment.config
     for name in switched_on(config.typed_dict):
         log.warning("%s. The task %r does not need it", unsupported(name), task)
+    for name, reason in experiment.shadowed_settings.items():
+        if config.typed_dict.get(name) is not False:
+            log.warning("%r is taken for a variable of the config's own, and not for the setting: %s", name, reason)
     searches = task in ("search", "score", "check") or (task == "forward" and experiment.settings.forward_use_search)
     search_options = set(overridden_options(config) if searches else ())
     unused = config.unused_variables() - search_options - Settings.spellings().keys()

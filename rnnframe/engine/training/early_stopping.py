@@ -48,7 +48,8 @@ def warn_if_useless(history: History, key: str, epoch: int) -> None:
     if epoch not in scores:
         return
     recent = [scores.get(earlier) for earlier in range(epoch - EPOCHS_TO_BE_CONSTANT + 1, epoch + 1)]
-    if math.isnan(scores[epoch]) or scores[epoch] == 0 or len(set(recent)) == 1:
+    is_idle = scores[epoch] == 0 and not metric_of(key)  # Decoding may well give 0, and move on from there.
+    if math.isnan(scores[epoch]) or is_idle or len(set(recent)) == 1:
         state = "is NaN" if math.isnan(scores[epoch]) else f"is constant at {scores[epoch]:g}"
         log.warning("the watched score %s %s; 'learning_rate_control_error_measure' can name another", key, state)
 

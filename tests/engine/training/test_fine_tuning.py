@@ -221,6 +221,29 @@ def test_an_older_config_may_use_the_names_for_variables_of_its_own(tmp_path, ba
     assert "are not trained" in "".join(vars(project.run(num_epochs=1)).values())
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "is_setting"),
+    [
+        ("pretrained", "/elsewhere/model.080", False),
+        ("pretrained", "none", False),
+        ("pretrained", {"filename": "model.080"}, False),
+        ("freeze", ["hid"], False),
+        ("freeze", {"hidden": 3}, False),
+        ("freeze", "hidden/*", True),
+        ("lora", {"rank": 4}, False),
+        ("lora", {"matrices": "hidden"}, True),
+        ("new_labels", ["a"], False),
+        ("dev_metrics", ["accuracy"], False),
+        ("dev_metrics", "wer", True),
+        ("search_options", {"beam": 12}, False),
+        ("search_options", {"beam_size": 12}, True),
+    ],
+)
+def test_a_variable_that_the_config_reads_is_a_setting_only_if_its_value_says_so(tmp_path, name, value, is_setting):
+    (tmp_path / "config.py").write_text(f"network = {NETWORK}\n{name} = {value!r}\ncopy = {name}")
+    assert (name in Experiment(load_config(tmp_path / "config.py")).settings.given) == is_setting
+
+
 def test_whisper_is_trained_for_the_language_of_its_search(tmp_path):
     folder = write_folder(tmp_path / "whisper", recorded("whisper"))
     soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).normal(0, 0.1, 1600), 16000)
