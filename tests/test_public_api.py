@@ -8,6 +8,7 @@ import pytest
 
 import rnnframe
 from rnnframe import blocks
+from rnnframe.blocks.base import _by_name
 from rnnframe.core.registry import LAYERS
 from tests.support.doc_examples import ROOT, run_page
 
@@ -104,3 +105,43 @@ def test_only_an_optional_argument_may_be_added(function, broken):
 
 def test_the_example_of_the_page(tmp_path):
     run_page("docs/api.md", tmp_path)
+
+
+POSITIONAL = {
+    "concat_attention": "base base_ctx",
+    "cond": "condition true_layer false_layer",
+    "conv": "filter_size padding",
+    "dot_attention": "base base_ctx",
+    "edit_distance": "a b",
+    "forced_align": "align_target topology input_type",
+    "gather": "axis position",
+    "gauss_window_attention": "base window_size",
+    "generic_attention": "weights base",
+    "istft": "frame_shift frame_size",
+    "math_norm": "p axes",
+    "multichannel_multiresolution_stft_layer": "frame_sizes fft_sizes frame_shift",
+    "multichannel_stft_layer": "frame_size frame_shift",
+    "pad": "axes padding",
+    "pool": "mode pool_size",
+    "reduce": "mode axes",
+    "reduce_out": "mode num_pieces",
+    "resize": "axis factor",
+    "scatter_nd": "position position_axis",
+    "search_sorted": "sorted_sequence values",
+    "self_attention": "num_heads total_key_dim",
+    "shift_axis": "axis amount",
+    "signal_masking": "signal mask",
+    "split_dims": "axis sizes",
+    "stft": "frame_size frame_shift",
+    "swap_axes": "axis1 axis2",
+    "switch": "condition true_from false_from",
+    "time_chunking": "chunk_size chunk_step",
+    "top_k": "axis k",
+}
+
+
+@pytest.mark.parametrize("name", POSITIONAL)
+def test_a_block_takes_its_required_options_in_their_released_order(name):
+    """The order follows from where the options are declared, so moving one to a base class can change it."""
+    expected = POSITIONAL[name].split()
+    assert _by_name(name, expected, {}) == {option: option for option in expected}
