@@ -5,7 +5,8 @@
     rnnframe export configs/language_model.py my-lm --model && echo "Ein Mann" | rnnframe decode my-lm
 
 The score that ends in ":exp" is the perplexity per subword. For shallow fusion, train on the translation model's
-subwords, with `++subwords work/translation/model.shared.subwords.model`, and give its search a checkpoint:
+subwords, with `++subwords work/translation/model.shared.subwords.model`, and give its search a checkpoint or
+a model folder:
 
     python rnn.py configs/translation_transformer.py ++corpus DIR ++task search ++lm work/lm/model.006
 """

@@ -33,13 +33,15 @@ memory = blocks.TransformerEncoder(layers=3, **shared)(blocks.Placeholder())
 decoder = blocks.TransformerDecoder(layers=2, tie_embeddings=True, beam_size=5, **shared)
 network = blocks.net_dict(output=decoder(memory, blocks.Placeholder(name="data:classes")))
 
-if lm:  # shallow fusion: the search adds the language model's log-probabilities
+if Path(f"{lm}.index").is_file():  # A checkpoint has no net dict, so its layers are fused into this one.
     layers = runpy.run_path(Path(__file__).with_name("language_model.py"))["layers"]("data", target="classes")
     step = network["output"]["unit"]
     step["lm"] = {"class": "subnetwork", "from": "prev:output", "subnetwork": layers, "load_on_init": lm}
     fused = f"safe_log(source(0)) + {lm_scale} * safe_log(source(1))"
     step["fused"] = {"class": "eval", "from": ["probabilities", "lm"], "eval": fused}
     step["output"] |= {"from": "fused", "input_type": "log_prob"}
+elif lm:
+    search_options = {"lm": lm, "lm_scale": lm_scale}
 
 behavior_version = 21
 batch_size = 1800

@@ -40,6 +40,11 @@ def ctc_blank_index(loss_opts: Mapping[str, Any] | None) -> int:
     return options.get("blank_index", -1) if inner is None else inner
 
 
+def ctc_merges_repeats(loss_opts: Mapping[str, Any] | None) -> bool:
+    """Whether, under these `loss_opts`, equal classes in neighbouring frames are one label."""
+    return CtcOptions((loss_opts or {}).get("ctc_opts")).ctc_merge_repeated
+
+
 @register_loss_class
 class Ctc(AlignmentLoss):
     """Minus the log-probability of all alignments of the target.

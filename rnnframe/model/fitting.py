@@ -27,6 +27,7 @@ from rnnframe.lazy import tf
 from rnnframe.model.running import RunnableModel
 from rnnframe.model.training_data import Recipes, TrainingData
 from rnnframe.network import Mode, Network, Plan
+from rnnframe.network.entries import names_in
 from rnnframe.network.lora import merged
 from rnnframe.search.options import SearchOptions
 from rnnframe.storage.guard import guarded
@@ -101,7 +102,7 @@ class FittingModel(RunnableModel):
         if settings.new_labels and settings.pretrained is None:  # Otherwise the experiment sees to the sizes.
             network = resized_network(settings.network, before.vocabularies, model.vocabularies, settings.target)
             settings = settings.changed({"network": network})
-        data = TrainingData(model, self._recipes, settings.target, train)
+        data = TrainingData(model, self._recipes, settings.target, train, "delayed" in names_in(settings.network))
         datasets = {"train": data.train, "dev": data.spec(dev, "dev"), "eval": data.spec(settings.eval, "eval")}
         known = data.model
         is_known = known.vocabularies or known.dataset_files or known.input_encoder is not None

@@ -110,6 +110,8 @@ class SpeechTools:
             raise DataError(f"a sample rate must be a whole number of hertz, not {rate!r}")
         for name in options.given.keys() & SAMPLING_OPTIONS:
             raise ConfigError(f"search option {name!r} cannot be used in pieces: samples depend on the whole recording")
+        if options.ensemble:
+            raise ConfigError("search option 'ensemble' cannot be used in pieces; give the recognizer ensemble=None")
         for name in options.for_each_input:
             raise ConfigError(f"a recognizer takes one text as search option {name!r}, not a list")
         check_incremental(self.features)

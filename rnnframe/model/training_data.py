@@ -48,12 +48,15 @@ def split_extern_data(extern_data: Any) -> tuple[Any, Recipes, AudioFeatures | N
 class TrainingData:
     """Encodes examples as `model` encodes its inputs. It first builds, from `train`, the vocabularies of `recipes`."""
 
-    def __init__(self, model: ModelDescription, recipes: Recipes, target: str, train: Any) -> None:
+    def __init__(self, model: ModelDescription, recipes: Recipes, target: str, train: Any, reads_delayed: bool) -> None:
+        """`reads_delayed` says whether the network names the key `delayed`, as a language model does."""
         self.model = model
         keys = [*model.extern_data, *recipes]
+        is_language_model = reads_delayed and {"data", "delayed"}.issuperset(keys)
         others = [key for key in keys if key != "data"]
         self._target = others[0] if target not in keys and len(others) == 1 else target
-        self._only_key = "data" if isinstance(model.input_encoder, LmText) else keys[0] if len(keys) == 1 else None
+        has_one_text = is_language_model or isinstance(model.input_encoder, LmText)
+        self._only_key = "data" if has_one_text else keys[0] if len(keys) == 1 else None
         """The key that holds all of an example, as in a language model."""
         if keys and "data" not in keys and target in keys:
             self._only_key = target
@@ -65,6 +68,8 @@ class TrainingData:
             recipes = self._default_recipes(self.train[0])
         for key, recipe in recipes.items():
             self._build_vocabulary(key, recipe)
+        if is_language_model and isinstance(self.train, _Examples) and not isinstance(model.input_encoder, LmText):
+            self._add_delayed_key()
         self.train = self._as_spec(self.train, "train")
 
     def spec(self, given: Any, name: str) -> Any:
@@ -113,6 +118,13 @@ class TrainingData:
         extern_data = {**self.model.extern_data, key: {"sparse": True, "dim": len(vocabulary)}}
         vocabularies = {**self.model.vocabularies, key: vocabulary}
         self.model = dataclasses.replace(self.model, extern_data=extern_data, vocabularies=vocabularies)
+
+    def _add_delayed_key(self) -> None:
+        """As in `LmDataset`, `delayed` is `data` shifted by one label, and starts with the end label."""
+        if (vocabulary := self.model.vocabularies.get("data")) is not None and vocabulary.postfix:
+            extern_data = {"delayed": {"sparse": True, "dim": len(vocabulary)}, **self.model.extern_data}
+            text = LmText({"vocabulary": vocabulary, "start_id": vocabulary.postfix[-1]})
+            self.model = dataclasses.replace(self.model, extern_data=extern_data, input_encoder=text)
 
     def _training_texts(self, key: str) -> Iterator[str | None]:
         if not isinstance(self.train, _Examples):

@@ -15,6 +15,8 @@ from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.scope import Place
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
+from rnnframe.losses import LOSSES
+from rnnframe.losses.sampling import SamplingLoss
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.network.graph import names, reachable
 from rnnframe.network.scopes import Input, NetScope, RootScope, added
@@ -169,9 +171,7 @@ class LanguageNetwork:
             frame = scope.build(f"{own.name}/source", {"class": "copy", "from": own.source_names()})
             unit = RebuiltScope(own.inner, loop, f"{self.name}:{own.name}", {"data:source": frame}, gate)
             unit.parent, scope.layers[own.name] = scope, unit.resolve("output")
-        input_type = "log_prob" if output.find_sub_output("before_log_softmax") else "prob"
-        input_type = (output.common.loss_opts or {}).get("input_type", input_type)
-        return loop.inner.add(LogProbs(f"{self.name}:log_probs", scope.resolve(name), input_type, loop.inner))
+        return loop.inner.add(LogProbs(f"{self.name}:log_probs", scope.resolve(name), _score_type(output), loop.inner))
 
 
 def check_reads_only_labels(site: SearchSite) -> None:
@@ -255,6 +255,18 @@ def _transducer_in(root: NetScope, site: SearchSite) -> TransducerDecode | None:
 
 def _log_probs(name: str, scores: Layer, choice: Choice, loop: RecLayer) -> Layer:
     return loop.inner.add(LogProbs(f"{name}:log_probs", scores, choice.input_type, loop.inner))
+
+
+def _score_type(output: Layer) -> str:
+    """Whether a language model's output holds probabilities, their logarithms or logits, as its loss takes them."""
+    if stated := (output.common.loss_opts or {}).get("input_type"):
+        return stated
+    if isinstance(output, RecLayer):
+        return _score_type(output.inner.resolve("output"))
+    if output.find_sub_output("before_log_softmax"):
+        return "log_prob"
+    is_sampled = output.common.loss in LOSSES and issubclass(LOSSES[output.common.loss or ""], SamplingLoss)
+    return "logits" if is_sampled and not output.find_sub_output("before_softmax") else "prob"
 
 
 def _inputs_of(layers: Iterable[Layer]) -> list[Layer]:

@@ -25,7 +25,7 @@ class CtcOutput(NamedTuple):
     blank: int
     input_type: str
     emits_end: bool
-    """Whether it was trained on the decoder's own targets, and so spells the end label too."""
+    """Whether it was trained on targets with the end label, and so spells that too."""
 
 
 class CtcPrefixScorer(Scorer):

@@ -64,9 +64,7 @@ class SearchOptions(Configurable):
     ilm_scale: float | None = option(
         None, "How much of the internal language model to subtract.", minimum=0, maximum=1e6
     )
-    ensemble: Sequence[Any] | None = option(
-        None, "Further models, checkpoints or epochs, whose probabilities are averaged."
-    )
+    ensemble: Any = option(None, "One or more further models, checkpoints or epochs, whose probabilities are averaged.")
     language: str | None = option(None, "The language that is spoken. Without it, Whisper detects that.")
     translate: bool | None = option(None, "Whether Whisper translates into English.")
     timestamps: bool | None = option(None, "Whether Whisper puts time stamps among its labels.")
@@ -74,6 +72,8 @@ class SearchOptions(Configurable):
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
         plain = {name: os.fspath(x) if isinstance(x, os.PathLike) else x for name, x in (given or {}).items()}
+        if not isinstance(plain.get("ensemble"), list | tuple | None):
+            plain["ensemble"] = [plain["ensemble"]]
         super().__init__(plain)
         self.given = {name: getattr(self, name) for name, value in plain.items() if value is not None}
         if self.samples and (self.beam_size or 1) > 1:

@@ -73,6 +73,8 @@ def test_another_rate_and_bad_pieces(ctc):
 def test_what_needs_the_whole_recording_is_refused(ctc, tmp_path):
     with pytest.raises(ConfigError, match="'top_k' cannot be used in pieces"):
         ctc.recognizer(top_k=2)
+    with pytest.raises(ConfigError, match="'ensemble' cannot be used in pieces"):
+        ctc.recognizer(ensemble=ctc)
     output = {"class": "softmax", "from": blocks.BlstmEncoder(layers=1)(blocks.Placeholder()), "loss": "ctc"}
     for audio, message in [({"peak_normalization": True}, "'peak_normalization'"), ({}, "encoder_0_backward")]:
         with pytest.raises(ConfigError, match=message):

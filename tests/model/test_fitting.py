@@ -172,6 +172,20 @@ def test_a_language_model_takes_texts_prompted_texts_and_files(write, tmp_path):
     assert scores == [scores[0]] * 4
 
 
+@pytest.mark.parametrize(("extern_data", "units"), [({"data": {"vocab": "words"}}, "words"), ({}, "characters")])
+def test_a_new_language_model_learns_from_texts_as_from_their_dataset(extern_data, units, write, tmp_path):
+    network = {
+        "words": {"class": "linear", "from": "data:delayed", "n_out": 2},
+        "output": {"class": "softmax", "from": "words", "loss": "ce", "target": "data"},
+    }
+    corpus = {"class": "LmDataset", "corpus_file": write("text.txt", "a b c\nc a\n"), "orth_vocab": units}
+    expected = Model(network, {}, **SETTINGS).fit(corpus | {"add_delayed_seq_data": True}, num_epochs=1)
+    model = Model(network, extern_data, **SETTINGS)
+    assert model.fit(["a b c", "c a"], num_epochs=1) == expected
+    model.save(tmp_path / "folder")
+    assert list(Model.load(tmp_path / "folder").fit(["a c"], num_epochs=1, **SETTINGS)) == [1]
+
+
 @pytest.mark.parametrize(
     ("extern_data", "train", "message"),
     [

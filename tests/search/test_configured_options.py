@@ -52,6 +52,17 @@ def test_the_command_line_changes_the_configs_options(tmp_path):
     assert "search option 'top_p' must be at most 1" in made.error(task="search", top_p=2)
 
 
+def test_an_ensemble_is_one_model_or_several_between_commas(tmp_path):
+    made = project(tmp_path, "load_epoch = 1")
+    other = {"frames/W": -FRAMES, "decoder/rec/bigram/W": BIGRAMS.T, "ctc/W": CTC_WEIGHTS}
+    write_checkpoint(f"{tmp_path}/model.002", other, 0)
+    model, name = Model.from_config(made.config), f"{tmp_path}/model.002"
+    for text, members in [(name, name), ("2", 2), (f"{name}, 2", [2, 2])]:
+        scores = made.run(task="score", ensemble=text).out.split()
+        assert float(scores[1]) == pytest.approx(model.score(INPUTS[1], [0], ensemble=members), abs=1e-5)
+        assert float(scores[1]) != pytest.approx(attention_log_prob(INPUTS[1], [0]), abs=1e-2)
+
+
 def test_the_task_score_writes_each_targets_log_probability(tmp_path):
     made = project(tmp_path)
     expected = list(map(attention_log_prob, INPUTS, [[1, 2, 0], [0], [3, 3, 0]]))

@@ -3,14 +3,18 @@
 import numpy as np
 import pytest
 
-from rnnframe import ConfigError
+from rnnframe import ConfigError, Model
 from tests.support.text_models import (
+    BIGRAMS,
+    FRAMES,
     INPUTS,
+    LABELS,
     assert_ranked,
     attention_model,
     attention_network,
     attention_results,
     ctc_results,
+    extern_data,
 )
 
 
@@ -34,6 +38,26 @@ def test_it_equals_enumeration(classes, blank, sharpness, settings):
             if ctc > -np.inf:
                 expected[labels] = 0.7 * log_prob + 0.3 * ctc, log_prob
         assert_ranked(hypotheses, expected, end=(0,))
+
+
+@pytest.mark.parametrize("postfix", [[], [0]])
+def test_an_output_with_a_target_of_its_own_spells_the_end_label_if_that_target_has_it(postfix):
+    weights, keys = np.random.default_rng(1).normal(size=(3, 5)).astype("float32"), extern_data(LABELS)
+    keys["spoken"] = keys["classes"] | {"vocab": keys["classes"]["vocab"] | {"seq_postfix": postfix}}
+    ctc = {"class": "softmax", "from": "data", "with_bias": False, "target": "spoken", "loss": "ctc"}
+    params = {"frames/W": FRAMES, "decoder/rec/bigram/W": BIGRAMS, "ctc/W": weights}
+    model = Model(attention_network() | {"ctc": ctc}, keys, params, eager=True)
+    (found,) = model.hypotheses(INPUTS[0], ctc_scale=1, prefix=[1, 0], beam_size=1)
+    assert found.score == pytest.approx(ctc_results(INPUTS[0], 4, weights)[(1, *postfix)], abs=1e-4)
+
+
+def test_an_output_that_does_not_merge_repeats_gives_only_its_best_path():
+    ctc = {"class": "softmax", "from": "data", "with_bias": False, "target": "classes", "loss": "ctc"}
+    network = {"output": ctc | {"loss_opts": {"ctc_opts": {"ctc_merge_repeated": False}}}}
+    model = Model(network, extern_data(LABELS[1:]), {"output/W": np.eye(4)[[0, 1, 3]]}, eager=True)
+    assert model.decode("x x z y") == "a a b"
+    with pytest.raises(ConfigError, match="only the best path of 'output'"):
+        model.decode("x", beam_size=2)
 
 
 def test_a_weight_of_zero_changes_nothing():

@@ -99,6 +99,24 @@ def test_a_language_model_adds_its_log_probability(search, kind):
     check(model_of(search, "bpe", eager=True), search, lambda labels: 0.7 * totals[labels], lm=lm, lm_scale=0.7)
 
 
+@pytest.mark.parametrize("in_loop", [False, True])
+@pytest.mark.parametrize(
+    "output", [{"activation": "log_softmax"}, {"loss": "sampling_loss"}, {"loss_opts": {"input_type": "logits"}}]
+)
+def test_a_language_model_may_give_log_probabilities_or_logits(output, in_loop):
+    layers = {"state": linear("data:source" if in_loop else "data:delayed", 3)}
+    layers["output"] = PROBS | {"class": "linear", **output}
+    loop = {"class": "rec", "from": "data:delayed", "target": "classes", "unit": layers}
+    lm, model = (
+        with_random_weights({"output": loop} if in_loop else layers, DELAYED),
+        model_of("ctc", "bpe", eager=True),
+    )
+    scores = lm.forward({"delayed": ([[END, NUMBERS[2]]], [2])})["output"].values[0]
+    (found,) = model.hypotheses("x", lm=lm, lm_scale=1, prefix=[2], max_length=1, n_best=1)
+    expected = log_softmax(scores[0])[NUMBERS[2]] + log_softmax(scores[1])[END]
+    assert found.score - found.log_prob == pytest.approx(expected, abs=1e-4)
+
+
 @pytest.mark.parametrize("search", ["attention", "transducer"])
 def test_a_language_model_s_folder_beside_another_scorer_under_xla(search, tmp_path):
     lm, totals = language_model("transformer" if search == "attention" else "choice")

@@ -35,6 +35,8 @@ def configured_options(experiment: Experiment, settings: Settings) -> SearchOpti
         name: best_reading(declared[name], config.typed_dict[name], config.overrides[name])
         for name in overridden_options(config)
     }
+    if isinstance(names := changes.get("ensemble"), str):
+        changes["ensemble"] = [int(name) if name.isdecimal() else name for name in map(str.strip, names.split(","))]
     return SearchOptions(settings.search_options).changed(changes)
 
 
@@ -93,20 +95,23 @@ class GuidedSearch:
         layers = list(ctc_layers(self.stage.net_dict, self.experiment))
         if not layers:
             raise ConfigError("search option 'ctc_scale' does not fit this model: no layer has the loss 'ctc'")
-        plan, target = self.stage.network.plan(Mode.SEARCH, layers), self.site.target
-        outputs = []
-        for name, layer in plan.output_layers.items():
-            options, classes = self.transcriber(plan, name).ctc_options, layer.output.width
-            same_target = (layer.common.target_key or self.stage.settings.target) == target
-            depth = len(list(reachable([layer], lambda layer: layer.inputs)))
-            outputs.append(
-                (
-                    same_target,
-                    depth,
-                    CtcOutput(name, classes, options["blank_index"], options["input_type"], same_target),
-                )
-            )
-        return max(outputs)[-1]
+        plan = self.stage.network.plan(Mode.SEARCH, layers)
+        targets = {name: x.common.target_key or self.stage.settings.target for name, x in plan.output_layers.items()}
+
+        def preference(name: str) -> tuple[bool, int]:
+            depth = len(list(reachable([plan.output_layers[name]], lambda layer: layer.inputs)))
+            return targets[name] == self.site.target, depth
+
+        name = max(sorted(targets, reverse=True), key=preference)
+        options, classes = self.transcriber(plan, name).ctc_options, plan.output_layers[name].output.width
+        return CtcOutput(name, classes, options["blank_index"], options["input_type"], self._has_end(targets[name]))
+
+    def _has_end(self, target: str) -> bool:
+        """Whether the sequences of a data key close with the decoder's end label, as its own targets must."""
+        if target == self.site.target:
+            return True
+        vocabulary = self.experiment.vocabulary(target, self.dataset)
+        return vocabulary is not None and any(label in self.site.labels.ends for label in vocabulary.postfix[-1:])
 
     @functools.cached_property
     def _others(self) -> OtherModels:

@@ -13,7 +13,7 @@ from rnnframe.engine.experiment import Experiment, TrainingStage
 from rnnframe.engine.scores import as_json
 from rnnframe.errors import ConfigError
 from rnnframe.losses import LOSSES
-from rnnframe.losses.ctc import Ctc, ctc_blank_index
+from rnnframe.losses.ctc import Ctc, ctc_blank_index, ctc_merges_repeats
 from rnnframe.network import Plan, Result
 from rnnframe.options import own_classes
 from rnnframe.tensor.labels import blank_among
@@ -52,11 +52,9 @@ class Transcriber:
         self.target = target if target in list(stage.network.extern_data) else stage.settings.target
         self.has_beam = self.template.beam is not None
         self._is_ctc = not self.template.sparse and _is_ctc_loss(options.get("loss"), experiment)
-        self._blank = blank_among(self.template, ctc_blank_index(options.get("loss_opts"))) if self._is_ctc else None
-        in_log_space = self._is_ctc and (options.get("loss_opts") or {}).get("output_in_log_space")
-        ctc_options = {"blank_index": self._blank, "input_type": "logits" if in_log_space else "prob"}
-        self.ctc_options: dict[str, Any] = ctc_options if self._is_ctc else {}
-        """If the layer is a CTC output, what a `ctc_decode` must know to search it."""
+        self._loss_opts = options.get("loss_opts") or {}
+        self._blank = blank_among(self.template, ctc_blank_index(self._loss_opts)) if self._is_ctc else None
+        self._merges_repeats = self._is_ctc and ctc_merges_repeats(self._loss_opts)
         holds_labels = self.template.sparse or self.template.dtype.startswith(("int", "uint"))
         axes = len(self.template.shape) - (self.template.time_dim is not None)
         if self.template.batch_dim is None or axes > (not holds_labels) or not (holds_labels or axes):
@@ -66,6 +64,16 @@ class Transcriber:
             )
         self._takes_best_class = not holds_labels
         self.vocabulary: Vocabulary | None = experiment.vocabulary(self.target, dataset)
+
+    @property
+    def ctc_options(self) -> dict[str, Any]:
+        """If the layer is a CTC output, what a `ctc_decode` must know to search it."""
+        if not self._is_ctc:
+            return {}
+        if not self._merges_repeats:
+            raise ConfigError(f"only the best path of {self.layer!r} can be decoded, as it has no 'ctc_merge_repeated'")
+        in_log_space = self._loss_opts.get("output_in_log_space")
+        return {"blank_index": self._blank, "input_type": "logits" if in_log_space else "prob"}
 
     def beams(self, result: Result) -> list[Beam]:
         values = result.values.argmax(-1) if self._takes_best_class else result.values
@@ -98,9 +106,8 @@ class Transcriber:
         return self.vocabulary.decode(label for label in labels if 0 <= label < len(self.vocabulary))
 
     def _labels(self, row: np.ndarray) -> list[int]:
-        if not self._is_ctc:
-            return row.tolist()
-        return [label for label, _ in itertools.groupby(row.tolist()) if label != self._blank]
+        labels = (label for label, _ in itertools.groupby(row.tolist())) if self._merges_repeats else row.tolist()
+        return [label for label in labels if label != self._blank]
 
 
 def _is_ctc_loss(name: str | None, experiment: Experiment) -> bool:
