@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -78,6 +78,7 @@ def _feed_forward(names: WeightNames, ours: str, theirs: str) -> None:
 
 class Bart(BartLayout):
     model_type = "bart"
+    unused_weights: ClassVar[tuple[str, ...]] = (*BartLayout.unused_weights, "*coder.version")  # Left by fairseq.
     has_embedding_norm = True
 
     max_position_embeddings: int = size(1024)

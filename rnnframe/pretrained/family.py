@@ -21,7 +21,7 @@ from rnnframe.pretrained.tensors import Tensors
 from rnnframe.pretrained.tokenizers import open_tokenizer
 from rnnframe.pretrained.weight_names import WeightNames
 
-PREPROCESSOR = "preprocessor_config.json"
+PREPROCESSOR, PROCESSOR = "preprocessor_config.json", "processor_config.json"
 MOST_LAYERS = 1000
 QUERIES_AT_ONCE = 128
 """A speech encoder has thousands of frames, so the energies of all pairs would take gigabytes for one batch."""
@@ -108,6 +108,11 @@ class Family(Configurable):
 
     def vocabularies(self) -> dict[str, Vocabulary]:
         return dict.fromkeys(("data", "classes"), open_tokenizer(self.repository, self.vocab_size))
+
+    def feature_entries(self) -> Mapping[str, Any]:
+        """Since version 5, Transformers writes them into the processor's file."""
+        nested = self.repository.json(PROCESSOR).get("feature_extractor")
+        return nested if isinstance(nested, dict) else self.repository.json(PREPROCESSOR)
 
     def input_encoder(self) -> InputEncoder | None:
         """The features of a speech model."""

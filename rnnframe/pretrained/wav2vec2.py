@@ -205,7 +205,7 @@ class Wav2Vec2(Family):
         return {}
 
     def _preprocessor(self) -> WaveformPreprocessor:
-        return WaveformPreprocessor(self.repository.json(PREPROCESSOR))
+        return WaveformPreprocessor(self.feature_entries())
 
 
 def _from_weight_norm(length: np.ndarray, direction: np.ndarray) -> np.ndarray:

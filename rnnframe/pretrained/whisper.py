@@ -100,7 +100,7 @@ class Whisper(BartLayout):
         names.param("output/rec/probabilities/W", "proj_out.weight", arranged=np.transpose)
 
     def input_encoder(self) -> AudioFeatures:
-        rate = MelPreprocessor(self.repository.json(PREPROCESSOR)).sampling_rate
+        rate = MelPreprocessor(self.feature_entries()).sampling_rate
         seconds = self.max_source_positions / STAMPS_IN_A_SECOND
         kind = {"features": "whisper_log_mel", "num_feature_filters": self.num_mel_bins, "padded_len": seconds}
         return AudioFeatures({"sample_rate": rate, "peak_normalization": False, **kind})

@@ -98,6 +98,8 @@ def test_syllables_with_tone_numbers_are_words(tmp_path, capsys):
         (["ni3 hao3", "zai4 jian4"], ["ni3 hao3", "zai4 jian3"], "Say --layout"),
         (["u1,a b", "u2,c d"], ["u1,a b", "u2,c d"], "ref looks like a table"),
         (["u1\tanna\ta", "u2\tbob\tb"], ["u1\ta", "u2\tb"], "ref looks like a table"),
+        (["a b\tu1", "c\tu2"], ["a b", "c"], "ref looks like a table"),
+        (["a"], ['[{"text": "a"}]'], "hyp is a JSON array"),
         (["a"], ['{"words": "a"}'], "hyp, line 1: expected a string under one of the keys"),
         (["a", "b"], ['{"text": "a"}', '{"text": "b'], "hyp, line 2: expected one JSON object"),
         ([""], [""], "holds no references"),

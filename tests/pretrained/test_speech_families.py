@@ -8,6 +8,7 @@ from rnnframe import ConfigError, DataError, Model
 from rnnframe.cli.decode import decode
 from rnnframe.engine.decoding.hypotheses import LabelHypothesis
 from rnnframe.engine.decoding.searcher import Searcher
+from rnnframe.pretrained.sources import open_model
 from tests.support.published_models import LENGTHS, WHISPER_LABELS, recorded, recording, seeded_weights, write_folder
 
 RECORDINGS = [recording(length) for length in LENGTHS]
@@ -116,6 +117,13 @@ def test_wav2vec2_gives_the_recorded_texts_and_scores_in_one_batch(tmp_path, nam
     words = model.align(RECORDINGS[0], "ab ba ceed")
     assert [word.text for word in words] == ["ab", "ba", "ceed"]
     assert (np.diff([0, *(time for word in words for time in (word.start, word.end)), 1]) >= 0).all()
+
+
+def test_features_may_stand_in_the_processor_s_file(tmp_path):
+    case = recorded("wav2vec2")
+    case["files"]["processor_config.json"] = {"feature_extractor": {"do_normalize": False, "sampling_rate": 8000}}
+    model = open_model(str(write_folder(tmp_path, case)))
+    assert model.input_encoder.sample_rate == 8000 and "encoder_samples" not in model.network
 
 
 def test_wav2vec2_without_a_ctc_output_is_an_encoder(tmp_path):

@@ -86,6 +86,8 @@ def _entries(path: str, lines: list[str], keys: Sequence[str], layout: Layout) -
         return [_json_entry(path, number, line, keys) for number, line in filled]
     if re.match(r"\s*\{\s*($|'[^']*'\s*:)", filled[0][1]):
         return list(_python_entries(path, "\n".join(lines)))
+    if re.match(r'\s*\[\s*\{\s*"', "".join(line for _, line in filled[:3])):
+        raise DataError(f"{path} is a JSON array; expected one JSON object in each line")
     if _HEADER.fullmatch(filled[0][1]):
         return _tags_in_front(plain)[1:]
     if (at_end := _tags_at_end(plain)) and (layout == "tagged" or _look_like_tags(at_end)):
@@ -94,14 +96,14 @@ def _entries(path: str, lines: list[str], keys: Sequence[str], layout: Layout) -
     if layout == "tagged":
         return in_front
     are_cells = all(_NAME_AND_CELL.match(line) or len(line.split()) == 1 for _, line in filled)
-    if not (_look_like_tags(in_front) or (are_cells and any("\t" in line.strip() for _, line in filled))):
-        return plain
-    if all(_TABLE_ROW.match(line) for _, line in filled):
+    has_tags = _look_like_tags(in_front) or (are_cells and any("\t" in line.strip() for _, line in filled))
+    # A table without tags in front may have them in a later column.
+    if all(_TABLE_ROW.match(line) if has_tags else "\t" in line.strip() for _, line in filled):
         raise DataError(
             f"{path} looks like a table: expected only a tag, a tab or a space, and the text in each line. "
             "If it has that, or no tags, say --layout tagged or --layout plain"
         )
-    return in_front
+    return in_front if has_tags else plain
 
 
 def _tags_in_front(entries: Sequence[Entry]) -> list[Entry]:

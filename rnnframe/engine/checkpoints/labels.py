@@ -135,7 +135,7 @@ class RowMatcher:
             message = "%s. No label has moved, so %s take the rows of %s"
             self._log(logging.WARNING, message, differs, some(added), some(lost))
             return False
-        notes = [f". New, and not trained: {some(added)}"] * bool(added) + [f". Dropped: {some(lost)}"] * bool(lost)
+        notes = [f". New, and not yet trained: {some(added)}"] * bool(added) + [f". Dropped: {some(lost)}"] * bool(lost)
         self._log(
             logging.WARNING if notes else logging.INFO, "%s, so rows are matched by label%s", differs, "".join(notes)
         )

@@ -17,11 +17,12 @@ from rnnframe.search.options import SearchOptions
 
 
 def with_defaults_of(model: ModelDescription, settings: Settings) -> Settings:
-    """The model's network and settings, where the run has none of its own."""
+    """The model's network and settings, where the run has none of its own. A search writes plain text."""
     own = {name: value for name, value in settings.given.items() if value is not None}
     network = {} if settings.get_network else {"network": model.network}
     search = SearchOptions(model.settings.get("search_options")).changed(settings.search_options or {})
-    return Settings({**model.settings, **network, **own, "search_options": search.given})
+    defaults = {"search_merge_subwords": True, **model.settings, **network}
+    return Settings({**defaults, **own, "search_options": search.given})
 
 
 def inherited(model: ModelDescription, settings: Settings) -> ModelDescription:

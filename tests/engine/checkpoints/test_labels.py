@@ -102,7 +102,7 @@ def test_preloading_on_another_corpus_keeps_the_labels_and_gains_new_ones(built,
         assert (folder / "mean.classes.words.json").read_text() == (folder / "model.classes.words.json").read_text()
     line = f"preload_from_files = {{'all': {{'filename': '{folder}/{source}', 'init_for_train': True}}}}"
     project = tagger(tmp_path / "new", line, words=["cccc", "dddb", "ba"])
-    assert "New, and not trained: 'D'" in project.run(learning_rate=0).err
+    assert "New, and not yet trained: 'D'" in project.run(learning_rate=0).err
     old, new = built.weights(1)["output/b"], project.weights(1)["output/b"]
     np.testing.assert_allclose(new, [old[0], old[1], old[4], old.mean(), old[3], old[2]], atol=1e-7)
 

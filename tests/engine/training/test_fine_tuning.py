@@ -254,4 +254,4 @@ def test_whisper_is_trained_for_the_language_of_its_search(tmp_path):
     vocabulary = experiment.vocabulary("classes")
     assert vocabulary.labels[targets[0]] == "<|de|>"
     assert vocabulary.without_prompt(targets) == targets[3:] == vocabulary.encode_result("a b")
-    assert experiment.settings.search_options.keys() > {"language"}
+    assert experiment.settings.search_options.keys() > {"language"} and experiment.settings.search_merge_subwords
