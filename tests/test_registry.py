@@ -43,7 +43,7 @@ from tests.support.runs import FRAMES
 ACROSS_THE_BATCH = {"accumulate_mean"}
 """Their job is to mix sequences, even outside training."""
 ALWAYS_RANDOM = {"sample_categorical", "sample_gumbel_softmax", "sample_normal"}
-NOT_IN_LOOPS = {"accumulate_mean", "masked_computation", "unmask"}
+NOT_IN_LOOPS = {"accumulate_mean", "masked_computation", "unmask", "variable_assign"}
 """They refuse, with a message, to work on a whole sequence in each step of a loop."""
 NEVER_TRAINED = {LAYERS["hdf_dump"]}
 """It only passes its input on, and has a test of its own."""

@@ -18,7 +18,8 @@ from rnnframe.network.templates import blame_layer
 from rnnframe.rec.layer import RecLayer
 from rnnframe.rec.nodes import Previous
 from rnnframe.rec.step import Step
-from rnnframe.search.choice import Choice, ChoiceGetBeamScores, Decide
+from rnnframe.search.beam_layers import ChoiceGetBeamScores, ChoiceGetSrcBeams, Decide
+from rnnframe.search.choice import Choice
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.rows import GridRows, Rows, per_row
@@ -178,7 +179,8 @@ def _searching_loop(plan: Plan) -> tuple[RecLayer, Choice]:
             raise ConfigError(f"decoding step by step takes one label in each step, but there are {names([*choices])}")
         # The caller takes the place of `Choice.call`, and cannot do what a subclass does there.
         needs_beam: list[Layer] = [
-            *(x for x in loop.order.body if isinstance(x, ChoiceGetBeamScores | Decide)),
+            *(x for x in loop.order.body if isinstance(x, ChoiceGetBeamScores | ChoiceGetSrcBeams | Decide)),
+            *(x for x in loop.order.body if isinstance(x, Choice) and (x.scores_target or x.factors > 1)),
             *(x for x in choices if type(x).call is not Choice.call and not isinstance(x, ReplaceableChoice)),
             *(x for x in loop.links.values() if x.output.beam),
         ]

@@ -22,7 +22,7 @@ from rnnframe.rec.search_site import SearchSite
 from rnnframe.rec.step import Step
 from rnnframe.rec.transducer_decode import TransducerDecode
 from rnnframe.search.beam import Beam
-from rnnframe.search.choice import Decide
+from rnnframe.search.beam_layers import Decide
 from rnnframe.search.transducer_beam import FIRST_FRAME
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH

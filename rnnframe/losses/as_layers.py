@@ -17,6 +17,7 @@ from rnnframe.losses.base import LOSSES
 from rnnframe.losses.framewise import Framewise
 from rnnframe.losses.softmax import InputType, log_probs_of
 from rnnframe.options import option
+from rnnframe.tensor.axes import Axis, find_dim
 from rnnframe.tensor.data import Data, dense, labels
 from rnnframe.tensor.labels import Labels, blank_among, expect_sequences
 
@@ -26,6 +27,7 @@ class LossLayer(Layer):
     """The value or the error of a loss, before it is summed.
 
     Output: a number for each frame, or for each sequence under a loss such as `ctc`.
+    Whatever `use_error` says, the two are also "NAME/loss" and "NAME/error".
     """
 
     layer_class = "loss"
@@ -43,23 +45,31 @@ class LossLayer(Layer):
             raise ConfigError("expected no 'dropout' on what a loss scores")
         self.inner = LOSSES[self.loss_](self, self.source_layers[0], self.loss_opts_ or {}, self.scope, self.target_)
         self.inner.link()
-        if not (self.inner.has_error if self.use_error else self.inner.has_value):
-            raise ConfigError(
-                f"the loss {self.loss_!r} has no {'error' if self.use_error else 'value'}; see 'use_error'"
-            )
         self.source_layers, self.links = self.inner.source_layers, self.inner.links
-        self.compiles = self.inner.error_compiles if self.use_error else self.inner.compiles
+
+    def sub_output_names(self) -> Iterable[str]:
+        return ["loss", "error"]
 
     def plan(self) -> Data:
+        self.wanted = {"error" if self.use_error else "loss", *self.sub_outputs}
+        for name in self.wanted:
+            if not (self.inner.has_error if name == "error" else self.inner.has_value):
+                raise ConfigError(f"the loss {self.loss_!r} has no {name.replace('loss', 'value')}; see 'use_error'")
+        self.compiles = all(self.inner.error_compiles if x == "error" else self.inner.compiles for x in self.wanted)
         summed = self.inner.replan()
         self.paired(self.inner)
         if self.inner.params:
             raise ConfigError(f"the loss {self.loss_!r} has parameters, so it can only be a layer's 'loss'")
         dims = summed.dims[:-1] if self.inner.over_sequence else self.input.frame_dims
-        return self.input.with_dims(dims, feature_dim=None, **dense())
+        template = self.input.with_dims(dims, feature_dim=None, **dense())
+        for name in self.sub_output_names():
+            self.declare_sub_output(name, template)
+        return template
 
     def call(self, run: Call) -> Data:
-        return self.inner.error(run) if self.use_error else self.inner.value(run)
+        for name in sorted(self.wanted):
+            run.emit(name, self.inner.error(run) if name == "error" else self.inner.value(run))
+        return run.emitted["error" if self.use_error else "loss"]
 
 
 @register_layer_class
@@ -138,11 +148,16 @@ class EditDistanceLayer(Layer):
 
     a: Ref = option(help="One sequence.")
     b: Ref = option(help="The other.")
+    a_spatial_dim: Axis = option("T", "The axis of `a` to compare.")
+    b_spatial_dim: Axis = option("T", "That of `b`.")
 
     def plan(self) -> Data:
-        for name in ("a", "b"):
-            expect_sequences(self.template(getattr(self, name)), repr(name), sparse=True)
+        sequences = {"a": self.template(self.a), "b": self.template(self.b)}
+        self.over = [find_dim(sequences["a"], self.a_spatial_dim), find_dim(sequences["b"], self.b_spatial_dim)]
+        for (name, template), dim in zip(sequences.items(), self.over, strict=True):
+            expect_sequences(template.replace(time_dim=dim), repr(name), sparse=True)
         return Data.of(self.template(self.a).with_first().dims[:1], "int32")
 
     def call(self, run: Call) -> Tensor:
-        return tf.cast(Labels.of(run[self.a]).edit_distance(Labels.of(run[self.b])), tf.int32)
+        a, b = (Labels.of(run[x].replace(time_dim=dim)) for x, dim in zip((self.a, self.b), self.over, strict=True))
+        return tf.cast(a.edit_distance(b), tf.int32)

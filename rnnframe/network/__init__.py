@@ -1,7 +1,7 @@
 """From a net dict to a `Plan`, which needs no TensorFlow, and from a plan to a `Program`, which computes."""
 
 from rnnframe import layers  # noqa: F401  (importing it registers the built-in layers)
-from rnnframe.network import conditional, subnetwork  # noqa: F401  (they register their layers)
+from rnnframe.network import conditional, gradient, subnetwork  # noqa: F401  (they register their layers)
 from rnnframe.network.network import Network
 from rnnframe.network.parameters import Parameters
 from rnnframe.network.plan import Mode, Plan

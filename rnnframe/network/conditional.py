@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,7 @@ class Cond(CompositeLayer):
     """One of two layers, by a flag without axes. Both are computed, and their parameters go under this layer's name.
 
     Output: that of the branches. Under a `constant` flag, only the chosen one is built.
+    "NAME/SUB" is the chosen branch's layer SUB, if both have one.
     """
 
     layer_class = "cond"
@@ -40,13 +42,20 @@ class Cond(CompositeLayer):
     true_layer: str | Mapping[str, Any] = option(help="A layer's name or its dict.")
     false_layer: str | Mapping[str, Any] = option(help="A layer's name or its dict.")
 
-    def link(self) -> None:
-        self.links["condition"] = flag = self._given("condition")
-        keys = ["true_layer", "false_layer"]
+    @functools.cached_property
+    def parts(self) -> dict[str, Layer]:
+        """The flag and the two branches."""
+        flag, keys = self._given("condition"), ["true_layer", "false_layer"]
         if isinstance(flag, Constant) and np.ndim(flag.value) == 0:
             keys = [keys[not flag.value]] * 2
         branches = {key: self._given(key) for key in dict.fromkeys(keys)}
-        self.links |= {"true_layer": branches[keys[0]], "false_layer": branches[keys[1]]}
+        return {"condition": flag, "true_layer": branches[keys[0]], "false_layer": branches[keys[1]]}
+
+    def link(self) -> None:
+        self.links |= self.parts
+
+    def sub_output(self, name: str) -> Layer:
+        return self.scope.once(f"{self.path}/{name} chosen", lambda: ChosenPart(self, name))
 
     def _given(self, key: str) -> Layer:
         entry = getattr(self, key)
@@ -56,16 +65,27 @@ class Cond(CompositeLayer):
 
     def plan(self) -> Data:
         flag, *branches = (layer.output for layer in self.links.values())
-        if flag.dims or flag.dtype != "bool":
+        if flag.shape or (flag.dims and not self.in_loop) or flag.dtype != "bool":  # A loop's step is [B].
             raise ConfigError(f"expected a 'condition' that is one flag, found {flag}; 'switch' chooses per frame")
         if branches[0].dtype != branches[1].dtype:
             raise ConfigError(f"expected branches of one dtype, found {branches[0]} and {branches[1]}")
-        self.broadcast = self.paired(Broadcast(branches))
-        return self.broadcast.template
+        self.broadcast = self.paired(Broadcast([*branches, flag]))
+        kind = max(branches, key=lambda branch: len(branch.dims))
+        return self.broadcast.template.replace(dtype=kind.dtype, sparse=kind.sparse, sparse_dim=kind.sparse_dim)
 
     def streaming(self, time: Dim) -> Streaming:
         return FrameWise()
 
     def call(self, run: Call) -> Data:
-        branches = [run["true_layer"], run["false_layer"]]
-        return self.broadcast.wrap(tf.where(run["condition"].placeholder, *self.broadcast.tensors(branches)), branches)
+        values = [run["true_layer"], run["false_layer"], run["condition"]]
+        true, false, flag = self.broadcast.tensors(values)
+        return self.broadcast.wrap(tf.where(flag, true, false), values)
+
+
+class ChosenPart(Cond):
+    """What "NAME/SUB" reads of a `cond`."""
+
+    def __init__(self, owner: Cond, name: str) -> None:
+        given = {key: value for key, value in owner.given.items() if key in Cond.spellings()}
+        super().__init__(f"{owner.name}/{name}", given, owner.scope)
+        self.parts = {key: x if key == "condition" else x.sub_output(name) for key, x in owner.parts.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,10 +19,13 @@ from rnnframe.network.entries import may_read
 from rnnframe.network.scopes import InnerScope
 from rnnframe.options import option
 from rnnframe.rec.nodes import InitialOutput, with_batch
+from rnnframe.tensor.axes import Axis, find_dim
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import BATCH, Dim
-from rnnframe.tensor.masking import fit, masked
-from rnnframe.tensor.rows import take
+from rnnframe.tensor.masking import masked
+from rnnframe.tensor.matching import may_pair
+from rnnframe.tensor.rows import per_row
+from rnnframe.tensor.selecting import entries_at, kept_entries
 
 
 class Holding(Layer):
@@ -36,8 +40,10 @@ class Holding(Layer):
         self.initial.declare(with_batch(self.input))
         return with_batch(self.input)
 
-    def link_holding(self, mask: str) -> None:
-        self.links["mask"] = self.scope.resolve(mask)
+    def link_holding(self, mask: str, held: Layer) -> None:
+        """`held` is the layer whose `initial_output` counts."""
+        self.initial = InitialOutput(self, held)
+        self.links |= {"mask": self.scope.resolve(mask), **self.initial.links}
 
     def first_state(self, run: Call) -> None:
         if "output" in self.states:
@@ -93,7 +99,7 @@ class MaskedComputation(Holding, CompositeLayer):
     """Runs the layer `unit` only where `mask` is true. In a loop, output and state stay as they are at other steps.
 
     Output: that of `unit`, and before the first true step the unit's `initial_output`.
-    Outside a loop it has only the masked frames.
+    Outside a loop it has only the masked frames. "NAME/SUB" is a layer of the unit, masked in the same way.
     """
 
     layer_class = "masked_computation"
@@ -106,6 +112,8 @@ class MaskedComputation(Holding, CompositeLayer):
     masked_from: str | None = option(
         None, "A layer that holds just the masked frames. Outside search, `unit` runs on that whole sequence."
     )
+    in_spatial_dim: Axis | None = option(None, "The axis to drop frames from. Default: the mask's time.")
+    out_spatial_dim: Dim | None = option(None, "That axis with only the masked frames.")
 
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:
         super().__init__(name, given, scope, place)
@@ -114,17 +122,27 @@ class MaskedComputation(Holding, CompositeLayer):
         if self.mask is None and not self.reads_sequence:
             raise ConfigError("expected a 'mask', or 'masked_from'")
         self.inner = MaskedScope(self)
-        self.kept_time = Dim.dynamic(f"masked:{self.path}", f"T_{self.name}")
+        self.kept_time = self.out_spatial_dim or Dim.dynamic(f"{self.path}:masked:time", f"T_{self.name}")
+
+    @property
+    def holds(self) -> bool:
+        return self.in_loop and not self.reads_sequence
+
+    @functools.cached_property
+    def _unit_layer(self) -> Layer:
+        if self.holds:
+            self.inner.run_where(self.scope.resolve(self.mask or ""))
+        place: Place[Layer] = Place(param_path=self._place.param_path)
+        return self.inner.build(self.name, {"from": "data", **self.unit}, place)
 
     def link(self) -> None:
-        if self.in_loop and not self.reads_sequence:
-            self.link_holding(self.mask or "")
-            self.inner.run_where(self.links["mask"])
-        place: Place[Layer] = Place(param_path=self._place.param_path)
-        self.source_layers = [self.inner.build(self.name, {"from": "data", **self.unit}, place)]
-        if "mask" in self.links:
-            self.initial = InitialOutput(self, self.source_layers[0])
-            self.links |= self.initial.links
+        self.source_layers = [self._unit_layer]
+        if self.holds:
+            self.link_holding(self.mask or "", self._unit_layer)
+
+    def sub_output(self, name: str) -> Layer:
+        part = self._unit_layer.sub_output(name)
+        return self.inner.once(f"held {name}", lambda: HeldPart(self, name, part)) if self.holds else part
 
     def guess(self) -> Guess | None:
         return None
@@ -134,6 +152,25 @@ class MaskedComputation(Holding, CompositeLayer):
 
     def call(self, run: Call) -> Data:
         return self.held(run) if self.states else run.raw_sources[0]
+
+
+class HeldPart(Holding):
+    """What "NAME/SUB" reads of a `masked_computation` in a loop."""
+
+    layer_class = "masked_part"
+
+    def __init__(self, owner: MaskedComputation, name: str, part: Layer) -> None:
+        super().__init__(f"{owner.name}/{name}", {}, owner.scope, Place(sources=(part,)))
+        self.owner = owner
+
+    def link(self) -> None:
+        self.link_holding(self.owner.mask or "", self.source_layers[0])
+
+    def plan(self) -> Data:
+        return self.plan_holding()
+
+    def call(self, run: Call) -> Data:
+        return self.held(run)
 
 
 class SelectedLabels(Layer):
@@ -170,29 +207,25 @@ class KeptFrames(Layer):
         super().__init__(source.name, {}, scope)
         self.source_layers = [source]
         self.links = {"mask": owner.scope.resolve(owner.mask or "")}
-        self.kept_time = owner.kept_time
+        self.kept_time, self.axis = owner.kept_time, owner.in_spatial_dim
 
     def plan(self) -> Data:
         mask = self.template("mask")
-        if mask.dtype != "bool" or set(mask.dims) != {BATCH, mask.time}:
+        frames = mask.time if self.axis is None else find_dim(mask, self.axis)
+        if mask.dtype != "bool" or set(mask.dims) != {BATCH, frames}:
             raise ConfigError(f"expected a 'mask' with one flag for each frame, found {mask}")
-        if self.input.time_dim is None:
+        time = self.input.time_dim
+        self.over = frames if frames in self.input.dims else time if time and may_pair(time, frames) else None
+        if self.over is None:
             return self.input
-        self.declare_pairs([] if self.input.time == mask.time else [(self.input.time, mask.time)])
-        return self.input.with_replaced({self.input.time: self.kept_time})
+        self.declare_pairs([] if self.over == frames else [(self.over, frames)])
+        return with_batch(self.input).with_replaced({self.over: self.kept_time})
 
     def call(self, run: Call) -> Data:
-        if run.input.time_dim is None:
+        if self.over is None:
             return run.input
-        source = run.input.with_first(run.input.time)
-        mask = fit(tf.cast(masked(run["mask"]).placeholder, tf.int32), 1, source.size(source.time))
-        lengths = tf.reduce_sum(mask, 1)
-        order = tf.argsort(-mask, stable=True)
-        order = order if run.environment.fixed_shapes else order[:, : tf.maximum(tf.reduce_max(lengths), 1)]
-        kept = source.with_replaced({source.time: self.kept_time})
-        return kept.replace(
-            placeholder=_frames_at(source.placeholder, order), lengths={**kept.lengths, self.kept_time: lengths}
-        )
+        source, flags = per_row(run.input, run.rows), masked(run["mask"]).placeholder
+        return kept_entries(source, self.over, flags, self.kept_time, run.environment.fixed_shapes)
 
 
 @register_layer_class
@@ -209,9 +242,7 @@ class Unmask(Holding):
 
     def link(self) -> None:
         self.source_layers = [self.scope.resolve(name) for name in self.source_names()]
-        self.link_holding(self.mask)
-        self.initial = InitialOutput(self, self)
-        self.links |= self.initial.links
+        self.link_holding(self.mask, self)
 
     def plan(self) -> Data:
         source, self.is_held = self.source_layers[0], False
@@ -234,7 +265,7 @@ class Unmask(Holding):
         counts = run.state_vars["count"].end_step().placeholder[:, None] if self.in_loop else tf.cumsum(flags, 1)
         sequence = masked(run.input).with_first(run.input.time).placeholder
         padded = tf.pad(sequence, [[0, 0], [1, 1], *[[0, 0]] * (len(sequence.shape) - 2)])
-        frames = _frames_at(padded, tf.minimum(counts, sizes(padded)[1] - 1))
+        frames = entries_at(padded, tf.minimum(counts, sizes(padded)[1] - 1))
         return frames[:, 0] if self.in_loop else frames
 
 
@@ -243,9 +274,3 @@ def _comes_from_sequence(layer: Layer) -> bool:
     while not isinstance(layer, MaskedComputation) and len(layer.source_layers) == 1 and layer.in_loop:
         layer = layer.source_layers[0]
     return layer.reads_sequence if isinstance(layer, MaskedComputation) else not layer.in_loop
-
-
-def _frames_at(sequences: Tensor, positions: Tensor) -> Tensor:
-    """[B, T, ...] at [B, N] -> [B, N, ...]"""
-    batch, size, *rest = sizes(sequences)
-    return take(tf.reshape(sequences, [batch * size, *rest]), tf.range(batch)[:, None] * size + positions)

@@ -18,7 +18,8 @@ from rnnframe.rec.ctc_decode import CtcDecode, DropBlanks
 from rnnframe.rec.layer import RecLayer
 from rnnframe.rec.masked import KeptFrames
 from rnnframe.rec.nodes import Stacked
-from rnnframe.search.choice import Choice, Decide
+from rnnframe.search.beam_layers import Decide
+from rnnframe.search.choice import Choice
 from rnnframe.search.labels import LabelSet, Spelling
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.rows import Rows, per_row

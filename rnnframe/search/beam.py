@@ -59,6 +59,23 @@ class Beam:
         beam = run.environment.search
         return beam if isinstance(beam, Beam) else cls.first(run.rows)
 
+    def add(self, log_probs: Tensor, scale: float) -> None:
+        """Let each hypothesis that has not ended take a given label with this log-probability."""
+        old = self.rows
+        added = tf.where(old.finished, 0.0, log_probs)
+        self.rows = rows = Hypotheses(old.sequences, old.width, old, tf.range(old.count))
+        rows.scores = tf.maximum(old.scores + scale * added, DEAD)
+        rows.log_probs, rows.finished = tf.maximum(old.log_probs + added, DEAD), old.finished
+
+    def shared_equally(self, candidates: Candidates, size: Tensor) -> Candidates:
+        """Only as many of each hypothesis's best candidates as are its share of a beam of `size`."""
+        if candidates.parents is not None:
+            return candidates
+        alive = tf.reduce_sum(tf.cast(self.rows.to_grid(is_alive(self.rows.scores)), tf.int32), 1)
+        share = tf.repeat(tf.maximum(size // tf.maximum(alive, 1), 1), self.rows.width)
+        rank = tf.argsort(tf.argsort(-candidates.scores, stable=True))
+        return candidates._replace(scores=tf.where(rank < share[:, None], candidates.scores, DEAD))
+
     def prune(
         self,
         candidates: Candidates,

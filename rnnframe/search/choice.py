@@ -1,4 +1,4 @@
-"""The layers of a search: `choice` picks labels, and `decide` picks the best hypothesis."""
+"""`choice`: the layer that picks labels under search."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from rnnframe.core.activations import safe_log
 from rnnframe.core.call import Call
-from rnnframe.core.common_options import Ref
+from rnnframe.core.common_options import Ref, refs_in
 from rnnframe.core.config_code import config_code, dialect_of
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Confidence, Guess, Layer
@@ -16,11 +16,14 @@ from rnnframe.core.registry import register_layer_class
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_BEAM_SIZE
+from rnnframe.losses.softmax import log_probs_of
+from rnnframe.network.entries import class_of, with_subnetworks
 from rnnframe.network.scopes import added
 from rnnframe.options import Configurable, option
 from rnnframe.search.beam import DEAD, Beam, Candidates, is_alive
 from rnnframe.search.ensemble import MeanProbability, exact_scores
 from rnnframe.search.guide import Guide
+from rnnframe.search.joint_labels import best_combinations
 from rnnframe.search.sampling import draw, gumbel_noise
 from rnnframe.search.scorer import Scorer
 from rnnframe.search.scorer_layers import scorer_links, summed_scores
@@ -29,7 +32,7 @@ from rnnframe.search.steering import steered
 from rnnframe.tensor.data import Data, axis_size, labels
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.masking import along, masked
-from rnnframe.tensor.rows import Hypotheses, map_rows, take
+from rnnframe.tensor.rows import Rows, take
 
 
 class ScheduledSampling(Configurable):
@@ -42,19 +45,19 @@ class ScheduledSampling(Configurable):
 class Choice(Layer):
     """Under search, extends each hypothesis by a label and keeps the best. Otherwise it gives the target's label.
 
-    Output: a label [B]; for "regression" like the input.
+    With several sources and a `target` for each, it picks a label from each at once, by the sum of their log-scores.
+
+    Output: a label [B]; for "regression" like the input. The labels of the sources are "NAME/out_0", "NAME/out_1", ...
     """
 
     layer_class = "choice"
     chooses_labels = True
     differs_under_search = True
     defines_type = True
-    ignored_options = {
-        "keep_beams": "each choice continues from the one before it",
-        "control_dependencies_on_output": "it only adds checks",
-    }
+    ignored_options = {"control_dependencies_on_output": "it only adds checks"}
 
     beam_size: int = option(1, "The hypotheses kept for each sequence.", minimum=1, maximum=MAX_BEAM_SIZE)
+    keep_beams: bool = option(False, "Give each hypothesis an equal share of the beam, so that none is dropped.")
     search: bool | None = option(None, "Search always, or never. Default: when the network does.")
     input_type: Literal["prob", "log_prob", "logits", "regression"] = option(
         "prob", 'What the input is. Under search, "regression" passes it on as it is.'
@@ -67,7 +70,15 @@ class Choice(Layer):
     custom_score_combine: Callable | None = option(
         None, "Gives the candidates' scores [B, beam, labels] from `scores_in`, `scores_base`, `end_flags` and `t`."
     )
-    explicit_search_sources: tuple[Ref, ...] | None = option(None, "Further inputs of `custom_score_combine`.")
+    explicit_search_sources: Ref | tuple[Ref, ...] | None = option(
+        None, "Further inputs of `custom_score_combine`.", aliases=("explicit_search_source",)
+    )
+    source_beam_sizes: tuple[int, ...] | None = option(
+        None, "For each of several sources, how many of its best labels are combined. Default: `beam_size`.", minimum=1
+    )
+    add_to_beam_scores: bool | None = option(
+        None, "Whether the target's score counts for a hypothesis, where a search meets `search=False`. Default: yes."
+    )
     cheating: bool | Literal["exclusive"] | None = option(
         False, 'Keep the target in the last place of the beam; "exclusive" keeps it out of the others.'
     )
@@ -102,30 +113,66 @@ class Choice(Layer):
         self.samples = bool(self.scheduled_sampling and self.scope.training and not searches)
         sampling = self.scheduled_sampling if isinstance(self.scheduled_sampling, Mapping) else {}
         self.gold_chance = ScheduledSampling(sampling).gold_mixin_prob
-        self.selects_rows, self.varies_by_step = self.prunes, self.prunes or self.samples
+        may_score = self.scope.search and not searches and self.input_type != "regression"
+        self.scores_target = may_score and self.add_to_beam_scores is not False and self._loop_has_beam()
+        self.selects_rows = self.prunes or self.scores_target
+        self.varies_by_step = self.selects_rows or self.samples
         self.peeks_at_targets = self.prunes and bool(self.cheating)
-        if isinstance(self.common.target, tuple) and len(self.common.target) > 1:
-            raise ConfigError("expected one 'target'; use a 'choice' layer for each")
         if key is None and (self.peeks_at_targets or not searches):
             raise ConfigError("expected a 'target', whose labels it gives outside search")
-        if key is not None:
-            reads_target = self.peeks_at_targets or not searches
-            (self.links if reads_target else self.template_links)["target"] = self.scope.target(key)
-        if not (searches or self.samples):
+        targets = self.links if self.peeks_at_targets or not searches else self.template_links
+        targets.update({_target_link(index): self.scope.target(key) for index, key in enumerate(self._target_keys)})
+        if not (searches or self.samples or self.scores_target):
             return  # What only the search reads, such as a language model, is not built and owns no parameters.
         sources = [self.scope.resolve(name) for name in self.source_names()]
         self.compiles = self.custom_score_combine is None
-        if len(sources) != 1:
-            raise ConfigError(f"expected one source, found {len(sources)}")
+        if len(sources) != self.factors:
+            raise ConfigError(f"expected one source for each 'target', found {len(sources)} for {self.factors}")
+        if self.factors > 1:
+            self._link_further_sources(sources)
         source, self._source_type = exact_scores(sources[0], self.input_type)
         if self.guide and self.guide.members and self.guide.choice == self.path:
             source = added(MeanProbability(self, sources[0], self.input_type, self.guide.members))
             self._source_type = "log_prob"
         self.source_layers, self.reads_logits = [source], self._source_type == "logits"
-        self.links.update({name: self.scope.resolve(name) for name in self.explicit_search_sources or ()})
+        self.links.update({name: self.scope.resolve(name) for name in refs_in(self.explicit_search_sources)})
         self.draws_by_position = self.prunes and bool(self.random_sample_scale or (self.guide and self.guide.samples))
         if self.guide and self.scorers:
             self.links |= scorer_links(self, self.guide)
+
+    def _loop_has_beam(self) -> bool:
+        unit = self.scope
+        while unit.owner and unit.owner.scope.loop is unit.loop:
+            unit = unit.owner.scope
+        choices = [entry for entry in with_subnetworks(unit.net_dict.values()) if class_of(entry).chooses_labels]
+        return self.in_loop and any(entry.get("search") is not False for entry in choices)
+
+    @property
+    def _target_keys(self) -> tuple[str, ...]:
+        target = self.common.target or ()
+        return (target,) if isinstance(target, str) else target
+
+    @property
+    def factors(self) -> int:
+        """The number of labels that it picks at once."""
+        return len(self._target_keys) or len(self.source_names())
+
+    def _link_further_sources(self, sources: list[Layer]) -> None:
+        guide = self.guide
+        is_steered = guide and (guide.changes_scores or guide.samples or guide.sets_aside or guide.members)
+        if is_steered or self.cheating or self.custom_score_combine or self.input_type == "regression":
+            raise ConfigError(
+                "expected one 'target' with 'cheating', 'custom_score_combine', \"regression\" "
+                "or search options that change the scores"
+            )
+        if self.source_beam_sizes and len(self.source_beam_sizes) != len(sources):
+            raise ConfigError(f"expected {len(sources)} 'source_beam_sizes', found {len(self.source_beam_sizes)}")
+        exact = [exact_scores(source, self.input_type) for source in sources]
+        self.links |= {f"scores {index}": layer for index, (layer, _) in enumerate(exact)}
+        self._source_types = [kind for _, kind in exact]
+
+    def sub_output_names(self) -> Iterable[str]:
+        return [f"out_{index}" for index in range(self.factors)] if self.factors > 1 else []
 
     def guess(self) -> Guess | None:
         target = self.links.get("target") or self.template_links.get("target")
@@ -135,28 +182,41 @@ class Choice(Layer):
         return (Confidence.CERTAIN, Data.of([BATCH], **labels(width))) if width and self.prunes else super().guess()
 
     def plan(self) -> Data:
-        target = self.template("target") if "target" in {*self.links, *self.template_links} else None
+        for index, name in enumerate(self.sub_output_names()):
+            self.declare_sub_output(name, self._label_template(index))
+        return self._label_template(0)
+
+    def _label_template(self, index: int) -> Data:
+        target = self.template(_target_link(index)) if self._target_keys else None
         if not self.source_layers:
-            return self.template("target")
+            return self.template(_target_link(index))
+        scores = self.template(f"scores {index}") if index else self.input
         if self.input_type == "regression":
-            return self.input
-        scores = self.input
+            return scores
         if scores.feature_dim is None or len(scores.dims) != 2 or (target and target.dim not in (None, scores.dim)):
             size = target.dim if target else "labels"
-            raise ConfigError(f"expected a score for each label, as [B, {size}], found {self.input}")
-        return Data.of([BATCH], **labels(self.input.dim))
+            raise ConfigError(f"expected a score for each label, as [B, {size}], found {scores}")
+        if self.factors > 1 and scores.dim is None:
+            raise ConfigError(f"expected a fixed number of labels in each of several sources, found {scores}")
+        return Data.of([BATCH], **labels(scores.dim))
 
     def hypotheses(self) -> int | None:
         return self.beam_size if self.prunes else super().hypotheses()
 
     def call(self, run: Call) -> Data | Tensor:
-        if self.samples:
-            return self._sampled(run)
+        if self.factors > 1:
+            found = self._pruned_jointly(run) if self.prunes else self._given_labels(run)
+            for name, label in zip(self.sub_output_names(), found, strict=True):
+                run.emit(name, label)
+            return found[0]
+        if self.samples or self.scores_target:
+            return self._given_labels(run)[0]
         if not self.prunes:
             return run.input if self.source_layers else run["target"]
         beam = Beam.of(run)
         rows = beam.rows
         candidates = self._candidates(run, beam)
+        candidates = beam.shared_equally(candidates, self.width(run.environment)) if self.keep_beams else candidates
         gold = None
         if self.cheating:  # The target's hypothesis is the last of the beam, or in the first step the only one.
             place = tf.where(beam.step > 0, rows.width - 1, 0)
@@ -166,9 +226,43 @@ class Choice(Layer):
         chosen = beam.prune(candidates, self.width(run.environment), gold, self.cheating == "exclusive", set_aside)
         return self.output.replace(placeholder=chosen, rows=beam.rows)
 
+    def _all_log_probs(self, run: Call, rows: Rows) -> list[Tensor]:
+        if self.factors == 1:
+            return [self.log_probs(rows.lift(run.input).placeholder)]
+        scores = (rows.lift(run[f"scores {index}"]).placeholder for index in range(self.factors))
+        return list(map(log_probs_of, scores, self._source_types))
+
+    def _pruned_jointly(self, run: Call) -> list[Data]:
+        beam = Beam.of(run)
+        before, each = beam.rows, self._all_log_probs(run, beam.rows)
+        counts = self.source_beam_sizes or [self.beam_size] * len(each)
+        log_probs, combined = best_combinations(each, [min(n, x.shape[1]) for n, x in zip(counts, each, strict=True)])
+        size = axis_size(log_probs, 1)
+        candidates, width = self._scored(run, beam, tf.range(size)[None], size, log_probs), self.width(run.environment)
+        place = beam.prune(beam.shared_equally(candidates, width) if self.keep_beams else candidates, width)
+        parents = beam.rows.index_in(before)
+        index, ended = tf.stack([parents, place], 1), tf.gather(before.finished, parents)
+        chosen = (tf.where(ended, 0, tf.gather_nd(label, index)) for label in combined)
+        return [Data.of([BATCH], "int32", placeholder=label, rows=beam.rows) for label in chosen]
+
+    def _given_labels(self, run: Call) -> list[Data]:
+        """The targets' labels, or under scheduled sampling some that are drawn. Under search their scores count."""
+        targets = [run[_target_link(index)] for index in range(self.factors)]
+        if self.samples:
+            return self._sampled(run, targets)
+        beam = run.environment.search
+        if not (self.scores_target and isinstance(beam, Beam)):
+            return targets
+        given = (tf.cast(beam.rows.lift(target).placeholder, tf.int32) for target in targets)
+        pairs = zip(self._all_log_probs(run, beam.rows), given, strict=True)
+        log_prob = tf.add_n([tf.gather(scores, label, batch_dims=1) for scores, label in pairs])
+        beam.add(log_prob, self.prob_scale)
+        return [beam.rows.lift(target) for target in targets]
+
     def _candidates(self, run: Call, beam: Beam) -> Candidates:
         source, classes, guide = beam.rows.lift(run.input), self.input.dim, self.guide
         needs_all = self.custom_score_combine or self.random_sample_scale or self.cheating or self.prob_scale <= 0
+        needs_all = needs_all or self.keep_beams
         may_shortlist = run.environment.policy.shortlists and not needs_all and not (guide and guide.samples)
         size = block_size(classes, self.beam_size) if classes and may_shortlist else None
         is_steered = guide and guide.choice == self.path and guide.changes_scores
@@ -280,7 +374,7 @@ class Choice(Layer):
         layer = dialect.layer(self, run)
         layer.cheating = self.cheating
         layer.explicit_search_sources = [
-            dialect.layer(self.links[name], run, rows.lift(run[name])) for name in self.explicit_search_sources or ()
+            dialect.layer(self.links[name], run, rows.lift(run[name])) for name in refs_in(self.explicit_search_sources)
         ]
         assert self.custom_score_combine is not None
         with config_code("its 'custom_score_combine'"):
@@ -296,79 +390,23 @@ class Choice(Layer):
             )
         return tf.reshape(scores, tf.shape(log_probs))
 
-    def _sampled(self, run: Call) -> Tensor:
-        target, own = run["target"], run.input.placeholder
+    def _sampled(self, run: Call, targets: list[Data]) -> list[Data]:
+        drawn = [run.input.placeholder]
         if self.input_type != "regression":
-            own = tf.argmax(self._logarithm(own) - safe_log(-safe_log(run.uniform(tf.shape(own)))), -1, tf.int32)
-        takes_gold = along(target, BATCH, run.uniform([run.rows.count]) < self.gold_chance)
-        return tf.where(takes_gold, tf.cast(target.placeholder, own.dtype), own)
+            noisy = (x - safe_log(-safe_log(run.uniform(tf.shape(x)))) for x in self._all_log_probs(run, run.rows))
+            drawn = [tf.argmax(scores, -1, tf.int32) for scores in noisy]
+        takes_gold = along(targets[0], BATCH, run.uniform([run.rows.count]) < self.gold_chance)
+        return [
+            target.with_placeholder(tf.where(takes_gold, tf.cast(target.placeholder, own.dtype), own))
+            for target, own in zip(targets, drawn, strict=True)
+        ]
+
+
+def _target_link(index: int) -> str:
+    return f"target {index}" if index else "target"
 
 
 def _log_sum(logits: Tensor, best: Tensor) -> Tensor:
     """The softmax's log-denominator. `best` holds each row's maximum."""
     top = tf.stop_gradient(tf.reduce_max(best, 1, keepdims=True))
     return top + tf.math.log(tf.reduce_sum(tf.exp(logits - top), 1, keepdims=True))
-
-
-@register_layer_class
-class Decide(Layer):
-    """Each sequence's best hypothesis. Outside search it passes its input on.
-
-    Output: like the input, without the beam. The sub-output "score" holds the hypothesis's score.
-    """
-
-    layer_class = "decide"
-    differs_under_search = True
-    selects_rows = True
-
-    length_normalization: bool = option(False, "Rank by score divided by length.")
-
-    def hypotheses(self) -> int | None:
-        return super().hypotheses() if Guide.of(self) else None
-
-    def sub_output_names(self) -> Iterable[str]:
-        return ["score"]
-
-    def plan(self) -> Data:
-        self.declare_sub_output("score", Data.of([BATCH]))
-        return self.input
-
-    def call(self, run: Call) -> Data:
-        source, rows = run.input, run.rows
-        if not isinstance(rows, Hypotheses):
-            run.emit("score", tf.zeros([rows.count]))
-            return source
-        if guide := Guide.of(self):  # The caller wants all hypotheses, in this layer's order.
-            ranked = rows.reordered(rows.scores if guide.penalizes_length else self._ranking(source, rows))
-            run.emit("score", Data.of([BATCH], placeholder=ranked.scores, rows=ranked))
-            return ranked.lift(source)
-        best = tf.range(rows.sequences.count) * rows.width + self.best_places(source, rows)
-        run.emit("score", Data.of([BATCH], placeholder=take(rows.scores, best), rows=rows.sequences))
-        return map_rows(source, lambda tensor: take(tensor, best), rows.sequences)
-
-    def best_places(self, source: Data, rows: Hypotheses) -> Tensor:
-        return tf.argmax(rows.to_grid(self._ranking(source, rows)), 1, tf.int32)
-
-    def _ranking(self, source: Data, rows: Hypotheses) -> Tensor:
-        if not self.length_normalization:
-            return rows.scores
-        # An empty hypothesis has no score per label, and loses to any other.
-        return rows.scores / tf.maximum(tf.cast(source.lengths_of(source.time), tf.float32), 1e-6)
-
-
-@register_layer_class
-class ChoiceGetBeamScores(Layer):
-    """The score of each of the input's hypotheses.
-
-    Output: [B].
-    """
-
-    layer_class = "choice_get_beam_scores"
-
-    def plan(self) -> Data:
-        return Data.of([BATCH])
-
-    def call(self, run: Call) -> Tensor:
-        if not isinstance(run.rows, Hypotheses):
-            raise ConfigError("expected an input that comes from a search, such as 'extra.search:output'")
-        return run.rows.scores

@@ -72,11 +72,13 @@ def _spelled(data: Data, spelling: str) -> tuple[Dim, ...]:
     if word in _GROUPS and (numbered or not colon):
         group = tuple(dim for dim in data.dims if _GROUPS[word](data, dim))
         return (_pick(group, int(argument), spelling, data),) if colon else group
-    if (word == "dim" and numbered) or word in ("stag", "stag-single"):
+    if (word == "dim" and numbered) or word in ("stag", "stag-single", "tag"):
         if word == "dim":
             matches = [dim for dim in data.dims if dim.size == int(argument)]
+        elif word == "tag":
+            matches = [dim for dim in data.dims if argument == dim.name.lower()]
         elif word == "stag":
-            matches = [dim for dim in data.dims if not dim.is_batch and argument in dim.name.lower()]
+            matches = _named(data, argument)
         else:
             index, _, text = argument.partition(":")
             named = tuple(dim for dim in data.dims if text in dim.name.lower())
@@ -91,8 +93,18 @@ def _spelled(data: Data, spelling: str) -> tuple[Dim, ...]:
     raise ConfigError(unknown("axis", spelling, [*_GROUPS, "B", "T", "F", "T?", "dim:N", "stag:NAME"]))
 
 
+def _named(data: Data, text: str) -> list[Dim]:
+    """The dims with this text in their names. RETURNN joins the parts of some names by "_", where these have ":"."""
+    dims = [dim for dim in data.dims if not dim.is_batch]
+    found = [dim for dim in dims if text in dim.name.lower()]
+    found = found or [dim for dim in dims if text.replace("_", ":") in dim.name.lower().replace("_", ":")]
+    return [dim for dim in found if dim != data.feature_dim] or found
+
+
 def _by_role(data: Data, role: str) -> Dim:
     dim: Dim | None = getattr(data, f"{role}_dim")
+    if dim is None and role == "feature" and not data.sparse and len(data.dynamic_dims) > 1:
+        dim = [x for x in data.dynamic_dims if x != data.time_dim][-1]  # As in the product of two sequences.
     if dim is None:
         raise ConfigError(f"expected a {role} axis, found {data}")
     return dim

@@ -181,6 +181,8 @@ class Data:
     def lengths_of(self, dim: Dim) -> Tensor:
         """Each sequence's length along `dim`."""
         if dim in self.lengths:
+            if is_per_frame(self.lengths[dim]):
+                raise ConfigError(f"the axis {dim.name!r} has a length for each frame; it can be masked or reduced")
             return self.lengths[dim]
         return tf.fill([self.size(self.batch_dim) if self.batch_dim else 1], self.size(dim))
 
@@ -283,6 +285,11 @@ def take(tensor: Tensor, index: Tensor) -> Tensor:
         return tf.gather(values, index), backward
 
     return gather(tensor)
+
+
+def is_per_frame(lengths: Tensor) -> bool:
+    """Whether these lengths are [batch, time], as those of a stretch that starts at each frame are."""
+    return getattr(getattr(lengths, "shape", None), "rank", None) == 2
 
 
 def dense(dtype: str = "float32") -> dict[str, Any]:

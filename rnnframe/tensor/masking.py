@@ -12,8 +12,9 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
-from rnnframe.tensor.data import Data, axis_size
+from rnnframe.tensor.data import Data, axis_size, is_per_frame
 from rnnframe.tensor.dim import Dim
 
 LARGEST_MODERATE = 1e6
@@ -29,10 +30,22 @@ def positions(data: Data, dim: Dim) -> Tensor:
     return along(data, dim, tf.range(data.size(dim)))
 
 
+def _lengths_along(data: Data, dim: Dim) -> Tensor:
+    """The lengths of `dim`, shaped to broadcast against `data`."""
+    lengths, batch, time = data.lengths[dim], data.batch_dim, data.time_dim
+    if not is_per_frame(lengths):
+        return along(data, batch, lengths)
+    if batch is None or time in (None, dim):
+        raise ConfigError(f"the axis {dim.name!r} has a length for each frame, so it must be reduced before time is")
+    frames = data.with_dims((batch, time), placeholder=fit(lengths, 1, data.size(data.time)))
+    frames = frames.transposed(sorted(frames.dims, key=data.axis))
+    return tf.reshape(frames.placeholder, [frames.size(x) if x in frames.dims else 1 for x in data.dims])
+
+
 def sequence_mask(data: Data, dims: Iterable[Dim] | None = None) -> Tensor | None:
     """True in the valid frames along `dims`, shaped to broadcast against `data`. None if nothing is padded."""
     padded = [dim for dim in (data.dims if dims is None else dims) if dim in data.lengths and data.batch_dim]
-    masks = [positions(data, dim) < along(data, data.batch_dim, data.lengths[dim]) for dim in padded]
+    masks = [positions(data, dim) < _lengths_along(data, dim) for dim in padded]
     return functools.reduce(tf.logical_and, masks) if masks else None
 
 
@@ -67,7 +80,7 @@ def count_valid(data: Data, dims: Iterable[Dim]) -> Tensor:
     count = tf.ones([1] * len(data.dims), tf.int32)
     for dim in dims:
         if dim in data.lengths and data.batch_dim:
-            count *= along(data, data.batch_dim, data.lengths[dim])
+            count *= _lengths_along(data, dim)
         elif not dim.is_batch:
             count *= data.size(dim)
     if data.batch_dim in dims:

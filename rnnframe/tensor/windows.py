@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, at_least, sizes
 from rnnframe.tensor.dim import Dim
@@ -50,6 +51,15 @@ class Slide:
     @property
     def most_before(self) -> int:
         return (self.span - 1) // 2 if self.padding is None else self.padding[0]
+
+
+def reach(size: int, left: int | None, right: int | None) -> tuple[int, int]:
+    """How many frames of a window lie before and after its own. By default half, rounded down, lie after it."""
+    if right is None:
+        right = size // 2 if left is None else size - 1 - left
+    if not 0 <= right < size or left not in (None, size - 1 - right):
+        raise ConfigError(f"expected 'window_left' and 'window_right' to add up to {size - 1}")
+    return size - 1 - right, right
 
 
 def slid(data: Data, slides: Mapping[Dim, Slide], operation: Callable[[Tensor], Tensor], fill: Any = 0) -> Tensor:

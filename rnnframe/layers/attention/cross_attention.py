@@ -22,7 +22,7 @@ from rnnframe.options import option
 from rnnframe.tensor.align import Broadcast
 from rnnframe.tensor.axes import Axes, Axis, find_dims
 from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import Dim
+from rnnframe.tensor.dim import Dim, dims_in
 from rnnframe.tensor.masking import masked_softmax, sequence_mask, span_mask
 from rnnframe.tensor.matching import match_dims
 
@@ -39,7 +39,7 @@ class Contracting(Layer):
 
 @register_layer_class
 class Dot(Contracting):
-    """The product of two sources, summed over one or more axes of each.
+    """The product of two sources, summed over one or more axes of each. Labels count as one-hot vectors.
 
     Output: the axes that both have, then `var1`, then `var2`. Before `behavior_version` 14, axes of one size count
     as the same.
@@ -47,7 +47,7 @@ class Dot(Contracting):
 
     layer_class = "dot"
     is_product = True
-    ignored_options = {"debug": "the shape dump shows the shapes"}
+    ignored_options = {"debug": "the shape dump shows the shapes", "use_mask": "padding never enters a sum"}
 
     reduce: Axes | None = option(None, "The axes of both sources to sum over, in place of `red1` and `red2`.")
     red1: Axes | None = option(-1, "The first source's axes to sum over.", since={3: None})
@@ -61,18 +61,20 @@ class Dot(Contracting):
     def plan(self) -> Data:
         if len(self.sources) != 2:
             raise ConfigError(f"expected two sources, found {len(self.sources)}")
-        left, right = self.sources
         red1, red2, var1, var2 = self.red1, self.red2, self.var1, self.var2
         if self.reduce is not None:
             red1 = red2 = self.reduce
             var1, var2 = (getattr(self, name) if name in self.given_options else "auto" for name in ("var1", "var2"))
         elif self.scope.behavior_version >= 3 and not {"red1", "red2"} <= self.given_options:
             raise ConfigError("expected the option 'reduce', or both 'red1' and 'red2'")
+        self.classes = list(map(_classes_in, self.sources, (red1, red2)))
+        self.is_product = not any(self.classes)
+        left, right = (x.with_features(dim) if dim else x for x, dim in zip(self.sources, self.classes, strict=True))
         own = [None if axes == "auto" else find_dims(source, axes) for source, axes in ((left, var1), (right, var2))]
         reduced = find_dims(left, red1), find_dims(right, red2)
         if self.scope.behavior_version >= 14 and own == [None, None]:
             # From this version on, two axes are shared only if they are the same dim, and not if their sizes agree.
-            kept = [x.without(x.batch_dim, *dims).dims for x, dims in zip(self.sources, reduced, strict=True)]
+            kept = [x.without(x.batch_dim, *dims).dims for x, dims in zip((left, right), reduced, strict=True)]
             shared = {dim.original for dim in kept[0]} & {dim.original for dim in kept[1]}
             own = [tuple(dim for dim in dims if dim.original not in shared) for dims in kept]
         self.contraction = self.paired(Contraction(left, right, reduced, (own[0], own[1])))
@@ -84,10 +86,22 @@ class Dot(Contracting):
         return FrameWise()
 
     def call(self, run: Call) -> Data:
-        result = self.contraction(*run.sources)
+        result = self.contraction(*map(_one_hot, run.sources, self.classes))
         if self.unit is None:
             return result
         return result.replace(dims=(*result.dims, self.unit), placeholder=result.placeholder[..., None])
+
+
+def _classes_in(source: Data, axes: Axes | None) -> Dim | None:
+    """The one of `axes` that stands for the classes of the source's labels."""
+    absent = (dim for dim in dims_in(axes) if not dim.among(source.dims))
+    return next((dim for dim in absent if source.sparse and dim.size == source.sparse_dim), None)
+
+
+def _one_hot(value: Data, classes: Dim | None) -> Data:
+    if classes is None:
+        return value
+    return value.with_features(classes).with_placeholder(tf.one_hot(value.placeholder, classes.size))
 
 
 @register_layer_class
@@ -98,13 +112,13 @@ class SoftmaxOverSpatial(Layer):
     """
 
     layer_class = "softmax_over_spatial"
+    ignored_options = {"use_time_mask": "a sequence gives what it gives alone, where it has no padding"}
 
     axis: Axis | None = option(None, "The axis to normalise over. Default: time.")
     energy_factor: float | None = option(None, "Multiplies the energies first.")
     start: Ref | None = option(None, "Frames before this position get no weight.")
     window_start: Ref | int | None = option(None, "The first frame of a window, outside which frames get no weight.")
     window_size: Ref | int | None = option(None, "The window's size.")
-    use_time_mask: bool | None = option(None, "Padding never gets weight, so this may be False only for a fixed axis.")
     log_space: bool = option(False, "Give the weights' logarithms.")
 
     def guess(self) -> Guess | None:
@@ -114,8 +128,6 @@ class SoftmaxOverSpatial(Layer):
 
     def plan(self) -> Data:
         self.over = self.input.time if self.axis is None else self.dim(self.axis)
-        if self.use_time_mask is False and self.over.is_dynamic:
-            raise ConfigError("'use_time_mask' False would make a result depend on the batch's padding")
         if (self.window_start is None) != (self.window_size is None):
             raise ConfigError("expected 'window_start' and 'window_size' together")
         template = self.input.with_first().with_last(self.over)

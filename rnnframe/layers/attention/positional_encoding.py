@@ -22,13 +22,14 @@ from rnnframe.core.streaming import (
     StreamState,
 )
 from rnnframe.errors import ConfigError
+from rnnframe.layers.extents import ReadsExtents
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.axes import Axis
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import BATCH, Dim, distinct
-from rnnframe.tensor.masking import along, positions
+from rnnframe.tensor.masking import along
 from rnnframe.tensor.rows import take
 
 _POSITION = Data.of([BATCH], "int32")
@@ -149,36 +150,68 @@ class DistanceTable(Layer):
 
 
 @register_layer_class
-class RelativePositionalEncoding(DistanceTable):
+class RelativePositionalEncoding(DistanceTable, ReadsExtents):
     """A vector for the distance between each two frames, for the `key_shift` of `self_attention`.
 
-    Output: [T, T, n_out]. In a loop, where only `self_attention` can use it, the table of all distances.
+    Output: [queries, keys, n_out], without the queries for a single step. For an input without time in a loop, where
+    only `self_attention` can use it, the table of all distances.
     """
 
     layer_class = "relative_positional_encoding"
+    _OF_POSITIONS = ("query_spatial_dim", "key_value_spatial_dim", "query_offset")
+
+    query_spatial_dim: Axis | None = option(None, "The queries' axis, or `single_step_dim`. Default: time.")
+    key_value_spatial_dim: Axis | None = option(None, "The keys' axis. Default: time.")
+    query_offset: Ref | int | None = option(None, "The first query's position. Default: 0, or the loop's step.")
 
     @functools.cached_property
     def table(self) -> Layer:
         """The vector for each distance. Self-attention reads only this table, and so avoids T * T vectors."""
-        return DistanceTable(self.name, self.given, self.scope, Place(path=f"{self.path}/table"))
+        given = {key: x for key, x in self.given.items() if key not in (*self._OF_POSITIONS, "out_shape")}
+        return DistanceTable(self.name, given, self.scope, Place(path=f"{self.path}/table"))
 
     def offered(self, name: str) -> Layer | None:
-        return self.table if name == "table" else None
+        return self.table if name == "table" and self.query_offset is None else None
 
     def link(self) -> None:
         super().link()
         self.links["table"] = self.table
+        if self.in_loop and self.query_spatial_dim is not None and self.query_offset is None:
+            self.links["step"] = self.scope.resolve(":i")
+        self.link_extents([self.query_spatial_dim, self.key_value_spatial_dim])
 
     def plan(self) -> Data:
-        if self.in_loop and self.input.time_dim is None:
+        self.queries = self.keys = None
+        if self.in_loop and self.input.time_dim is None and self.key_value_spatial_dim is None:
             return self.table.output
-        return Data.of(distinct([self.input.time, self.input.time, self.table.output.features]))
+        self.keys = self._axis(self.key_value_spatial_dim)
+        if is_step := self.means_steps(self.query_spatial_dim):
+            self.drop_extent(self.query_spatial_dim)
+        self.queries = None if is_step else self._axis(self.query_spatial_dim)
+        self.offset = self.query_offset if isinstance(self.query_offset, Ref) else "step" if is_step else None
+        offset = self.template(self.offset) if self.offset in self.links else Data.of([], "int32")
+        if offset.shape or "int" not in offset.dtype:
+            raise ConfigError(f"expected one integer, or one for each sequence, as 'query_offset', found {offset}")
+        return Data.of(distinct([*offset.dims, *filter(None, [self.queries]), self.keys, self.table.output.features]))
+
+    def _axis(self, axis: Axis | None) -> Dim:
+        if isinstance(axis, Dim) and not axis.among(self.input.dims):
+            return self.known_dim(axis)
+        self.drop_extent(axis)
+        return self.input.time if axis is None else self.dim(axis)
+
+    def _positions(self, run: Call, dim: Dim) -> Tensor:
+        return tf.range(run.input.size(dim) if dim in run.input.dims else self.extent(run, dim))
 
     def call(self, run: Call) -> Tensor:
-        if run.input.time_dim is None:
+        if self.keys is None:
             return run["table"].placeholder
-        place = tf.reshape(positions(run.input, run.input.time), [-1])
-        return take(run["table"].placeholder, distance_index(place[:, None], place, self.clipping))
+        offset = run[self.offset].placeholder if self.offset in self.links else self.query_offset or 0
+        query = tf.cast(offset, tf.int32)[..., None]
+        if self.queries:
+            query = (query + self._positions(run, self.queries))[..., None]
+        index = distance_index(query, self._positions(run, self.keys), self.clipping)
+        return take(run["table"].placeholder, index)
 
 
 @register_layer_class

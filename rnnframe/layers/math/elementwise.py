@@ -89,6 +89,7 @@ _COMBINATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "maximum": lambda a, b: tf.maximum(a, b),
     "minimum": lambda a, b: tf.minimum(a, b),
     "squared_difference": lambda a, b: tf.math.squared_difference(a, b),
+    "logaddexp": lambda a, b: tf.reduce_logsumexp(tf.stack([a + tf.zeros_like(b), b + tf.zeros_like(a)]), 0),
     "logical_and": operator.and_,
     "logical_or": operator.or_,
 }
@@ -155,14 +156,16 @@ class Compare(Elementwise):
     layer_class = "compare"
     defines_type = True
 
-    kind: Literal["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"] = option(
-        "equal", "The comparison."
-    )
+    kind: Literal[
+        "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or"
+    ] = option("equal", "The comparison.")
     value: bool | int | float | str | None = option(None, "A constant to compare with.")
 
     def plan(self) -> Data:
         if len(self.sources) + (self.value is not None) < 2:
             raise ConfigError("expected a 'value', or a second source, to compare with")
+        if self.kind.startswith("logical") and self.sources[0].dtype != "bool":
+            raise ConfigError(f"expected flags for the kind {self.kind!r}, found {self.sources[0]}")
         return super().plan()
 
     def typed(self, template: Data) -> Data:

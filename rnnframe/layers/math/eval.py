@@ -17,6 +17,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.data import Data
+from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.masking import masked
 
 
@@ -91,6 +92,8 @@ class Eval(Elementwise, Activated):
         elif stated is not None or self.common.width not in (None, template.dim):
             width = {} if self.common.width is None else {"dim": self.common.width}
             template = with_stated_type({**width, **(stated or {})}, template, self.path)
+        if self.in_loop and not template.dims and [x.dims for x in self.sources if x.dims] == [(BATCH,)]:
+            template = template.with_dims([BATCH])  # A loop holds even a counter once for each sequence.
         if self.with_bias:
             self.declare_param("b", [template.width], 0.0)
         self._fill_in(self.dialect.options_in_planning(self))

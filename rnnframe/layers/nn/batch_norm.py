@@ -25,6 +25,8 @@ from rnnframe.tensor.masking import along, count_valid
 
 log = logging.getLogger(__name__)
 
+_NOT_STEP_BY_STEP = "step by step it can apply stored statistics, but not take a batch's; use 'layer_norm'"
+
 
 @register_layer_class
 class BatchNorm(Layer):
@@ -53,20 +55,24 @@ class BatchNorm(Layer):
     param_version: Literal[0, 1, 2] = option(
         0, "Selects the parameters' names and shapes in checkpoints.", since={12: 2}
     )
+    force_sample: Literal[False] = option(False, "`use_sample` never counts outside training.")
     axes: Axes = option("F", "The axis with statistics of its own, which must be the features.")
 
     def plan(self) -> Data:
         expect_real(self.input)
         is_frozen = self.update_sample_only_in_training or self.delay_sample_update
-        self.reads_across_batch = self.scope.training or not is_frozen
-        if self.in_loop and self.reads_across_batch:
-            raise ConfigError("in a loop it can apply stored statistics, but not take a batch's; use 'layer_norm'")
+        takes_statistics = self.scope.training or not is_frozen
+        self.needs_whole_sequences = self.in_loop and takes_statistics
+        self.reads_across_batch = takes_statistics and not self.in_loop
+        self.compiles = not self.needs_whole_sequences
+        if self.needs_whole_sequences and (self.feeds_back or self.scope.search or self.scope.gate):
+            raise ConfigError(_NOT_STEP_BY_STEP)
         source = self.input
         if self.dims(self.axes) != (source.features,):
             raise ConfigError(f"expected 'axes' to name the features of {source}, found {self.axes!r}")
         self.prefix = "batch_norm/" + (f"{self.name}_{self.name}_output_", "", "v2_")[self.param_version]
         shape = [source.width if dim == source.features else 1 for dim in source.dims]
-        shape = [source.width] if self.param_version == 2 else shape
+        shape = [source.width] if self.param_version == 2 else [1] * (self.in_loop and not is_frozen) + shape
         self.declare_param(self.prefix + "mean", shape, 0.0, trainable=False)
         self.declare_param(self.prefix + "variance", shape, 1.0, trainable=False)
         if self.use_std:
@@ -88,6 +94,11 @@ class BatchNorm(Layer):
         return looks_ahead("set 'update_sample_only_in_training'")
 
     def call(self, run: Call) -> Data:
+        if self.needs_whole_sequences:
+            raise ConfigError(_NOT_STEP_BY_STEP)
+        return self.call_sequence(run)
+
+    def call_sequence(self, run: Call) -> Data:
         value = run.input
         mean, variance = self._statistics(run, value)
         factor = tf.math.rsqrt(variance + self.epsilon)

@@ -249,6 +249,8 @@ class Conv(Sliding, Filtering):
 class Pool(Sliding):
     """The maximum or the mean of each window. Frames beyond a sequence's ends do not count.
 
+    Only a `padding` that is given in numbers adds zeros to a mean.
+
     Output: like the input, with a frame for each window: ceil(n / stride) under "same" padding.
     """
 
@@ -279,7 +281,7 @@ class Pool(Sliding):
             # Padded frames now hold the lowest float, which would overflow in later layers.
             return masked(result) if overhangs else result
         tensor = slid(value, self.slides, self._pooled)
-        if overhangs:
+        if overhangs and isinstance(self.padding, str):
             ones = value.replace(placeholder=tf.ones([*sizes(value.placeholder)[:-1], 1], tensor.dtype))
             tensor = tf.math.divide_no_nan(tensor, slid(ones, self.slides, self._pooled))
         return run.result(tensor, self.computed)

@@ -8,6 +8,7 @@ from typing import Any
 
 from rnnframe.core.activations import Activation
 from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref, refs_in
 from rnnframe.core.layer import Confidence, Guess, Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.core.streaming import (
@@ -19,10 +20,12 @@ from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
+from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
-from rnnframe.tensor.masking import masked
+from rnnframe.tensor.gathering import Within
+from rnnframe.tensor.masking import masked, sequence_mask, where_else
 
 
 @register_layer_class
@@ -73,16 +76,37 @@ class ScaledGradient(Layer):
 
     layer_class = "scaled_grad"
 
-    scale: float = option(help="Multiplies the gradient.")
+    scale: float | Ref = option(help="Multiplies the gradient.")
+    shift: float | Ref | None = option(None, "Added to the scaled gradient.")
+    scale_shift_by_sum_over_axis: Axes | None = option(None, "Multiply `shift` by the gradient's L1 norm over these.")
+    clip_max_axis: Axes | None = option(None, "Clip to the largest magnitude that the gradient had over these.")
+
+    def plan(self) -> Data:
+        names = refs_in([self.scale, self.shift])
+        self.numbers = {name: self.paired(Within(self.input, self.template(name), repr(name))) for name in names}
+        self.summed, self.clipped = self.dims(self.scale_shift_by_sum_over_axis), self.dims(self.clip_max_axis)
+        return self.input
 
     def streaming(self, time: Dim) -> Streaming:
         return FrameWise()
 
     def call(self, run: Call) -> Tensor:
-        scaled = custom_gradient(
-            lambda x: (tf.identity(x), lambda gradient: self.scale * tf.convert_to_tensor(gradient))
-        )
-        return scaled(run.input.placeholder)
+        data = run.input
+        found = {name: tf.cast(within.tensor(data, run[name]), data.dtype) for name, within in self.numbers.items()}
+        scale, shift = (found[x] if isinstance(x, Ref) else x for x in (self.scale, self.shift))
+        valid = None if shift is None else sequence_mask(data)
+
+        def changed(gradient: Tensor) -> Tensor:
+            gradient = tf.convert_to_tensor(gradient)
+            result, size = scale * gradient, tf.abs(gradient)
+            if shift is not None:
+                result += shift * (tf.reduce_sum(size, list(map(data.axis, self.summed)), True) if self.summed else 1)
+            if self.clipped:
+                limit = tf.reduce_max(size, list(map(data.axis, self.clipped)), True)
+                result = tf.maximum(tf.minimum(result, limit), -limit)
+            return result if valid is None else where_else(valid, result, 0)
+
+        return custom_gradient(lambda x: (tf.identity(x), changed))(data.placeholder)
 
 
 class Activated(Layer):
@@ -219,6 +243,16 @@ class Hidden(Linear):
     """
 
     layer_class = "hidden"
+
+
+@register_layer_class
+class Forward(Linear):
+    """An old name of `linear`.
+
+    Output: like the input, with `n_out` features.
+    """
+
+    layer_class = "forward"
 
 
 def guess_frames(layer: Layer) -> Guess | None:

@@ -23,10 +23,11 @@ from rnnframe.options import option
 from rnnframe.tensor.align import aligned
 from rnnframe.tensor.axes import Axes, find_dim
 from rnnframe.tensor.data import Data, at_least, dense, labels
-from rnnframe.tensor.dim import Dim, distinct
+from rnnframe.tensor.dim import BATCH, Dim, distinct
 from rnnframe.tensor.gathering import Lookup, gathered, scattered, spliced
 from rnnframe.tensor.masking import count_valid, fit, lowest, masked, sequence_mask, where_else
 from rnnframe.tensor.reshaping import product, reshaped
+from rnnframe.tensor.rows import per_row
 
 
 @register_layer_class
@@ -46,7 +47,9 @@ class Gather(AlongAxis):
 
     def plan(self) -> Data:
         data = self.input
-        self.over = dim = self.own_dim()
+        self.over = dim = self.dim(self.axis)
+        if dim.is_batch:
+            return self._plan_across_batch()
         if isinstance(self.position, int):
             size = dim.dimension
             if size is not None and not -size <= self.position < size and not self.clip_to_valid:
@@ -55,11 +58,34 @@ class Gather(AlongAxis):
         self.lookup = self.paired(Lookup(data, dim, self.integers("position"), self.pairs_axes))
         return data.with_dims(spliced(data.dims, dim, self.lookup.own)).with_first()
 
+    def _plan_across_batch(self) -> Data:
+        self.reads_across_batch, self.broadcasts = True, False
+        position = self.integers("position") if isinstance(self.position, Ref) else Data.of([], "int32")
+        rest = self.input.without(self.over)
+        if position.batch_dim and rest.dynamic_dims:
+            if position.shape or len(rest.dynamic_dims) > 1:
+                raise ConfigError(f"expected one 'position' for each sequence and one time axis, found {position}")
+            rest = rest.with_replaced({rest.dynamic_dims[0]: self.varying_dim})
+        return rest.with_dims(distinct((*position.with_first().dims, *rest.dims)))
+
+    def _across_batch(self, run: Call) -> Data:
+        data, count = masked(run.input), run.input.size(self.over)
+        index = tf.cast(run[self.position].placeholder if isinstance(self.position, Ref) else self.position, tf.int32)
+        index += count if isinstance(self.position, int) and self.position < 0 else 0
+        inside = tf.clip_by_value(index, 0, count - 1)
+        valid = tf.equal(index, inside) | self.clip_to_valid
+        tensor = where_else(valid[(..., *[None] * len(data.shape))], tf.gather(data.placeholder, inside), 0)
+        if self.varying_dim not in self.output.dims:
+            return run.result(tensor)
+        return run.result(tensor, lengths={self.varying_dim: tf.gather(data.lengths_of(data.dynamic_dims[0]), inside)})
+
     def streaming(self, time: Dim) -> Streaming:
         return looks_ahead() if time == self.over else FrameWise()
 
     def call(self, run: Call) -> Data:
         data = run.input
+        if self.over.is_batch:
+            return self._across_batch(run)
         if isinstance(self.position, Ref):
             index = self.lookup(data, run[self.position])
         elif self.position >= 0:
@@ -112,10 +138,10 @@ class ScatterNd(AlongAxis, ReadsExtents):
             self.model = self.known_dim(self.out_spatial_dim)
         else:
             raise ConfigError("expected 'output_dim_via_time_from' or an 'out_spatial_dim'")
-        if self.over.is_batch or (position.batch_dim is None and (data.batch_dim or self.model.is_dynamic)):
-            raise ConfigError(
-                f"expected a 'position' with a batch axis and a 'position_axis' beside it, found {position}"
-            )
+        if self.over.is_batch:
+            raise ConfigError(f"expected a 'position_axis' other than the batch, found {position}")
+        if position.batch_dim is None and (data.batch_dim or self.model.is_dynamic):
+            position = position.with_dims((BATCH, *position.dims))
         if data.dtype in ("bool", "string"):
             raise ConfigError(f"expected numbers, found {data}; use 'cast'")
         self.lookup = self.paired(Lookup(position, None, data))
@@ -128,7 +154,7 @@ class ScatterNd(AlongAxis, ReadsExtents):
         return WHOLE_SEQUENCES
 
     def call(self, run: Call) -> Data:
-        position = run[self.position]
+        position = per_row(run[self.position], run.rows) if self.output.batch_dim else run[self.position]
         data = self.lookup(position, run.input)
         dims = (*position.dims, *self.lookup.own)
         shape = [(position if dim in position.dims else data).size(dim) for dim in dims]
@@ -182,7 +208,7 @@ class SearchSorted(Layer):
 
 
 @register_layer_class
-class TopK(Layer):
+class TopK(AlongAxis):
     """Gives the largest values along some axes, largest first. Where a sequence has too few, it gives zeros.
 
     Output: like the input without `axis`, then `k`. Their positions are "NAME/indices", or for a list of axes
@@ -193,7 +219,7 @@ class TopK(Layer):
     ignored_options = {"sorted": "the values are always sorted"}
 
     axis: Axes = option(help="One axis or a list.")
-    k: int = option(help="How many.", minimum=1)
+    k: int | Ref = option(help="How many: a number, or a layer with one number.", minimum=1)
     k_dim: Dim | None = option(None, "The new axis's `Dim`.")
 
     def sub_output_names(self) -> Iterable[str]:
@@ -205,8 +231,13 @@ class TopK(Layer):
         total = product([dim.size for dim in self.over])
         if data.batch_dim in self.over or len(set(self.over)) < len(self.over) or data.dtype in ("bool", "string"):
             raise ConfigError(f"expected numbers and distinct axes other than the batch, found {self.axis!r} in {data}")
-        added = self.out_axis(self.new_dim(self.k, "top_k"), self.k_dim)
-        if isinstance(total, int) and total < self.k:
+        self.compiles = isinstance(self.k, int)
+        if isinstance(self.k, Ref) and self.integers("k").dims:
+            raise ConfigError(f"expected one number as 'k', found {self.template(self.k)}")
+        added = self.out_axis(
+            self.new_dim(self.k, "top_k") if isinstance(self.k, int) else self.varying_dim, self.k_dim
+        )
+        if isinstance(total, int) and isinstance(self.k, int) and total < self.k:
             raise ConfigError(f"cannot take the {self.k} largest of {total} values")
         result = data.with_dims((*data.without(*self.over).dims, added), feature_dim=None)
         for name, dim in zip(self.sub_output_names(), self.over, strict=True):
@@ -221,11 +252,12 @@ class TopK(Layer):
         extents, axis = [data.size(dim) for dim in self.over], len(data.dims) - len(self.over)
         least = lowest(data.placeholder.dtype)
         flat = reshaped(masked(data, least, self.over).placeholder, axis, len(extents), [product(extents)])
-        if any(dim.is_dynamic for dim in self.over):
-            size = at_least(product(extents), self.k)
+        k = self.k if isinstance(self.k, int) else tf.maximum(tf.cast(run[self.k].placeholder, tf.int32), 0)
+        if any(dim.is_dynamic for dim in self.over) or isinstance(self.k, Ref):
+            size = at_least(product(extents), k) if isinstance(k, int) else tf.maximum(product(extents), k)
             flat = where_else(tf.range(size) < product(extents), fit(flat, axis, size), least)
-        values, index = tf.math.top_k(flat, self.k)
-        exists = tf.range(self.k) < reshaped(count_valid(data, self.over), axis, len(extents), [1])
+        values, index = tf.math.top_k(flat, k)
+        exists = tf.range(k) < reshaped(count_valid(data, self.over), axis, len(extents), [1])
         for name, extent in reversed(list(zip(self.sub_output_names(), extents, strict=True))):
             run.emit(name, where_else(exists, index % at_least(extent, 1), 0))
             index //= at_least(extent, 1)

@@ -21,9 +21,11 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
-from rnnframe.tensor.data import Data, at_least, dense
+from rnnframe.tensor.data import Data, at_least, dense, sizes
 from rnnframe.tensor.data_options import dtype_name
 from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.masking import masked
+from rnnframe.tensor.rows import per_row
 
 
 def _kind(dtype: Any, sparse: bool = False, classes: int | None = None) -> dict[str, Any]:
@@ -97,6 +99,7 @@ class RangeInAxis(Measuring):
     dtype: Any = option("int32", "The output's dtype.")
     sparse: bool = option(False, "Give labels.")
     keepdims: Literal[False] = option(False, "The input's other axes are never kept.")
+    unbroadcast: Literal[False] = option(False, "Nor is the output repeated along them.")
 
     def plan(self) -> Data:
         if self.source_layers and not isinstance(self.axis, Dim) and self.along_steps:
@@ -126,7 +129,7 @@ class RangeInAxis(Measuring):
 class RangeFromLength(AlongAxis):
     """Gives 0, 1, ..., n - 1, where n is the input's value for that sequence.
 
-    Output: a sequence of length n.
+    Output: a sequence of length n; for an input over time, one for each frame.
     """
 
     layer_class = "range_from_length"
@@ -139,14 +142,16 @@ class RangeFromLength(AlongAxis):
 
     def plan(self) -> Data:
         data, self.over = self.input, self.out_axis(self.varying_dim, self.out_spatial_dim)
-        if data.shape or "int" not in data.dtype:
-            raise ConfigError(f"expected one integer for each sequence, found {data}")
-        return Data.of((data.batch_dim or BATCH, self.over), **_kind(self.dtype, self.sparse))
+        frames = data.without(data.batch_dim).dims
+        if len(frames) > 1 or "int" not in data.dtype:
+            raise ConfigError(f"expected one integer for each sequence or frame, found {data}")
+        dims = (data.batch_dim or BATCH, *frames, self.over)
+        return Data.of(dims, time_dim=dims[1], **_kind(self.dtype, self.sparse))
 
     def call(self, run: Call) -> Data:
-        lengths = tf.broadcast_to(tf.maximum(tf.cast(run.input.placeholder, tf.int32), 0), [run.rows.count])
+        lengths = tf.maximum(tf.cast(masked(per_row(run.input, run.rows)).placeholder, tf.int32), 0)
         numbers = tf.cast(tf.range(at_least(tf.reduce_max(lengths), 1)), self.output.dtype)
-        return run.result(tf.tile(numbers[None], [run.rows.count, 1]), lengths={self.over: lengths})
+        return run.result(tf.broadcast_to(numbers, [*sizes(lengths), *sizes(numbers)]), lengths={self.over: lengths})
 
 
 @register_layer_class

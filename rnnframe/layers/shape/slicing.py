@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -21,11 +22,13 @@ from rnnframe.layers.extents import ReadsExtents
 from rnnframe.layers.shape.axis_order import laid_out
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
+from rnnframe.tensor.align import Broadcast
 from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.data import Data, at_least
 from rnnframe.tensor.dim import Dim, distinct
 from rnnframe.tensor.gathering import Lookup, Within, gathered, reindexed, reversed_along, spliced
-from rnnframe.tensor.masking import span_mask, where_else
+from rnnframe.tensor.masking import along, masked, span_mask, where_else
+from rnnframe.tensor.rows import per_row
 from rnnframe.tensor.size import ceil_div
 from rnnframe.tensor.windows import Slide
 
@@ -112,9 +115,10 @@ class Slice(AlongAxis):
 
 @register_layer_class
 class SliceNd(AlongAxis, ReadsExtents):
-    """Takes a stretch that starts elsewhere for each sequence. Outside the sequence it gives zeros.
+    """Takes a stretch that starts elsewhere for each sequence or frame. Outside the sequence it gives zeros.
 
-    Output: batch, the further axes of `start`, the stretch, and the input's other axes.
+    Output: batch, the further axes of `start`, the stretch, and the input's other axes. The stretch is the axis
+    "stag:sliced-time:NAME". If its length differs from frame to frame, reduce it before anything changes time.
     """
 
     layer_class = "slice_nd"
@@ -128,59 +132,70 @@ class SliceNd(AlongAxis, ReadsExtents):
         super().link()
         self.link_extents([self.size])
 
+    @functools.cached_property
+    def varying_dim(self) -> Dim:
+        return Dim.dynamic(f"sliced-time:{self.name}:slice_nd", f"T_{self.name}")
+
     def plan(self) -> Data:
         data, size = self.input, self.size
         self.over = self.own_dim()
-        start = self.integers("start") if isinstance(self.start, Ref) else Data.of([], "int32")
+        given = [self.integers(name) for name in ("start", "size") if isinstance(getattr(self, name), Ref)]
+        self.bounds = self.paired(Broadcast(given or [Data.of([], "int32")]))
+        start = self.bounds.template
         self.lookup = self.paired(Lookup(data, self.over, start))
-        if isinstance(size, int) and size < 0:
-            raise ConfigError(f"expected a 'size' of at least 0, found {size}")
-        taken = (
-            self.known_dim(size)
-            if isinstance(size, Dim)
-            else self.new_dim(size, "slice")
-            if isinstance(size, int)
-            else self.varying_dim
-        )
-        self.taken = distinct((*data.without(self.over).dims, self.out_axis(taken, self.out_spatial_dim)))[-1]
-        if isinstance(size, Ref) or size is None:
-            given = self.integers("size") if size else start
-            if given.shape or data.batch_dim is None:
-                raise ConfigError(f"a length that varies needs one number for each sequence, found {given}")
+        self.taken = distinct((*data.without(self.over).dims, self.out_axis(self._stretch(), self.out_spatial_dim)))[-1]
         self.broadcasts, self.compiles = self.taken.is_static, not isinstance(size, Ref)
         result = laid_out(data, spliced(data.dims, self.over, (*self.lookup.own, self.taken))).with_first()
+        if isinstance(size, Ref) or size is None:
+            frames = [self.lookup.renaming[dim] for dim in start.dims if not dim.is_batch]
+            if len(frames) > 1 or data.batch_dim is None:
+                raise ConfigError(f"a length that varies needs one number for each sequence or frame, found {start}")
+            if frames:
+                self.compiles = False
+                return result.with_dims(result.dims, frames[0], data.feature_dim)
         is_time = self.over == data.time_dim and result.time_dim is None and result.feature_dim != self.taken
         return result.replace(time_dim=self.taken) if is_time else result
+
+    def _stretch(self) -> Dim:
+        if isinstance(self.size, Dim):
+            return self.known_dim(self.size)
+        if not isinstance(self.size, int):
+            return self.varying_dim
+        if self.size < 0:
+            raise ConfigError(f"expected a 'size' of at least 0, found {self.size}")
+        return dataclasses.replace(self.new_dim(self.size, "slice"), name=self.varying_dim.name)
 
     def streaming(self, time: Dim) -> Streaming:
         return WHOLE_SEQUENCES
 
     def call(self, run: Call) -> Data:
-        data = run.input
-        if isinstance(self.start, Ref):
-            start = self.lookup(data, run[self.start])
-        else:
-            start = Data.of([], "int32", placeholder=tf.constant(self.start or 0))
-        first = tf.cast(start.placeholder, tf.int32)
+        data, given = run.input, {}
+        names = [name for name in ("start", "size") if isinstance(getattr(self, name), Ref)]
+        values = [run[getattr(self, name)] for name in names]
+        tensors = self.bounds.expanded(values) if len(values) > 1 else self.bounds.tensors(values) if values else []
+        for name, tensor in zip(names, tensors, strict=True):
+            given[name] = masked(self.lookup(data, self.bounds.wrap(tf.cast(tensor, tf.int32), values)))
+        start = given.get("start") or given.get("size") or Data.of([], "int32", placeholder=tf.constant(0))
+        first = start.placeholder if "start" in given else tf.zeros_like(start.placeholder) + (self.start or 0)
         if self.size is None:
             first = tf.maximum(first, 0)
-        size, lengths = self._extent(run, first)
+        size, lengths = self._extent(run, start.with_placeholder(first), given.get("size"))
         index = start.with_dims((*start.dims, self.taken), placeholder=first[..., None] + tf.range(size))
         result = gathered(data, self.over, index)
         return result if lengths is None else result.replace(lengths={**result.lengths, self.taken: lengths})
 
-    def _extent(self, run: Call, first: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The padded size of the stretch, and its lengths if they vary."""
+    def _extent(self, run: Call, start: Data, sizes: Data | None) -> tuple[Tensor, Tensor | None]:
+        """The padded size of the stretch and, if they vary, its lengths: one for each sequence or for each frame."""
         if self.taken.is_static:
             return self.taken.size, None
         if isinstance(self.size, Dim):
             return self.extent(run, self.size), self.extent_lengths(run, self.size)
-        if self.size is None:
-            lengths = tf.maximum(run.input.lengths_of(self.over) - first, self.min_size)
-            return at_least(run.input.size(self.over), self.min_size), lengths
-        lengths = tf.broadcast_to(tf.cast(run[str(self.size)].placeholder, tf.int32), [run.rows.count])
-        lengths = tf.maximum(lengths, self.min_size)
-        return at_least(tf.reduce_max(lengths), 1), lengths
+        given = per_row(sizes or start, run.rows)
+        if sizes:
+            lengths = tf.maximum(given.placeholder, self.min_size)
+            return at_least(tf.reduce_max(lengths), 1), lengths
+        rest = along(given, given.batch_dim, run.input.lengths_of(self.over)) - given.placeholder
+        return at_least(run.input.size(self.over), self.min_size), tf.maximum(rest, self.min_size)
 
 
 @register_layer_class

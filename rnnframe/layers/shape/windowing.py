@@ -20,7 +20,7 @@ from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.dim import Dim
 from rnnframe.tensor.reshaping import spliced
-from rnnframe.tensor.windows import Slide, framed
+from rnnframe.tensor.windows import Slide, framed, reach
 
 
 @register_layer_class
@@ -63,12 +63,7 @@ class Window(Layer):
     def _reach(self, size: int) -> tuple[int, int]:
         if self.in_loop and (self.window_left, self.window_right) == (size, None):
             return size - 1, 0  # Older configs count the current step in `window_left`.
-        after = self.window_right
-        if after is None:
-            after = size // 2 if self.window_left is None else size - 1 - self.window_left
-        if not 0 <= after < size or self.window_left not in (None, size - 1 - after):
-            raise ConfigError(f"expected 'window_left' and 'window_right' to add up to {size - 1}")
-        return size - 1 - after, after
+        return reach(size, self.window_left, self.window_right)
 
     def _plan_steps(self, source: Data) -> Data:
         if self.slide != Slide(self.slide.size, padding=(self.slide.size - 1, 0)) or source.batch_dim is None:

@@ -55,7 +55,7 @@ def test_legacy_batch_norm_mixes_the_batch_in_outside_training():
 @pytest.mark.parametrize(
     ("network", "message"),
     [
-        (net("rec", unit=net("batch_norm", "data:source")), "can apply stored statistics"),
+        (net("rec", unit=net("batch_norm", "prev:output", n_out=2)), "can apply stored statistics"),
         (net("batch_norm", axes="T"), "name the features"),
         (net("norm", axes="F", param_shape="T"), "fixed size"),
     ],

@@ -1,0 +1,61 @@
+"""Selecting, folding and slicing per frame, against NumPy."""
+
+import numpy as np
+import pytest
+
+from rnnframe.network import Mode
+from tests.support.examples.selecting import EXAMPLES
+from tests.support.examples.shapes import LABELS, layer
+from tests.support.families import subnetwork
+from tests.support.registry import KEYS
+from tests.support.running import Runner, assert_close, make_batch
+
+BATCH = make_batch(frames=(5, 3))
+
+
+def folded(data):
+    """With a stride of 2, an odd length leaves one more place, which the last window's padding fills."""
+    return np.pad(data, [(0, len(data) % 2), (0, 0)])
+
+
+def cosine_transform(data):
+    size = data.shape[1]
+    basis = np.cos(np.pi * (np.arange(size)[:, None] + 0.5) * np.arange(size) / size) * np.sqrt(2 / size)
+    return data @ (basis / np.where(np.arange(size) == 0, np.sqrt(2), 1))
+
+
+EXPECTED = {
+    "remove": lambda x: x["labels"][x["labels"] != 2],
+    "boolean_mask": lambda x: x["grid"][x["labels"] > 1].transpose(1, 0, 2).reshape(-1, 3),
+    "fold": lambda x: folded(x["data"]),
+    "unflatten_batch": lambda x: x["data"],
+    "unflatten_nd": lambda x: x["data"][None, :2],
+    "dct": lambda x: cosine_transform(x["data"]),
+    "slice_nd": lambda x: [x["data"][i:].mean(0) if i < len(x["data"]) else np.zeros(6) for i in x["labels"]],
+}
+
+
+@pytest.fixture(scope="module")
+def outputs():
+    sources = [f"data:{key}" for key in KEYS]
+    network = {name: subnetwork(EXAMPLES[name][0], ["data", *sources[1:]], concat_sources=False) for name in EXPECTED}
+    return Runner(network, Mode.FORWARD, list(EXPECTED), eager=True).outputs(BATCH)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_each_sequence_gives_what_numpy_gives(outputs, name):
+    for row, length in enumerate(BATCH["data"][1]):
+        expected = EXPECTED[name]({key: BATCH[key][0][row, :length] for key in ("data", "grid", "labels")})
+        assert_close(outputs[name].values[row], np.array(expected), name)
+        assert outputs[name].lengths[row] == len(expected)
+
+
+def test_a_mask_over_the_batch_keeps_no_padding():
+    network = {
+        "flags": layer("compare", LABELS, kind="not_equal", value=1),
+        "output": layer("boolean_mask", LABELS, mask="flags", dims=["B", "T"]),
+    }
+    expected = [
+        label for labels, length in zip(*BATCH["labels"], strict=True) for label in labels[:length] if label != 1
+    ]
+    assert Runner(network, Mode.FORWARD, eager=True).outputs(BATCH)["output"].values.tolist() == expected
