@@ -60,6 +60,7 @@ def decode(words: Sequence[str]) -> None:
         options = _among(given, cutting.given_options)
         if arguments.format == "srt" and _has_timestamps(model):
             options["timestamps"] = given.get("timestamps", True)
+        model.decode([], **options)  # A mistake in a file that an option names ends the command here.
         decoder = FileDecoder(model, arguments.format, options, lists_all)
         decoder.run(arguments.files or [STANDARD_INPUT])
 

@@ -190,6 +190,9 @@ class DecodingModel(RunnableModel):
         options = self._search_options.changed(given_options)
         cutter = Cutter(cutting, speech.longest_input, self._settings.pause_margin_seconds)
         _check_counts(options, len(inputs))
+        if options.given and not inputs:
+            with tf.device(device_of(self._settings)):
+                searcher.prepare(options)
 
         def of_pieces(numbers: list[int], pieces: list[Piece], own: SearchOptions) -> list[Any]:
             def of_batch(batch: Inputs, chosen: SearchOptions, rows: Sequence[int]) -> list[Any]:

@@ -49,8 +49,7 @@ class SearchRequest:
         for name, reason in self._misfits():
             if name in options.given:
                 raise ConfigError(f"search option {name!r} does not fit this model: {reason}")
-        with blame("search option 'ensemble'"):
-            self.members = networks.members(options.ensemble or ())
+        self.members = networks.members(options.ensemble or ())
         self.guests: list[EnsembleMember | LanguageNetwork] = list(self.members)
         """The networks with weights of their own."""
         self.scorers = _by_unique_name([*self._network_scorers(networks), *scorers_for(options, self.labels)])

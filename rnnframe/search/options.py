@@ -21,6 +21,13 @@ def is_one_for_each_input(texts: Text | Sequence[Text] | None) -> bool:
     return not isinstance(texts, str) and any(not isinstance(item, int) for item in texts or ())
 
 
+def _members(ensemble: Any) -> Sequence[Any]:
+    """The models of the option `ensemble`: a list, one model, or names and epochs between commas."""
+    if isinstance(ensemble, str):
+        return [int(name) if name.isdecimal() else name for name in map(str.strip, ensemble.split(",")) if name]
+    return ensemble if isinstance(ensemble, list | tuple) else [ensemble]
+
+
 class SearchOptions(Configurable):
     """An option that is None counts as not given, and leaves the choice to the net dict."""
 
@@ -72,8 +79,8 @@ class SearchOptions(Configurable):
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
         plain = {name: os.fspath(x) if isinstance(x, os.PathLike) else x for name, x in (given or {}).items()}
-        if not isinstance(plain.get("ensemble"), list | tuple | None):
-            plain["ensemble"] = [plain["ensemble"]]
+        if given and given.get("ensemble") is not None:
+            plain["ensemble"] = _members(given["ensemble"])
         super().__init__(plain)
         self.given = {name: getattr(self, name) for name, value in plain.items() if value is not None}
         if self.samples and (self.beam_size or 1) > 1:

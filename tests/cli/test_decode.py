@@ -55,6 +55,21 @@ def test_bad_lines_and_files_are_named_and_keep_their_places(decode, home):
     assert "no answer for 5 of 9 inputs" in found.err
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "message"),
+    [
+        ("lm", "words.txt", "search option 'lm': words.txt is no ARPA file"),
+        ("lexicon", "words.txt", "search option 'lexicon': words.txt, line 2"),
+        ("ensemble", "texts,5", "search option 'ensemble', member 2: the epoch 5 needs a config"),
+    ],
+)
+def test_a_mistake_in_an_option_is_told_once_and_not_for_each_input(decode, home, option, value, message):
+    (home / "words.txt").write_text("a\nq\n")
+    (home / "two.txt").write_text("x\ny\n")
+    found = decode("texts", "two.txt", f"++{option}", value, status=1)
+    assert found.out == "" and found.err.startswith(f"error: {message}") and found.err.count("\n") == 1
+
+
 def test_a_log_that_is_an_input_is_refused(decode, home):
     (home / "input.txt").write_text("z y\n")
     assert (

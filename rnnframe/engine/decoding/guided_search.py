@@ -35,8 +35,6 @@ def configured_options(experiment: Experiment, settings: Settings) -> SearchOpti
         name: best_reading(declared[name], config.typed_dict[name], config.overrides[name])
         for name in overridden_options(config)
     }
-    if isinstance(names := changes.get("ensemble"), str):
-        changes["ensemble"] = [int(name) if name.isdecimal() else name for name in map(str.strip, names.split(","))]
     return SearchOptions(settings.search_options).changed(changes)
 
 

@@ -37,6 +37,8 @@ class OtherModel:
     def open(cls, source: Any, host: Experiment) -> OtherModel:
         """A `Model`, a config, what `Model.load` takes, or a checkpoint or an epoch of the host's own network."""
         if isinstance(source, int):
+            if not host.settings.model:
+                raise ConfigError(f"the epoch {source} needs a config with the setting 'model'; name the checkpoint")
             source = checkpoint_of_epoch(host.settings, source)
         if _names_checkpoint(source):
             experiment, paths = host, [existing_checkpoint(os.path.expanduser(source))]
@@ -64,7 +66,7 @@ class OtherModels:
     def members(self, sources: Iterable[Any]) -> tuple[EnsembleMember, ...]:
         found = []
         for number, source in enumerate(sources, 1):
-            with blame(f"member {number}"):
+            with blame(f"search option 'ensemble', member {number}"):
                 found.append(self._opened(f"ensemble{number}", source, _version_of(source)))
         return tuple(found)
 

@@ -17,6 +17,7 @@ from rnnframe.search.options import SearchOptions
 
 MOST_TRACES = 16
 """A trace holds its scorers' tables, so only those that were used last are kept."""
+Trace = tuple[Program, Callable[..., Any], Transcriber]
 
 
 class Searcher:
@@ -25,19 +26,26 @@ class Searcher:
         self.transcriber = search.transcriber(search.plain)
         self.samples = any(layer.chooses_labels and layer.draws_by_position for layer in search.plain.running)
         """Whether the net dict itself samples."""
-        self._traces: dict[Hashable, tuple[Program, Callable[..., Any], Transcriber]] = {}
+        self._traces: dict[Hashable, Trace] = {}
 
     def beams(self, batch: Mapping[str, Any], options: SearchOptions) -> list[Beam]:
         """Without the option `seed`, each call and each input samples anew."""
         count = len(next(iter(batch.values()))[0])
         request = self.search.request(options, [secrets.randbits(64) for _ in range(count)])
-        trace = self._traces.pop(request.key, None) or self._traced(request)
-        self._traces = dict([*self._traces.items(), (request.key, trace)][-MOST_TRACES:])
-        program, run, transcriber = trace
+        program, run, transcriber = self._kept_trace(request)
         outcome = to_numpy(run({**program.feed(batch), FED: request.numbers}, self.global_step))
         return transcriber.beams(outcome.outputs[transcriber.layer])
 
-    def _traced(self, request: SearchRequest) -> tuple[Program, Callable[..., Any], Transcriber]:
+    def prepare(self, options: SearchOptions) -> None:
+        """Read the files and models that the options name, so that a mistake in one is not blamed on an input."""
+        self._kept_trace(self.search.request(options))
+
+    def _kept_trace(self, request: SearchRequest) -> Trace:
+        trace = self._traces.pop(request.key, None) or self._traced(request)
+        self._traces = dict([*self._traces.items(), (request.key, trace)][-MOST_TRACES:])
+        return trace
+
+    def _traced(self, request: SearchRequest) -> Trace:
         program = self.program_for(self.search.plan(request))
         numbers = {name: tf.TensorSpec([None] * x.ndim, x.dtype) for name, x in request.numbers.items()}
         run = traced(program.run, [{**program.signature, FED: numbers}, scalar("int64")], program.settings.eager)
