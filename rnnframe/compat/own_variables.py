@@ -44,7 +44,7 @@ def _why_no_setting(name: str, value: Any) -> str | None:
     if name == "lora" and isinstance(value, Mapping):
         return None if "matrices" in value else "it has no key 'matrices'"
     if name in ("freeze", "lora") and not any("*" in pattern for pattern in value):
-        return "it has no pattern with a '*', such as 'encoder/*'"
+        return "it has no pattern with a '*', such as 'encoder*'"
     return None
 
 

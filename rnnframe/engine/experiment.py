@@ -230,7 +230,8 @@ class Experiment:
         train, stored = _at_epoch(self.settings.train, 1), self._trained_model
         files = model_files_for(train, None if stored else self._stored_with)
         if stored := for_training(stored, self.settings) if stored else self._inherited:
-            files.adopt(stored.dataset_files, stored.vocabularies, stored.input_encoder)
+            encoder = stored.input_encoder or stored.vocabularies.get("data")
+            files.adopt(stored.dataset_files, stored.vocabularies, encoder)
         return files
 
     @functools.cached_property

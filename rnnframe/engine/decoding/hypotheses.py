@@ -96,6 +96,8 @@ class Transcriber:
         """
         if self.vocabulary is None:
             return " ".join(map(str, labels))
+        if self._is_ctc and labels and labels[-1] in self.vocabulary.end_ids:  # A decoder's loop leaves it out too.
+            labels = labels[:-1]
         names = self.vocabulary.labels
         return self.vocabulary.joint.join(names[label] if 0 <= label < len(names) else str(label) for label in labels)
 

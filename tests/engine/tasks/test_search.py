@@ -104,6 +104,12 @@ def test_ctc_gives_its_best_path_and_is_scored_with_subwords_merged(tmp_path):
     assert project.run(search_merge_subwords=True).out == "undo it\ndo do\n"
 
 
+def test_ctc_does_not_write_the_end_label_of_its_targets(tmp_path):
+    project = Project(tmp_path, SUBWORDS_BY_CTC.replace('"it"', '"</s>"'))
+    write_checkpoint(f"{tmp_path}/model.001", {"output/W": np.eye(4, dtype="float32")}, 0)
+    assert project.run().out == "un@@ do\ndo do\n"
+
+
 OWN_CTC = """
 from rnnframe.losses import LOSSES, register_loss_class
 
