@@ -24,14 +24,13 @@ class CtcOutput(NamedTuple):
     classes: int
     blank: int
     input_type: str
-    emits_end: bool
-    """Whether it was trained on targets with the end label, and so spells that too."""
 
 
 class CtcPrefixScorer(Scorer):
     """A hypothesis's scores add up to `scale` times the log-probability that the CTC output begins with it.
 
-    Once it ends, they add up to that of the CTC output being exactly it. Every label is scored, not only the best few.
+    Once it ends, they add up to that of the CTC output being exactly it, with or without the end label.
+    Every label is scored, not only the best few.
     """
 
     name = "ctc_scale"
@@ -100,10 +99,12 @@ class CtcPrefixScorer(Scorer):
         return _gain(tf.where(tf.equal(classes, self.output.blank), DEAD, longer), state["prefix"][:, None], inputs)
 
     def end_score(self, inputs: ScorerInputs, state: State) -> Tensor:
-        end, ended = inputs.labels.ends[0], state
-        if self.output.emits_end and end != self.output.blank:
-            ended = self.advance(inputs, state, tf.fill(tf.shape(state["last"]), end))
-        return _gain(ended["whole"], state["prefix"], inputs)
+        # Some CTC outputs are trained with the end label and some without, and a config for search does not tell which.
+        end, whole = inputs.labels.ends[0], state["whole"]
+        if end != self.output.blank:
+            with_end = self.advance(inputs, state, tf.fill(tf.shape(state["last"]), end))["whole"]
+            whole = log_sum(tf.stack([whole, with_end]))
+        return _gain(whole, state["prefix"], inputs)
 
     def _log_probs(self, inputs: ScorerInputs, label: Tensor) -> Tensor:
         """Those of each row's label, in all frames."""

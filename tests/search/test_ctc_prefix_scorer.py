@@ -5,8 +5,6 @@ import pytest
 
 from rnnframe import ConfigError, Model
 from tests.support.text_models import (
-    BIGRAMS,
-    FRAMES,
     INPUTS,
     LABELS,
     assert_ranked,
@@ -34,21 +32,10 @@ def test_it_equals_enumeration(classes, blank, sharpness, settings):
             if labels[-1]:  # It is cut off, so all that begins with it counts.
                 ctc = np.logaddexp.reduce([x for other, x in spelt.items() if other[:3] == labels])
             else:
-                ctc = spelt.get(labels if blank else labels[:-1], -np.inf)
+                ctc = np.logaddexp(spelt.get(labels, -np.inf), spelt.get(labels[:-1], -np.inf))
             if ctc > -np.inf:
                 expected[labels] = 0.7 * log_prob + 0.3 * ctc, log_prob
         assert_ranked(hypotheses, expected, end=(0,))
-
-
-@pytest.mark.parametrize("postfix", [[], [0]])
-def test_an_output_with_a_target_of_its_own_spells_the_end_label_if_that_target_has_it(postfix):
-    weights, keys = np.random.default_rng(1).normal(size=(3, 5)).astype("float32"), extern_data(LABELS)
-    keys["spoken"] = keys["classes"] | {"vocab": keys["classes"]["vocab"] | {"seq_postfix": postfix}}
-    ctc = {"class": "softmax", "from": "data", "with_bias": False, "target": "spoken", "loss": "ctc"}
-    params = {"frames/W": FRAMES, "decoder/rec/bigram/W": BIGRAMS, "ctc/W": weights}
-    model = Model(attention_network() | {"ctc": ctc}, keys, params, eager=True)
-    (found,) = model.hypotheses(INPUTS[0], ctc_scale=1, prefix=[1, 0], beam_size=1)
-    assert found.score == pytest.approx(ctc_results(INPUTS[0], 4, weights)[(1, *postfix)], abs=1e-4)
 
 
 def test_an_output_that_does_not_merge_repeats_gives_only_its_best_path():

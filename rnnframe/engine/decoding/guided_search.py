@@ -94,22 +94,15 @@ class GuidedSearch:
         if not layers:
             raise ConfigError("search option 'ctc_scale' does not fit this model: no layer has the loss 'ctc'")
         plan = self.stage.network.plan(Mode.SEARCH, layers)
-        targets = {name: x.common.target_key or self.stage.settings.target for name, x in plan.output_layers.items()}
 
-        def preference(name: str) -> tuple[bool, int]:
-            depth = len(list(reachable([plan.output_layers[name]], lambda layer: layer.inputs)))
-            return targets[name] == self.site.target, depth
+        def preference(name: str) -> tuple[bool, int, str]:
+            layer = plan.output_layers[name]
+            has_target = (layer.common.target_key or self.stage.settings.target) == self.site.target
+            return has_target, len(list(reachable([layer], lambda layer: layer.inputs))), name
 
-        name = max(sorted(targets, reverse=True), key=preference)
+        name = max(layers, key=preference)
         options, classes = self.transcriber(plan, name).ctc_options, plan.output_layers[name].output.width
-        return CtcOutput(name, classes, options["blank_index"], options["input_type"], self._has_end(targets[name]))
-
-    def _has_end(self, target: str) -> bool:
-        """Whether the sequences of a data key close with the decoder's end label, as its own targets must."""
-        if target == self.site.target:
-            return True
-        vocabulary = self.experiment.vocabulary(target, self.dataset)
-        return vocabulary is not None and any(label in self.site.labels.ends for label in vocabulary.postfix[-1:])
+        return CtcOutput(name, classes, options["blank_index"], options["input_type"])
 
     @functools.cached_property
     def _others(self) -> OtherModels:
