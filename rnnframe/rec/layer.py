@@ -52,7 +52,7 @@ class LoopScope(InnerScope):
     def __init__(self, net_dict: Mapping[str, Any], loop: RecLayer) -> None:
         super().__init__(net_dict, loop)
         self.loop, self.gate = loop, None
-        self.param_path += "rec/"
+        self.param_path += "rec/" if loop.common.name_scope is None else ""
 
     def data(self, key: str) -> Layer:
         if key in ("", "source"):

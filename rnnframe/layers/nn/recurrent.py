@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from rnnframe.cells import CELLS, Cell
 from rnnframe.cells.base import State
@@ -61,6 +61,11 @@ class RnnCell(Layer):
     @functools.cached_property
     def cell_class(self) -> type[Cell]:
         return CELLS[self.unit if self.unit in CELLS else self.unit.lower().removesuffix("cell")]
+
+    @property
+    def folder(self) -> str:
+        """What goes before the names of the unit's parameters."""
+        return "" if self.is_recurrent and self.common.name_scope is not None else "rec/"
 
     def sub_output_names(self) -> Iterable[str]:
         return self.cell_class.state_names
@@ -129,14 +134,14 @@ class RnnCell(Layer):
             parts = tuple(axis if isinstance(axis, tuple) else (axis,) for axis in axes)
             reads_input = len(axes) == 2 and isinstance(axes[0], tuple) and sum(axes[0]) >= self.input.width
             rows = 0 if reads_input else None
-            self.declare_param(f"rec/{name}", map(sum, parts), init, parts=parts, feature_axes=(rows, None))
+            self.declare_param(self.folder + name, map(sum, parts), init, parts=parts, feature_axes=(rows, None))
         for name, start in self.starts.items():
             if start == "var":
                 self.declare_param(self._start_param(name), [self.cell.width], 0.0)
 
     def _start_param(self, state: str) -> str:
         """RETURNN's name for a trained initial state. It differs if the unit cannot be moved out of its loop."""
-        folder = "" if self.feeds_back and self.input.time_dim is None else "rec/"
+        folder = "" if self.feeds_back and self.input.time_dim is None else self.folder
         return f"{folder}initial_{state if len(self.cell.state_names) > 1 else 'var'}"
 
     def multiply_adds(self, size: Any) -> Any:
@@ -149,7 +154,7 @@ class RnnCell(Layer):
     @property
     def embeddings(self) -> Mapping[str, str]:
         table = self.cell.input_table
-        return {"input": f"rec/{table}"} if table and self.input.sparse and self.input_projection else {}
+        return {"input": self.folder + table} if table and self.input.sparse and self.input_projection else {}
 
     def matrices(self, run: Call) -> dict[str, Matrix]:
         matrices = self.cell.matrices(_CellRun(run))
@@ -261,7 +266,7 @@ class _CellRun:
         return self._run.matrices
 
     def param(self, name: str) -> Tensor:
-        return self._run.param(f"rec/{name}")
+        return self._run.param(cast(RnnCell, self._run.layer).folder + name)
 
 
 class RecWithCell(RnnCell):
