@@ -138,6 +138,30 @@ class OldData(Data):
     def copy_template(self, name: str | None = None) -> Data:
         return super().copy_template().replace(name=name or self.name)
 
+    def copy_template_new_dim_tags(self, new_dim_tags: Sequence[Dim], name: str | None = None) -> Data:
+        return self.copy_template(name).with_dims(new_dim_tags)
+
+    def copy_template_replace_dim_tag(self, axis: int, new_dim_tag: Dim, name: str | None = None) -> Data:
+        return self.copy_template(name).with_replaced({self.dims[axis]: new_dim_tag})
+
+    def copy_template_excluding_axis(self, exclude_axis: int, name: str | None = None) -> Data:
+        return self.copy_template(name).without(self.dims[exclude_axis])
+
+    def copy_template_excluding_time_dim(self, name: str | None = None) -> Data:
+        return self.copy_template(name).without(self.time)
+
+    def copy_transpose(self, perm: Sequence[Axes]) -> Data:
+        return self.transposed(find_dim(self, axis) for axis in perm)
+
+    def have_batch_axis(self) -> bool:
+        return self.batch_dim is not None
+
+    def get_dim_tag(self, axis: int) -> Dim:
+        return self.dims[axis]
+
+    def get_dim_tag_from_description(self, axis: Axes) -> Dim:
+        return find_dim(self, axis)
+
     def copy_with_feature_last(self) -> Data:
         return self.with_last(self.features)
 

@@ -100,6 +100,7 @@ class CommonOptions(Configurable):
         'A layer whose parameters to use, or `{"map": {"W": {"reuse_layer": NAME}, "b": {"layer_output": NAME}}}`.',
     )
     initial_output: Any = option(None, 'What `prev:` gives at step 0: a number, a layer, "var" or "apply(0)".')
+    state: Ref | Mapping[str, Ref] | None = option(None, "In a loop, a layer in place of the previous step's state.")
     is_output_layer: bool | None = option(None, "Build this layer even if nothing depends on it.")
     only_on_search: bool = option(False, "Build it only for search.")
     only_on_eval: bool = option(False, "Build it only for training and scoring.")
@@ -115,7 +116,16 @@ class CommonOptions(Configurable):
         if self.out_dim is not None and self.out_dim.is_static:
             return self.out_dim.dimension
         stated = self.out_type.get("dim") if isinstance(self.out_type, Mapping) else None
+        if stated is None and self.stated_features:
+            stated = self.stated_features.dimension
         return stated if self.n_out is None else self.n_out
+
+    @property
+    def stated_features(self) -> Dim | None:
+        """The feature dim that `out_dim` names, or an `out_type` that lists its dims."""
+        if self.out_dim is None and isinstance(self.out_type, Mapping) and {"dims", "dim_tags"} & self.out_type.keys():
+            return Data(**self.out_type).feature_dim
+        return self.out_dim
 
 
 def noise_dims(template: Data, common: CommonOptions) -> set[Dim]:

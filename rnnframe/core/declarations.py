@@ -16,6 +16,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.matching import Pair
+from rnnframe.tensor.size import Size
 
 
 class PairsDims(Protocol):
@@ -110,7 +111,7 @@ class Declarations:
         if given.is_dynamic and self._draft:
             self._draft.derived[given] = self._draft.derived.get(computed, (computed, lambda length: length))
             self.declare_pairs([(computed, given)])
-        return given
+        return dataclasses.replace(given, computed=computed.size) if isinstance(computed.size, Size) else given
 
     def out_axes(self, computed: Mapping[Dim, Dim], given: Dim | Sequence[Dim | None] | None) -> dict[Dim, Dim]:
         """`out_axis` for each value of `computed`, in order."""

@@ -147,6 +147,8 @@ class Layer(Configurable, Traits, Declarations):
         self.source_layers = self.source_layers or [self.scope.resolve(name) for name in self.source_names()]
         for name in self.options():
             self.links.update({ref: self.scope.resolve(ref) for ref in refs_in(getattr(self, name))})
+        for ref in refs_in(self.common.state):
+            self.links["state"] = self.scope.resolve(ref)
 
     def link_target(self) -> None:
         """For a layer whose `n_out` defaults to the size of its target."""
@@ -171,7 +173,8 @@ class Layer(Configurable, Traits, Declarations):
     @property
     def template_inputs(self) -> list[Layer]:
         """The layers whose templates `plan` needs."""
-        return [*self.source_layers, *self.links.values(), *self.template_links.values()]
+        links = (layer for key, layer in self.links.items() if key != "state" or self.common.state is None)
+        return [*self.source_layers, *links, *self.template_links.values()]
 
     @property
     def start_inputs(self) -> list[Layer]:
@@ -274,6 +277,8 @@ class Layer(Configurable, Traits, Declarations):
         draft = self._open_draft
         self._check_in_dim()
         draft.output = template = self._with_out_dim(self.plan().copy_template())
+        if self.common.state is not None:
+            self._plan_given_state()
         takes_stated_width = draft.stated is not None and type(self).plan is not Layer.plan
         if not (self.defines_type or takes_stated_width):
             check_stated_type(self.common, template)
@@ -283,10 +288,20 @@ class Layer(Configurable, Traits, Declarations):
                     noise_dims(source, self.common)
         return template
 
+    def _plan_given_state(self) -> None:
+        if len(self.states) != 1 or len(list(refs_in(self.common.state))) != 1 or "state" not in self.links:
+            raise ConfigError("'state' takes one layer, for a layer that keeps one value from step to step of a loop")
+        self.needs_single_steps = True
+
     def _check_in_dim(self) -> None:
         """It may also be the labels' classes, or the features of all sources together."""
         wanted = self.common.in_dim
-        if wanted is None or not self.source_layers or any(wanted.among(x.dims) for x in self.sources):
+        if (
+            wanted is None
+            or self.net_option
+            or not self.source_layers
+            or any(wanted.among(x.dims) for x in self.sources)
+        ):
             return
         if self.input.dim != wanted.dimension or (self.input.feature_dim and self.input.feature_dim.named):
             raise ConfigError(f"expected its 'in_dim' {wanted!r} in {self.input}")
@@ -294,7 +309,9 @@ class Layer(Configurable, Traits, Declarations):
     def _with_out_dim(self, template: Data) -> Data:
         """`out_dim` names the features, also of a layer that only passes them on."""
         named, features = self.common.out_dim, template.feature_dim
-        if named is None or features is None or named.among(template.dims) or not features.is_static:
+        if named is None or features is None or not features.is_static:
+            return template
+        if (found := named.among(template.dims)) and (found != features or found.original == named):
             return template
         return template.with_replaced({features: self.out_axis(features, named)})
 
@@ -402,7 +419,7 @@ class Layer(Configurable, Traits, Declarations):
         if self._draft and self._draft.stated and self._draft.stated.feature_dim:
             return self._draft.stated.feature_dim
         if self.common.width is not None:
-            return self.out_axis(self.new_dim(self.common.width), self.common.out_dim)
+            return self.out_axis(self.new_dim(self.common.width), self.common.stated_features)
         if "target" not in self.template_links:
             raise ConfigError("option 'n_out' is required, or a 'target' to take it from")
         extra = LOSSES[self.common.loss].extra_classes if self.common.loss else 0

@@ -17,8 +17,9 @@ def check_out_shape(stated: Sequence[Dim | MarkedDim], template: Data, in_loop: 
     """
     left, missing = list(template.dims), []
     optional = [x.tag for x in stated if isinstance(x, OptionalDim)]
-    for dim in (*(x for x in stated if isinstance(x, Dim)), *optional):
-        if found := dim.among(left):
+    required = [x for x in stated if isinstance(x, Dim)]
+    for dim in sorted((*required, *optional), key=lambda dim: dim not in template.dims):
+        if found := dim.among(left) or next((other for other in left if dim.among([other])), None):
             left = [other for other in left if other.original != found.original]
         elif dim not in optional and not (template.sparse and dim.dimension == template.sparse_dim):
             missing.append(dim)

@@ -17,7 +17,7 @@ from rnnframe.network.templates import blame_layer
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import INNER_BATCH
 from rnnframe.tensor.packed_sequences import PackedSequences
-from rnnframe.tensor.rows import GridRows, finest
+from rnnframe.tensor.rows import GridRows, finest, per_row
 
 Values = dict[Layer, Data]
 
@@ -57,7 +57,13 @@ def _called(layer: Layer, run: Call, inputs: Values) -> Any:
     if not layer.states:
         return layer.call(run)
     for state in run.state_vars.values():
-        state.begin_step(run.rows.lift(state.current))
+        current = run.rows.lift(state.current)
+        if layer.common.state is not None:
+            given = per_row(run["state"], run.rows)
+            if (given.shape, given.dtype) != (current.shape, current.dtype):
+                raise ConfigError(f"expected a 'state' like {current}, found {given}")
+            current = current.with_placeholder(given.placeholder)
+        state.begin_step(current)
     result = layer.call(run)
     for state in run.state_vars.values():
         state.final = (

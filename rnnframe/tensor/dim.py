@@ -39,6 +39,8 @@ class Dim:
     """Where a tensor has a dim twice, as a square matrix does, naming it selects the one with the higher priority."""
     vocab: Any = field(default=None, compare=False)
     """The vocabulary of labels that have this dim as their classes."""
+    computed: Size | None = field(default=None, compare=False)
+    """If a config gave this name to a varying axis that a layer produces, the size that the layer computed."""
 
     @classmethod
     def spatial(cls, name: str, size: int | None = None) -> Dim:
@@ -95,7 +97,8 @@ class Dim:
     def among(self, dims: Iterable[Dim]) -> Dim | None:
         """The one of `dims` that a config means by this dim.
 
-        Arithmetic on fixed dims also names the only axis of that size which a layer has made without naming it.
+        Layers do not record how they made a fixed axis. So if none is equal, it means the only one of its size that
+        has no name or, if it is the result of arithmetic, the only one of its size.
         """
         dims = list(dims)
         same = [dim for dim in dims if dim.original == self.original or dim.origin == self.size]
@@ -103,14 +106,29 @@ class Dim:
             same = [dim for dim in dims if dim.is_batch]
         if same:
             return max(same, key=lambda dim: (dim.priority, dim == self))
-        made = [dim for dim in dims if dim.size == self.size and not dim.named]
-        return made[0] if len(made) == 1 and (self.is_dynamic or isinstance(self.origin, Formula)) else None
+        made = [dim for dim in dims if self.size in (dim.size, dim.computed)]
+        made = [dim for dim in made if self.is_dynamic or not (self.is_declared and dim.named)]
+        return made[0] if len(made) == 1 else None
 
     # What configs do with dims
 
     @property
     def description(self) -> str:
         return self.name
+
+    def is_batch_dim(self) -> bool:
+        return self.is_batch
+
+    def is_spatial_dim(self) -> bool:
+        return self.kind == "spatial"
+
+    def is_feature_dim(self) -> bool:
+        return self.kind == "feature"
+
+    def get_dim_value(self) -> int:
+        if not isinstance(self.size, int):
+            raise ConfigError(f"the size of {self!r} varies; take it from the shape of a tensor that has this axis")
+        return self.size
 
     def copy(self, same_as_self: bool = True, description: str | None = None, match_priority: int | None = None) -> Dim:
         """An equal dim or, without `same_as_self`, another axis of this size."""

@@ -39,6 +39,7 @@ def match_dims(
 
     match(lambda dim, other: dim == other or (dim.is_batch and other.is_batch))
     match(lambda dim, other: dim.original == other.original)
+    match(_were_computed_alike)
     match(lambda dim, other: dim == ours.feature_dim and other == theirs.feature_dim and same_size(dim, other))
     match(same_size)
     if pair_lengths:
@@ -47,7 +48,12 @@ def match_dims(
 
 
 def may_pair(dim: Dim, other: Dim) -> bool:
-    return dim.original == other.original or not (dim.named and other.named)
+    return dim.original == other.original or not (dim.named and other.named) or _were_computed_alike(dim, other)
+
+
+def _were_computed_alike(dim: Dim, other: Dim) -> bool:
+    """Whether a config has named one or both of two axes that would otherwise be equal."""
+    return bool(dim.computed or other.computed) and (dim.computed or dim.size) == (other.computed or other.size)
 
 
 def pairs_in(matches: dict[Dim, Dim]) -> list[Pair]:

@@ -72,6 +72,15 @@ def split(data: Data, dim: Dim, into: Sequence[Dim], fill: Any = 0) -> Data:
     return data.with_dims(spliced(data.dims, dim, into), placeholder=tensor, lengths=lengths)
 
 
+def unmerged(data: Data, dim: Dim, extents: Sequence[Tensor], lengths: Sequence[Tensor]) -> Tensor:
+    """The inverse of `merged`, for axes whose padded sizes and lengths are known."""
+
+    def origin(position: Tensor, _: Tensor) -> Tensor:
+        return _renumbered(position, extents, [tf.reshape(length, [-1, 1]) for length in lengths])
+
+    return reshaped(reindexed(data, dim, product(extents), origin), data.axis(dim), 1, extents)
+
+
 def _renumbered(position: Tensor, shape: Sequence[Tensor], other_shape: Sequence[Tensor]) -> Tensor:
     """The flat position in `other_shape` of the entry that has this flat position in `shape`."""
     result, stride = 0, 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, cast
 
@@ -27,9 +28,10 @@ from rnnframe.kernels.scan import StepInputs, scan
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axis
-from rnnframe.tensor.data import Data
-from rnnframe.tensor.dim import BATCH, SINGLE_STEP, Dim
+from rnnframe.tensor.data import Data, Rows
+from rnnframe.tensor.dim import BATCH, SINGLE_STEP, Dim, distinct
 from rnnframe.tensor.packed_sequences import PackedSequences
+from rnnframe.tensor.reshaping import reshaped
 
 _FILLS = {"zeros": 0.0, "ones": 1.0}
 _ONLY_FOR_LOOPS = "it concerns only a unit that is a net dict"
@@ -65,7 +67,7 @@ class RnnCell(Layer):
     @property
     def folder(self) -> str:
         """What goes before the names of the unit's parameters."""
-        return "" if self.is_recurrent and self.common.name_scope is not None else "rec/"
+        return "rec/" if self.common.name_scope is None else ""
 
     def sub_output_names(self) -> Iterable[str]:
         return self.cell_class.state_names
@@ -107,19 +109,22 @@ class RnnCell(Layer):
         self._declare_weights()
         source = self.input
         self.time = self.axis_unless_steps(self.axis)
-        if set(source.frame_dims) - {self.time} != {source.batch_dim}:
-            raise ConfigError(f"expected one vector or label for each step, found {source}")
+        self.further = [dim for dim in source.frame_dims if dim not in (self.time, source.batch_dim)]
+        if source.batch_dim is None or not all(dim.is_static for dim in self.further):
+            raise ConfigError(f"expected one vector or label for each step, or a fixed number of them, found {source}")
+        self.carried = Data.of(distinct([BATCH, *self.further, features]))
+        self.needs_single_steps = bool(self.further) and self.time is None
         for name in self.cell.state_names:
-            self.declare_sub_output(name, self.vector)
-            if name in self.links and self.template(name).shape != self.vector.shape:
-                raise ConfigError(f"expected an 'initial_state' like {self.vector}, found {self.template(name)}")
+            self.declare_sub_output(name, self.carried)
+            if name in self.links and self.template(name).shape not in (self.vector.shape, self.carried.shape):
+                raise ConfigError(f"expected an 'initial_state' like {self.carried}, found {self.template(name)}")
             if self.time is None and self.in_loop and self.state is None:
-                self.declare_state(name, self.vector)
+                self.declare_state(name, self.carried)
         if self.time is None and self.direction == -1:
             raise ConfigError("a unit that takes one step in a loop cannot have 'direction' -1")
-        return (
-            Data.of([self.time, source.batch_dim or BATCH, features], time_dim=self.time) if self.time else self.vector
-        )
+        if self.time is None:
+            return self.carried
+        return Data.of(distinct([self.time, source.batch_dim, *self.carried.dims[1:]]), time_dim=self.time)
 
     def _declare_weights(self) -> None:
         self.cell.projects_input = self.input_projection
@@ -175,7 +180,7 @@ class RnnCell(Layer):
             return FrameWise()
         if self.direction == -1:
             return looks_ahead("it runs backwards")
-        return Recurrent(dict.fromkeys(self.cell.state_names, self.vector), self._call_piece, self._starts)
+        return Recurrent(dict.fromkeys(self.cell.state_names, self.carried), self._call_piece, self._starts)
 
     def call(self, run: Call) -> Data | Tensor:
         if self.time:
@@ -184,7 +189,9 @@ class RnnCell(Layer):
                 run.emit(name, tensor)
             return run.result(output)
         before = {name: state.read() for name, state in run.state_vars.items()} if self.states else self._starts(run)
-        output, after = self.cell.step(run.matrices["input"].apply(run.input), before, _CellRun(run))
+        projected = run.matrices["input"].apply(self._side_by_side(run.input))
+        output, after = self.cell.step(projected, self._flat(before), _CellRun(run))
+        output, after = self._apart(output), {name: self._apart(tensor) for name, tensor in after.items()}
         for name, tensor in after.items():
             if self.states:
                 run.state_vars[name].set_final_value(tensor)
@@ -203,14 +210,32 @@ class RnnCell(Layer):
 
     def _along_time(self, run: Call, first: State, wanted: Sequence[str]) -> tuple[Tensor, State]:
         """The output for all frames, and the `wanted` states after each sequence's last frame."""
-        source, time = run.input, self.time
+        source, time, first = self._side_by_side(run.input), self.time, self._flat(first)
+        rows = Rows(source.size(source.dims[0])) if self.further else run.rows
         assert time is not None
         fixed_shapes = run.environment.fixed_shapes
-        frames = PackedSequences(
-            run.rows, source.lengths_of(time), source.size(time), fixed_shapes, self.direction == -1
+        frames = PackedSequences(rows, source.lengths_of(time), source.size(time), fixed_shapes, self.direction == -1)
+        output, states = self._on_frames(
+            run, frames, frames.pack(source.replace(rows=rows) if self.further else source, time), first, wanted
         )
-        output, states = self._on_frames(run, frames, frames.pack(source, time), first, wanted)
-        return frames.to_grid(output), {name: frames.last(states[name], first[name]) for name in wanted}
+        last = {name: self._apart(frames.last(states[name], first[name])) for name in wanted}
+        output, count = self._apart(frames.to_grid(output)), len(self.further)
+        return tf.transpose(output, [0, count + 1, *range(1, count + 1), count + 2]) if count else output, last
+
+    def _side_by_side(self, value: Data) -> Data:
+        """The input with the further axes in its batch axis, as the unit runs along each of them on its own."""
+        if not self.further:
+            return value
+        value, count = value.with_first(*self.further), math.prod(dim.dimension or 0 for dim in self.further)
+        lengths = {dim: tf.repeat(length, count) for dim, length in value.lengths.items()}
+        tensor = reshaped(value.placeholder, 0, 1 + len(self.further), [value.size(value.dims[0]) * count])
+        return value.without(*self.further, placeholder=tensor, lengths=lengths)
+
+    def _flat(self, state: State) -> State:
+        return {name: tf.reshape(x, [-1, self.cell.width]) for name, x in state.items()} if self.further else state
+
+    def _apart(self, tensor: Tensor) -> Tensor:
+        return reshaped(tensor, 0, 1, [-1, *(dim.size for dim in self.further)]) if self.further else tensor
 
     def _on_frames(
         self, run: Call, frames: PackedSequences, source: Data, first: State, wanted: Sequence[str]
@@ -241,14 +266,16 @@ class RnnCell(Layer):
 
     def _starts(self, run: Call) -> State:
         return {
-            name: tf.broadcast_to(self._start(run, name), [run.rows.count, self.cell.width])
+            name: tf.broadcast_to(self._start(run, name), [run.rows.count, *self.carried.shape])
             for name in self.cell.state_names
         }
 
     def _start(self, run: Call, name: str) -> Tensor:
         start = self.starts.get(name)
         if name in self.links:
-            return run[name].placeholder
+            start = run[name]
+            lacks_further = start.batch_dim and len(start.dims) < len(self.carried.dims)
+            return start.placeholder[(slice(None), *[None] * len(self.further))] if lacks_further else start.placeholder
         if start == "var":
             return run.param(self._start_param(name))
         return tf.constant(_FILLS[start] if isinstance(start, str) else 0.0 if start is None else start, tf.float32)

@@ -19,7 +19,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.layers.shape.axis_order import inserted, laid_out
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
-from rnnframe.tensor.align import Broadcast, Concatenation
+from rnnframe.tensor.align import Broadcast, Concatenation, aligned
 from rnnframe.tensor.axes import Axes, find_dim
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
@@ -71,7 +71,7 @@ class Concat(Layer):
 
     layer_class = "concat"
     ignored_options = {
-        "allow_broadcast": "sources are always broadcast along fixed axes",
+        "allow_broadcast": "sources are always broadcast",
         "handle_dynamic_dims": "lengths are always respected",
     }
 
@@ -92,14 +92,15 @@ class Concat(Layer):
             joined = self.out_axis(Dim.static(sum(dim.dimension or 0 for dim in self.along), self.path), self.out_dim)
             self.fixed = self.paired(Concatenation(sources, self.path, self.along, joined))
             return self.fixed.template
-        first, dim = sources[0], self.along[0]
+        self.widest = max(range(len(sources)), key=lambda index: len(sources[index].dims))
+        first, dim = sources[self.widest], self.along[self.widest]
         self.lookups = [
             self.paired(Lookup(first, dim, source.without(own)))
             for source, own in zip(sources, self.along, strict=True)
         ]
-        if any(lookup.own or len(lookup.renaming) != len(first.dims) - 1 for lookup in self.lookups):
+        if any(lookup.own for lookup in self.lookups):
             raise ConfigError(f"expected sources that differ in one axis only, found {', '.join(map(str, sources))}")
-        total: Any = sum((other.size for other in self.along[1:]), dim.size)
+        total: Any = sum((other.size for other in self.along[1:]), self.along[0].size)
         joined = next(other for other in self.along if other.is_dynamic).resized(total, self.path)
         self.joined = self.out_axis(joined, self.out_dim)
         # Values that are the same for every sequence, such as positions, stay so: they are joined as they are padded.
@@ -111,12 +112,21 @@ class Concat(Layer):
     def streaming(self, time: Dim) -> Streaming:
         return FrameWise()
 
+    def _spread(self, part: Data, widest: Data) -> Data:
+        """`part` in the output's order, repeated along the axes that it lacks."""
+        dims = self.output.with_first().dims
+        if len(part.dims) == len(dims):
+            return part.transposed(dims)
+        shape = [(part if dim in part.dims else widest).size(dim) for dim in dims]
+        return part.with_dims(dims, placeholder=tf.broadcast_to(aligned(part, dims), shape))
+
     def call(self, run: Call) -> Data:
         if self.fixed:
             return self.fixed(run.sources)
         dims = self.output.with_first().dims
+        widest = run.sources[self.widest]
         parts = [
-            renamed(value, {**lookup.renaming, own: self.joined}, run.sources[0]).transposed(dims)
+            self._spread(renamed(value, {**lookup.renaming, own: self.joined}, widest), widest)
             for value, lookup, own in zip(run.sources, self.lookups, self.along, strict=True)
         ]
         lengths = [part.lengths_of(self.joined)[:, None] for part in parts]

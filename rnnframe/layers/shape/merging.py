@@ -12,6 +12,7 @@ from rnnframe.core.streaming import (
     Streaming,
 )
 from rnnframe.errors import ConfigError, blame
+from rnnframe.layers.extents import ReadsExtents
 from rnnframe.options import option
 from rnnframe.tensor.axes import Axes
 from rnnframe.tensor.data import Data
@@ -19,7 +20,7 @@ from rnnframe.tensor.data_options import AUTO
 from rnnframe.tensor.dim import Dim, dims_in, distinct
 from rnnframe.tensor.gathering import spliced
 from rnnframe.tensor.merged_batch import into_batch, merged_batch_dim, merged_parts, out_of_batch
-from rnnframe.tensor.reshaping import merged, product, split
+from rnnframe.tensor.reshaping import merged, product, split, unmerged
 from rnnframe.tensor.size import ceil_div
 
 
@@ -79,7 +80,7 @@ class CombineDims(MergeDims):
 
 
 @register_layer_class
-class SplitDims(Layer):
+class SplitDims(ReadsExtents):
     """Splits one axis into several.
 
     Output: like the input, with `dims` in the place of `axis`. Of a split feature axis, the last one is the feature.
@@ -92,12 +93,23 @@ class SplitDims(Layer):
     pad_to_multiples: bool | None = option(None, "Fill up an axis that does not divide. Default: if its size varies.")
     pad_value: float = option(0.0, "What to fill up with.")
 
+    def link(self) -> None:
+        super().link()
+        self.varying = [size for size in self.sizes if isinstance(size, Dim) and size.is_dynamic]
+        self.link_extents(self.varying if len(self.varying) > 1 else ())
+
     def plan(self) -> Data:
         data = self.input
         self.whole = dim = self.dim(self.axis)
         if (parts := merged_parts(dim)) and parts == self.sizes:
             self.selects_rows, self.into = True, parts
             return data.with_dims(spliced(data.dims, dim, parts))
+        if len(self.varying) > 1 and dim.is_dynamic:
+            self.into = tuple(
+                x if isinstance(x, Dim) else self.new_dim(x, f"part{i}") for i, x in enumerate(self.sizes)
+            )
+            self.declare_pairs([(dim, dim.resized(product([part.size for part in self.into]), self.path))])
+            return data.with_dims(spliced(data.dims, dim, self.into))
         given = [size.dimension or -1 if isinstance(size, Dim) else size for size in self.sizes]
         if not given or given.count(-1) > 1 or any(size < 1 and size != -1 for size in given):
             raise ConfigError(f"expected positive 'dims' and at most one -1, found {list(self.sizes)}")
@@ -152,6 +164,9 @@ class SplitDims(Layer):
     def call(self, run: Call) -> Data:
         if self.selects_rows:
             return out_of_batch(run.input, self.into, run.rows)
+        if len(self.varying) > 1:
+            lengths = [self.extent_lengths(run, dim) if dim.is_dynamic else dim.size for dim in self.into]
+            return run.result(unmerged(run.input, self.whole, [self.extent(run, dim) for dim in self.into], lengths))
         return split(run.input, self.whole, self.into, self.pad_value)
 
 

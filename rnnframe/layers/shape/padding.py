@@ -61,7 +61,7 @@ class Pad(Layer):
     ignored_options = {"handle_dynamic_dims": "lengths are always respected"}
 
     axes: Axes = option(help="The axes.")
-    padding: int | tuple[int, int] | tuple[tuple[int, int], ...] = option(
+    padding: int | tuple[int | Dim, int | Dim] | tuple[tuple[int | Dim, int | Dim], ...] = option(
         help="How many before and after: one number, one pair, or a pair for each axis."
     )
     mode: Literal["constant", "reflect", "symmetric", "replication"] = option(
@@ -73,7 +73,8 @@ class Pad(Layer):
     def plan(self) -> Data:
         dims = self.dims(self.axes)
         widths: Any = (self.padding, self.padding) if isinstance(self.padding, int) else self.padding
-        widths = [widths] * len(dims) if widths and isinstance(widths[0], int) else widths
+        widths = [widths] * len(dims) if widths and not isinstance(widths[0], tuple) else widths
+        widths = [tuple(x.get_dim_value() if isinstance(x, Dim) else x for x in pair) for pair in widths]
         if len(widths) != len(dims) or any(min(pair) < 0 for pair in widths) or self.input.batch_dim in dims:
             raise ConfigError(
                 f"expected a pair of widths, 0 or more, for each of {self.axes!r} in {self.input}, "
