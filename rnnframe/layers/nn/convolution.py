@@ -131,7 +131,7 @@ class Filtering(Spatial, Activated):
         wanted = [*zip(self.window, self.filter_size, strict=True), *features]
         found: list[Dim | None] = []
         for _, dim in wanted:
-            found.append(dim.among(x for x in dims if x not in found) if isinstance(dim, Dim) else None)
+            found.append(next((x for x in dims if x not in found and x.original == dim), None))
         for place, (size, _) in enumerate(wanted):
             found[place] = found[place] or next((x for x in dims if x not in found and x.size == size), None)
         self.filter_dims = [dim for dim, (size, _) in zip(found, wanted, strict=True) if dim and dim.size == size]

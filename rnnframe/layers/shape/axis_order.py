@@ -72,7 +72,7 @@ class ExpandDims(ReadsExtents):
         result = laid_out(data, inserted(data, place, self.added))
         if added.is_dynamic and result.batch_dim is None:
             result = result.with_dims((BATCH, *result.dims))
-        is_time = place == -2 and role is not None and data.time_dim is None
+        is_time = place == -2 and role is not None and data.time_dim is None and not added.is_batch
         return result.replace(time_dim=self.added) if is_time else result
 
     def streaming(self, time: Dim) -> Streaming:
