@@ -9,6 +9,7 @@ from rnnframe import Model
 from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints.files import write_checkpoint
 from rnnframe.lazy import tf
+from rnnframe.search.ngram import cache
 from tests.support.runs import Project
 from tests.support.text_models import (
     BIGRAMS,
@@ -16,6 +17,7 @@ from tests.support.text_models import (
     INPUTS,
     LABELS,
     attention_log_prob,
+    attention_model,
     attention_network,
     ctc_results,
     extern_data,
@@ -61,6 +63,18 @@ def test_an_ensemble_is_one_model_or_several_between_commas(tmp_path):
         scores = made.run(task="score", ensemble=text).out.split()
         assert float(scores[1]) == pytest.approx(model.score(INPUTS[1], [0], ensemble=members), abs=1e-5)
         assert float(scores[1]) != pytest.approx(attention_log_prob(INPUTS[1], [0]), abs=1e-2)
+
+
+def test_a_model_is_saved_over_its_folder_after_its_ngram_model_was_cached_there(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "SMALLEST_CACHED_BYTES", 0)
+    arpa, folder = tmp_path / "small.arpa", tmp_path / "folder"
+    arpa.write_text("\\data\\\nngram 1=3\n\\1-grams:\n-99 <s>\n-1 </s>\n-0.25 b\n\\end\\\n")
+    attention_model(search_options={"lm": str(arpa)}).save(folder)
+    model = Model.load(folder, eager=True)
+    before = model.hypotheses("x")
+    assert list(folder.rglob(f"*{cache.SUFFIX}"))
+    model.save(folder)
+    assert model.hypotheses("x") == Model.load(folder, eager=True).hypotheses("x") == before
 
 
 def test_the_task_score_writes_each_targets_log_probability(tmp_path):

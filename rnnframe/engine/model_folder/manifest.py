@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rnnframe.errors import DataError
+from rnnframe.search.ngram import cache
 from rnnframe.storage import PathLike, StorageError
 from rnnframe.storage.guard import claim_output, reading_as
 from rnnframe.version import __version__
@@ -40,7 +41,7 @@ def check_replaceable(folder: Path) -> None:
     """Only a folder that holds nothing but a model may be replaced."""
     if Path.cwd().is_relative_to(folder.resolve()):
         raise StorageError(f"{folder} holds the working directory; choose a new or empty folder")
-    present = {name for name, path in _files_in(folder).items() if path.name not in _LEFT_BY_FILE_MANAGERS}
+    present = {name for name, path in _files_in(folder).items() if not _is_disposable(path)}
     own: set[str] = set()
     claim_output(folder, role=_REPLACED)
     with contextlib.suppress(DataError), reading_as(_REPLACED):
@@ -48,6 +49,11 @@ def check_replaceable(folder: Path) -> None:
     if folder.is_file() or present - own:
         problem = "is a file" if folder.is_file() else f"holds {min(present - own)!r}"
         raise StorageError(f"{folder} {problem}; choose a new or empty folder, or an earlier model folder")
+
+
+def _is_disposable(path: Path) -> bool:
+    """Merely using a folder leaves such files in it."""
+    return path.name in _LEFT_BY_FILE_MANAGERS or path.name.endswith(cache.SUFFIX)
 
 
 class Manifest:
