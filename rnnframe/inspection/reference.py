@@ -60,6 +60,7 @@ NOT_COMPILED = {
     "print": "Always.",
     "repeat": "When a layer gives the repetitions.",
     "slice_nd": "When a layer gives the size, or each frame has a length of its own.",
+    "resize": "When `factor` is no whole number.",
     "top_k": "When a layer gives `k`.",
     "batch_norm": "When it takes the statistics of a loop's steps.",
     "prefix_in_time": "When a layer gives `repeat`, without `size_base`.",

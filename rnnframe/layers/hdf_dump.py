@@ -32,6 +32,7 @@ class HdfDump(Layer):
     extra: Mapping[str, Ref] | None = option(None, "Further layers to write, by their data key in the file.")
     labels: tuple[str, ...] | None = option(None, "The names of the input's classes.")
     extend_existing_file: bool = option(False, "Must be False: a file appears whole or not at all.")
+    dump_whole_batches: bool = option(False, "Must be False: a file never depends on how its batches were made.")
 
     def link(self) -> None:
         super().link()
@@ -39,6 +40,8 @@ class HdfDump(Layer):
             raise ConfigError("the key 'data' holds the input, so it cannot be in 'extra'")
         if self.extend_existing_file:
             self.refusal = ConfigError("'extend_existing_file' is not supported; 'HDFDataset' reads several 'files'")
+        if self.dump_whole_batches:
+            self.refusal = ConfigError("'dump_whole_batches' is not supported; the file holds each sequence by its tag")
         if self.scope.training:
             self.refusal = ConfigError(
                 "only the tasks 'eval', 'forward' and 'search' write an 'hdf_dump'; leave it out here"

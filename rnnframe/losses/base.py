@@ -58,7 +58,9 @@ class Loss(Layer):
         """`owner` has the option `loss`. `scored` is that layer too, or its values in all steps of its loop."""
         given = (owner.common.loss_opts or {}) if given is None else given
         given = {key: value for key, value in given.items() if key not in self.every_loss_ignores}
-        if stray := [key for key in given if key not in self.spellings() and key not in self.ignored_options]:
+        if stray := [
+            key for key in given if key not in {*self.spellings(), *self.ignored_options, *self.refused_options}
+        ]:
             raise ConfigError(unknown(f"option of the loss {self.loss_name!r}", stray[0], self.spellings()))
         super().__init__(
             f"{owner.name}:loss", given, scope or scored.scope, Place(f"{owner.path}:loss", sources=(scored,))

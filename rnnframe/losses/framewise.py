@@ -52,7 +52,14 @@ class CrossEntropy(Framewise):
     """Minus the log-probability of the target, which is a label or a distribution."""
 
     loss_name = "ce"
-    ignored_options = {"use_fused": "the softmax and the loss are always computed together"}
+    ignored_options = {
+        "use_fused": "the softmax and the loss are always computed together",
+        "debug_dump": "use `eager=True` and a debugger",
+    }
+    refused_options = {
+        "label_smoothing_gaussian": "give the smoothed distribution as a dense target",
+        "safe_log_opts": "apply the activation 'safe_log' with its 'opts', and set 'input_type' to \"log_prob\"",
+    }
 
     input_type: InputType = option("prob", "What the layer's output holds.")
     label_smoothing: float = option(0.0, "The share of the target spread over the other classes.", minimum=0, maximum=1)

@@ -249,16 +249,22 @@ class Rows:
         self.index = index
         self.depth: int = parent.depth + 1 if parent else 0
 
+    def equals(self, other: Rows) -> bool:
+        """Whether the two have the same entries in the same order, though different layers made them."""
+        return self is other
+
     def index_in(self, ancestor: Rows) -> Tensor:
         """For each row, the row of `ancestor` that it came from."""
         if self.parent is None:
             raise ConfigError("its inputs come from two unrelated searches; put a 'decide' layer after one of them")
-        return self.index if self.parent is ancestor else tf.gather(self.parent.index_in(ancestor), self.index)
+        return self.index if self.parent.equals(ancestor) else tf.gather(self.parent.index_in(ancestor), self.index)
 
     def lift(self, data: Data) -> Data:
         """Gather `data`, which belongs to an ancestor of these rows, so that it has one entry for each of them."""
         if data.rows is self or data.rows is None:
             return data
+        if self.equals(data.rows):
+            return data.replace(rows=self)
         index = self.index_in(data.rows)
         return map_rows(data, lambda tensor: take(tensor, index), self)
 

@@ -20,6 +20,7 @@ class MergedRows(Rows):
     """
 
     def __init__(self, whole: Data, parent: Rows, dims: Sequence[Dim]) -> None:
+        self.dims = tuple(dims)
         self.extents = [whole.size(dim) for dim in dims]
         self.lengths = {dim: whole.lengths[dim] for dim in dims if dim in whole.lengths}
         self.source = whole
@@ -33,6 +34,9 @@ class MergedRows(Rows):
         batch = next(axis for axis, dim in enumerate(dims) if dim.is_batch)
         index = position // product(self.extents[batch + 1 :]) % self.extents[batch]
         super().__init__(axis_size(position, 0), parent, index)
+
+    def equals(self, other: Rows) -> bool:
+        return isinstance(other, MergedRows) and self.dims == other.dims and self.parent is other.parent
 
 
 def merged_batch_dim(dims: Sequence[Dim], origin: str) -> Dim:

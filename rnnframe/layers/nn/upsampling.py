@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from rnnframe.core.call import Call
+from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.core.streaming import (
@@ -118,15 +122,16 @@ class TransposedConv(Filtering, ReadsExtents):
 
 @register_layer_class
 class Resize(Layer):
-    """Stretches an axis by a whole factor.
+    """Stretches or shrinks an axis by a factor.
 
-    Output: like the input, with `factor` times as many entries along `axis`.
+    Output: like the input, with `factor` times as many entries along `axis`, rounded up.
     """
 
     layer_class = "resize"
+    refused_options = {"fill_dropout": "drop the frames with 'boolean_mask' and a 'random' mask"}
 
     axis: Axes = option(help="The axis to stretch.")
-    factor: int = option(help="How many entries each one becomes.", minimum=1)
+    factor: int | float | Ref = option(help="How many entries each one becomes: a number, or a layer with one.")
     kind: Literal["nn", "nearest_neighbor", "linear", "fill"] = option(
         "nn", "Repeat each entry, interpolate towards the next, or follow it with `fill_value`."
     )
@@ -139,15 +144,54 @@ class Resize(Layer):
             raise ConfigError("expected an 'axis' other than the batch")
         if self.kind == "linear":
             expect_real(self.input)
-        grown = self.out_axis(self.derive(self.stretched, lambda length: length * self.factor), self.out_dim)
-        return self.input.with_first(self.stretched).with_replaced({self.stretched: grown})
+        self.grown = self.out_axis(self._computed_dim(), self.out_dim)
+        return self.input.with_first(self.stretched).with_replaced({self.stretched: self.grown})
+
+    @functools.cached_property
+    def _whole_factor(self) -> int | None:
+        return None if isinstance(self.factor, Ref) or self.factor % 1 else int(self.factor)
+
+    @functools.cached_property
+    def _varying_dim(self) -> Dim:
+        return Dim.dynamic(f"{self.path}:resize", f"T_{self.name}")
+
+    def _computed_dim(self) -> Dim:
+        factor, size = self.factor, self.stretched.dimension
+        if self.template(factor).dims if isinstance(factor, Ref) else not 0 < factor < math.inf:
+            raise ConfigError(f"expected one number above 0 as 'factor', found {factor!r}")
+        if whole := self._whole_factor:
+            return self.derive(self.stretched, lambda length: length * whole)
+        if self.kind == "fill":
+            raise ConfigError(f"expected a whole number as 'factor' for the kind \"fill\", found {factor!r}")
+        self.compiles = False
+        if size is None or isinstance(factor, Ref):
+            return self._varying_dim
+        return self.stretched.resized(math.ceil(np.float32(size) * np.float32(factor)), self.path)
 
     def streaming(self, time: Dim) -> Streaming:
-        return FrameWise()
+        return FrameWise() if self._whole_factor or time != self.stretched else looks_ahead()
 
-    def call(self, run: Call) -> Tensor:
-        dim, factor = self.stretched, self.factor
+    def _resampled(self, run: Call, value: Data) -> Data:
+        """Entry i of m lies at i * n / m of a sequence's n entries."""
+        dim, given = self.stretched, run[self.factor].placeholder if isinstance(self.factor, Ref) else self.factor
+        old = value.lengths_of(dim)
+        new = tf.cast(tf.math.ceil(tf.cast(old, tf.float32) * tf.maximum(tf.cast(given, tf.float32), 0.0)), tf.int32)
+        size, divisor = self.grown.dimension or tf.maximum(tf.reduce_max(new), 1), tf.maximum(new, 1)[:, None]
+        scaled = tf.cast(tf.range(size), tf.int64) * tf.cast(old, tf.int64)[:, None]
+        left, rest = (tf.cast(x(scaled, tf.cast(divisor, tf.int64)), tf.int32) for x in (tf.math.floordiv, tf.math.mod))
+        tensor = reindexed(value, dim, size, lambda *_: left)
+        if self.kind == "linear":
+            following = reindexed(value, dim, size, lambda _, length: tf.minimum(left + 1, length - 1))
+            share = tf.cast(rest, tensor.dtype) / tf.cast(divisor, tensor.dtype)
+            share = share if value.batch_dim else share[0]
+            tensor += (following - tensor) * share[(..., *[None] * (len(value.dims) - len(share.shape)))]
+        return run.result(tensor, lengths={self.grown: new})
+
+    def call(self, run: Call) -> Data | Tensor:
+        dim, factor = self.stretched, self._whole_factor
         value = run.input.with_first(dim)
+        if factor is None:
+            return self._resampled(run, value)
         size = value.size(dim) * factor
         if self.kind == "fill":
             fill = self.fill_value or 0

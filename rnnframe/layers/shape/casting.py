@@ -21,6 +21,7 @@ from rnnframe.tensor.data import Data, dense
 from rnnframe.tensor.data_options import dtype_name
 from rnnframe.tensor.dim import Dim, distinct
 from rnnframe.tensor.masking import fit, masked
+from rnnframe.tensor.merged_batch import merged_parts
 
 
 @register_layer_class
@@ -76,6 +77,7 @@ class ReinterpretData(Layer):
     keeps_padding = True
 
     size_base: Ref | None = option(None, "A layer whose time axis, with its lengths, replaces the input's.")
+    batch_dim_base: Ref | None = option(None, "A layer with the same batch. Equal batches need no such statement.")
     set_axes: Mapping[str, Axes | None] | None = option(None, 'The axes that become "T" or "F", or None for none.')
     switch_axes: Axes | None = option(None, 'Two axes that trade their roles, such as "TF".')
     set_dim_tags: Mapping[Any, Dim] | tuple[tuple[Any, Dim], ...] | None = option(None, "A new `Dim` for some axes.")
@@ -87,6 +89,10 @@ class ReinterpretData(Layer):
 
     def plan(self) -> Data:
         data = self.input
+        if self.batch_dim_base and merged_parts((base := self.template(self.batch_dim_base)).batch_dim) != merged_parts(
+            data.batch_dim
+        ):
+            raise ConfigError(f"expected a 'batch_dim_base' with the batch of {data}, found {base}")
         if self.enforce_batch_major and self.enforce_time_major:
             raise ConfigError("'enforce_batch_major' and 'enforce_time_major' exclude each other")
         if self.enforce_batch_major:

@@ -18,6 +18,11 @@ def folded(data):
     return np.pad(data, [(0, len(data) % 2), (0, 0)])
 
 
+def shrunk(data):
+    places = np.linspace(0, len(data), int(np.ceil(0.7 * len(data))), endpoint=False)
+    return np.transpose([np.interp(places, np.arange(len(data)), column) for column in data.T])
+
+
 def cosine_transform(data):
     size = data.shape[1]
     basis = np.cos(np.pi * (np.arange(size)[:, None] + 0.5) * np.arange(size) / size) * np.sqrt(2 / size)
@@ -30,6 +35,7 @@ EXPECTED = {
     "fold": lambda x: folded(x["data"]),
     "unflatten_batch": lambda x: x["data"],
     "unflatten_nd": lambda x: x["data"][None, :2],
+    "resize": lambda x: shrunk(x["data"]),
     "dct": lambda x: cosine_transform(x["data"]),
     "slice_nd": lambda x: [x["data"][i:].mean(0) if i < len(x["data"]) else np.zeros(6) for i in x["labels"]],
 }
@@ -59,3 +65,11 @@ def test_a_mask_over_the_batch_keeps_no_padding():
         label for labels, length in zip(*BATCH["labels"], strict=True) for label in labels[:length] if label != 1
     ]
     assert Runner(network, Mode.FORWARD, eager=True).outputs(BATCH)["output"].values.tolist() == expected
+
+
+def test_two_layers_that_merge_time_into_the_batch_can_be_combined():
+    network = {name: layer("flatten_batch") for name in "ab"}
+    network |= {"sum": layer("combine", ["a", "b"], kind="add"), "output": layer("unflatten_batch", "sum")}
+    assert_close(
+        Runner(network, Mode.FORWARD, eager=True).outputs(BATCH)["output"].values[1], 2 * BATCH["data"][0][1, :3]
+    )

@@ -20,6 +20,7 @@ SOURCE_PLACES = {**SEARCH["search"]["unit"], "places": layer("choice_get_src_bea
 EXAMPLES = {
     "slice_nd": [net("reduce", "stretch", STRETCHES, mode="mean", axes="stag:sliced-time:stretch")],
     "scaled_grad": [net("scaled_grad", scale=2.0, shift=0.1, scale_shift_by_sum_over_axis="F", clip_max_axis="T")],
+    "resize": [net("resize", axis="T", factor=0.7, kind="linear")],
     "remove": [net("remove", LABELS, symbol=2)],
     "boolean_mask": [net("boolean_mask", GRID, FLAGS, mask="flags", dims=["static:0", "T"])],
     "fold": [net("fold", "windows", WINDOWS, mode="mean", in_spatial_dim="T", window_dim="dim:3", stride=2)],
