@@ -51,6 +51,10 @@ def gru(p, x, c, h):
     return h, c, h
 
 
+def elman(p, x, c, h):
+    return (h := np.tanh(np.append(x, h) @ p["kernel"] + p["bias"])), c, h
+
+
 def highway(p, x, c, h, depth):
     for level in range(depth):
         below = 0 if level else x @ p["W"] + p["b"]
@@ -70,6 +74,7 @@ UNITS = [
     ("zoneoutlstm", zoneout, {**ZONES, "use_zoneout_output": True}),
     ("LayerNormVariantsLSTM", layer_norm, {}),
     ("gru", gru, {}),
+    ("BasicRNN", elman, {}),
     ("rhn", highway, {"depth": 2}),
 ]
 

@@ -37,5 +37,5 @@ def test_the_task_forward_writes_the_file_and_never_replaces_one(tmp_path, monke
 def test_it_passes_its_input_on_and_training_refuses_it():
     network, values = {"output": {"class": "hdf_dump", "filename": "unused.hdf"}}, np.ones((1, 2, 6))
     assert (Model(network, {"data": {"dim": 6}}, eager=True).forward({"data": values})["output"].values == 1).all()
-    with pytest.raises(ConfigError, match="only the tasks 'forward' and 'search'"):
+    with pytest.raises(ConfigError, match="only the tasks 'eval', 'forward' and 'search'"):
         plan_of(network).check_runnable()

@@ -174,10 +174,6 @@ def test_a_constant_condition_builds_only_its_branch(flag, params):
     assert (set(plan.params), plan.outputs["output"].dim) == (params, 2 if flag else 6)
 
 
-def test_batch_norm_cannot_take_statistics_in_a_loop():
-    assert "not take a batch's" in message_of({"output": loop({"output": {"class": "batch_norm"}})})
-
-
 @pytest.mark.parametrize(
     ("unit", "sources", "name"),
     [

@@ -6,6 +6,7 @@ from typing import Any
 
 from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
+from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.errors import ConfigError
 from rnnframe.layers.nn.linear import Copy
@@ -41,10 +42,14 @@ class GetRecAccumulated(Copy):
 
     sub_layer: str = option(help="The layer of the loop's unit.")
 
-    def source_names(self) -> tuple[Ref, ...]:
-        if len(names := super().source_names()) != 1:
+    def link(self) -> None:
+        if len(names := self.source_names()) != 1:
             raise ConfigError(f"expected one source, found {len(names)}")
-        return (Ref(f"{names[0]}/{self.sub_layer}"),)
+        self.source_layers = [self.scope.resolve(names[0]).sub_output(self.sub_layer)]
+
+    def passed_on(self) -> Layer | None:
+        loop = super().passed_on()
+        return loop and loop.sub_output(self.sub_layer)
 
 
 @register_layer_class

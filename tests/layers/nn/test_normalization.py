@@ -3,6 +3,7 @@ import pytest
 
 from rnnframe.errors import ConfigError
 from tests.support.examples.shapes import layer, net
+from tests.support.running import Runner, assert_close, make_batch
 from tests.support.sequences import assert_each, model_for, normal, numeric_gradient, outputs_of, padded
 
 SEQUENCES = normal([3, 30], 4)
@@ -63,3 +64,13 @@ def test_legacy_batch_norm_mixes_the_batch_in_outside_training():
 def test_mistakes(network, message):
     with pytest.raises(ConfigError, match=message):
         outputs_of(model_for(network, SEQUENCES), SEQUENCES)
+
+
+def test_batch_norm_in_a_loop_takes_the_statistics_of_all_steps():
+    options = {"param_version": 2, "use_shift": False, "use_std": False}
+    network = {
+        "output": layer("batch_norm", **options),
+        "steps": layer("rec", unit=net("batch_norm", "data:source", **options)),
+    }
+    found = Runner(network, layers=list(network), eager=True).outputs(make_batch())
+    assert_close(found["steps"].values, found["output"].values)

@@ -26,7 +26,7 @@ EXAMPLES = {
     "fold": [net("fold", "windows", WINDOWS, mode="mean", in_spatial_dim="T", window_dim="dim:3", stride=2)],
     "unflatten_batch": [net("unflatten_batch", "flat", {"flat": layer("flatten_batch")})],
     "unflatten_nd": [net("unflatten_nd", "data", SIZES, sizes="sizes", num_axes=2)],
-    "source": [net("source", [], data_key="other")],
+    "source": [net("source", data_key="other")],
     "get_rec_accumulated": [net("get_rec_accumulated", "loop", LOOP, sub_layer="a")],
     "print": [net("print", VECTOR, summarize=1)],
     "forward": [net("forward", VECTOR, n_out=2)],
