@@ -30,7 +30,7 @@ from rnnframe.tensor.dim import Dim
 class Cond(CompositeLayer):
     """One of two layers, by a flag without axes. Both are computed, and their parameters go under this layer's name.
 
-    Output: that of the branches. Under a `constant` flag, only the chosen one is built.
+    Output: that of the branches. Under a `constant` flag, only the chosen one runs.
     "NAME/SUB" is the chosen branch's layer SUB, if both have one.
     """
 
@@ -47,6 +47,8 @@ class Cond(CompositeLayer):
         """The flag and the two branches."""
         flag, keys = self._given("condition"), ["true_layer", "false_layer"]
         if isinstance(flag, Constant) and np.ndim(flag.value) == 0:
+            if self.scope.has_losses:  # Another task may choose the other branch, so training saves its parameters.
+                self._given(keys[bool(flag.value)])
             keys = [keys[not flag.value]] * 2
         branches = {key: self._given(key) for key in dict.fromkeys(keys)}
         return {"condition": flag, "true_layer": branches[keys[0]], "false_layer": branches[keys[1]]}

@@ -62,6 +62,20 @@ def may_read(entry: Any, names: Container[str], prefix: str = "") -> bool:
     return isinstance(entry, list | tuple) and any(may_read(item, names, prefix) for item in entry)
 
 
+def outer_names_behind(name: str, net_dict: Mapping[str, Any]) -> set[str]:
+    """The layers that an entry reads as "base:NAME", itself or through others, but not through a `choice`."""
+    found, pending, seen = set(), [name], {name}
+    while pending:
+        entry = net_dict.get(pending.pop())
+        if isinstance(entry, Mapping) and not class_of(entry).chooses_labels:
+            found |= {
+                x.removeprefix("base:") for x in _values_in(entry) if isinstance(x, str) and x.startswith("base:")
+            }
+            pending += (others := names_in(entry) - seen)
+            seen |= others
+    return found
+
+
 def _values_in(entry: Any) -> Iterator[Any]:
     """The entry and all that is nested in it, each once, even if a dict contains itself."""
     pending, seen = [entry], set()

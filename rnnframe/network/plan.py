@@ -70,6 +70,12 @@ class Plan:
     def outputs(self) -> dict[str, Data]:
         return {name: layer.output for name, layer in self.output_layers.items()}
 
+    @property
+    def idle_params(self) -> set[str]:
+        """The names of the parameters that no running layer reads."""
+        read = [param for layer in self.running for param in layer.params.values()]
+        return self.params.keys() - {name for param in read for name in (param.name, *param.derived_from)}
+
     @functools.cached_property
     def sparse_params(self) -> list[str]:
         """The names of the parameters with sparse gradients."""

@@ -131,7 +131,8 @@ class NetScope(Scope[Layer]):
     def roots(self) -> Iterator[Layer]:
         """The layers that are built though nothing may read them."""
         for name, entry in self.net_dict.items():
-            if isinstance(entry, Mapping) and self._is_enabled(entry) and _is_root(name, entry):
+            is_enabled = isinstance(entry, Mapping) and self._is_enabled(entry)
+            if is_enabled and (_is_root(name, entry) or (self.has_losses and entry.get(_REGISTER))):
                 yield self.resolve(name)
 
     def _is_enabled(self, entry: Mapping[str, Any]) -> bool:

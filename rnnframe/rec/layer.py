@@ -23,7 +23,7 @@ from rnnframe.layers.nn.recurrent import RecWithCell
 from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_SEARCH_STEPS
 from rnnframe.network.composite import CompositeLayer
-from rnnframe.network.entries import class_of, names_with, with_subnetworks
+from rnnframe.network.entries import class_of, names_with, outer_names_behind, with_subnetworks
 from rnnframe.network.runner import Values, run_layers
 from rnnframe.network.scopes import InnerScope, NetScope
 from rnnframe.network.templates import blame_layer
@@ -238,6 +238,15 @@ class RecLayer(CompositeLayer):
         self.compiles = not via
         self.prompt_layers = [self.scope.resolve(self.prompt)] if self.prompt else []
         list(self.inner.roots())
+        if self.scope.has_losses and not self.runs_to_end:
+            self._build_what_search_reads()
+
+    def _build_what_search_reads(self) -> None:
+        """As in RETURNN, training saves the parameters of the outer layers that only `end` and the limit read."""
+        limits = [name.removeprefix("base:") for name in (*self.limit.references, self.max_seq_len_via or "")]
+        for name in sorted({*limits, *outer_names_behind("end", self.unit)}):
+            if name.partition("/")[0] in self.scope.net_dict:
+                self.scope.resolve(name)
 
     @property
     def requires(self) -> list[Layer]:

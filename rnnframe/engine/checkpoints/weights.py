@@ -128,6 +128,9 @@ def completed_lazily(
     )
     if stored is None:
         return weights
+    if plan.mode.has_losses:  # It saves some parameters only for other tasks, and an older checkpoint may lack those.
+        idle = plan.idle_params
+        rest = {name: param for name, param in rest.items() if name in stored or name not in idle}
     return LazyWeights(
         [*weights, *rest], lambda name: weights[name] if name in weights else _fitting(stored, name, rest[name], origin)
     )

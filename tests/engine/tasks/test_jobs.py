@@ -139,3 +139,48 @@ def test_the_word_error_rate_script_runs_in_an_empty_environment(tmp_path, write
     script = Path(__file__).parents[3] / "tools/calculate-word-error-rate.py"
     subprocess.run([sys.executable, script, *arguments], env={"CUDA_VISIBLE_DEVICES": ""}, check=True)
     assert (tmp_path / "wer").read_text() == "33.33\n"
+
+
+def linear(source):
+    return {"class": "linear", "from": source, "n_out": 3}
+
+
+def decoder(end, **options):
+    unit = {
+        "probs": {"class": "softmax", "from": "prev:output", "target": "classes", "loss": "ce"},
+        "output": {"class": "choice", "from": "probs", "target": "classes"},
+        "end": {"class": "compare", "from": "output", "value": 0} | end,
+    }
+    return {"class": "rec", "from": [], "target": "classes", "unit": unit, **options}
+
+
+LAST = {
+    "mean": {"class": "reduce", "from": "idle", "mode": "mean", "axes": "T"},
+    "last": {"class": "reduce", "from": "mean", "mode": "argmax", "axes": "F"},
+}
+BRANCHES = {
+    "class": "cond",
+    "condition": {"class": "constant", "value": True},
+    "true_layer": "data",
+    "false_layer": "idle",
+}
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        {"output": decoder({}, max_seq_len="max_len_from('base:idle')")},
+        {"output": decoder({"from": ["output", "base:last"], "value": None}), **LAST},
+        {"output": decoder({}), "chosen": BRANCHES | {"is_output_layer": True}},
+        {"output": decoder({}), "idle": linear("data") | {"register_as_extern_data": "more"}},
+    ],
+)
+def test_training_saves_what_returnn_saves_although_it_does_not_run_it(tmp_path, layers):
+    """RETURNN 1.20261022 saves the layer "idle" in networks of these four kinds."""
+    project = Project(tmp_path, FRAMES, f"network = { {'idle': linear('data')} | layers!r}")
+    project.run(task="initialize_model", model=tmp_path / "new")
+    weights = read_checkpoint(f"{tmp_path}/new")
+    assert "idle/W" in weights
+    write_checkpoint(f"{tmp_path}/old", {name: x for name, x in weights.items() if name.startswith("output")}, 0)
+    project.run(task="initialize_model", model=tmp_path / "again", load=tmp_path / "old")
+    np.testing.assert_equal(read_checkpoint(f"{tmp_path}/again"), weights)
