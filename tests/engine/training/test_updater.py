@@ -197,3 +197,13 @@ def test_noise_differs_by_parameter_and_step_and_is_repeatable():
 def test_mistakes_are_named(optimizer, message):
     with pytest.raises(ConfigError, match=message):
         updated(optimizer=optimizer)
+
+
+def test_a_layer_has_its_own_update_rule():
+    own = {"accum_grad_multiple_step": 2, "gradient_clip_global_norm": 0.1, "optimizer": {"class": "adam"}}
+    variables = {name: tf.Variable(np.resize(START, GRADS.shape[-1])) for name in "ab"}
+    options = {"b": {**own, "global_norm_tag": "late", "tags": ("late",)}}
+    found = step_through(Updater(Settings({"eager": True}), variables, ["a", "b"], "CPU:0", options), GRADS).variables
+    only_b = GRADS * np.array([0, 1], GRADS.dtype)[:, None]
+    np.testing.assert_allclose(found["a"], trained(eager=True).variables["a"])
+    np.testing.assert_allclose(found["b"], trained(only_b, eager=True, **own).variables["b"], rtol=1e-6)
