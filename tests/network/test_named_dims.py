@@ -1,5 +1,7 @@
 """Networks in the manner of generated configs: axes are `Dim`s, and parameters are layers."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -169,7 +171,10 @@ def test_a_unit_with_a_given_state_steps_as_it_runs_along_time():
 
 def test_a_loop_ends_at_the_limit_that_a_layer_gives():
     unit = {"output": layer("copy", ":i"), "end": layer("compare", ":i", value=5)}
-    given = {"limit": layer("length", axis=TIME), "loop": layer("rec", [], unit=unit, axis=NEW, max_seq_len_via="limit")}
+    given = {
+        "limit": layer("length", axis=TIME),
+        "loop": layer("rec", [], unit=unit, axis=NEW, max_seq_len_via="limit"),
+    }
     assert output(net("length", "loop", given, axis=NEW)).values.tolist() == np.minimum(LENGTHS, 5).tolist()
 
 
@@ -190,3 +195,19 @@ def test_the_cross_entropy_layer_and_a_loss_with_its_own_divisor():
     taken = np.take_along_axis(log_probs, BATCH_OF_THREE["labels"][0][:, :-1, None] % 5, -1)
     assert not outcome.losses and outcome.counts["output"] == 6
     assert outcome.errors["output"] == pytest.approx(-(taken * IS_FRAME).sum(), rel=1e-5)
+
+
+def test_the_ctc_layer_sums_or_maximises_over_all_alignments():
+    labels = BATCH_OF_THREE["labels"][0][2, :2].tolist()
+    log_probs = DATA[2, :4] - np.log(np.exp(DATA[2, :4]).sum(-1, keepdims=True))
+    scores = [
+        log_probs[range(4), path].sum()
+        for path in itertools.product(range(6), repeat=4)
+        if [label for label, _ in itertools.groupby(path) if label != 5] == labels
+    ]
+    given = {"target": layer("slice", "data:labels", axis=TIME, slice_end=2)}
+    for max_approx, expected in ((False, np.logaddexp.reduce(scores)), (True, max(scores))):
+        network = given | {
+            "output": {"class": "ctc_loss", "logits": "data", "targets": "target", "max_approx": max_approx}
+        }
+        assert output(network).values[2] == pytest.approx(-expected, rel=1e-5)
