@@ -10,7 +10,8 @@ FILTER = {"filter": {"class": "variable", "shape": [WIDE, 6, PAIR]}}
 POOL = {"pool": layer("pool", mode="avg", pool_size=[2], padding="same", out_spatial_dims=[POOLED])}
 SUMS = {
     "frame": layer("rec_unstack", "base:data", axis="T", declare_rec_time=True),
-    "output": layer("combine", ["frame", "prev:output"], kind="+"),
+    "sum": layer("combine", ["frame", "prev:sum"], kind="+"),
+    "output": layer("copy", "sum"),
 }
 
 
@@ -27,9 +28,9 @@ EXAMPLES = {
     "rand_int": [made("rand_int", shape=[BATCH, PAIR], minval=3, maxval=4)],
     "train_flag": [made("train_flag")],
     "global_train_step": [made("global_train_step")],
-    "rec_unstack": [net("rec", [], unit=SUMS, axis=STEPS)],
+    "rec_unstack": [net("rec", unit=SUMS, axis=STEPS)],
     "rec_last_output": [
-        made("rec_last_output", {"sums": layer("rec", [], unit=SUMS)}, rec_layer="sums", sub_layer_name="output")
+        made("rec_last_output", {"sums": layer("rec", [], unit=SUMS)}, rec_layer="sums", sub_layer_name="sum")
     ],
     "sparse_softmax_cross_entropy_with_logits": [
         made("sparse_softmax_cross_entropy_with_logits", LOGITS, logits="logits", targets=LABELS)
