@@ -84,7 +84,12 @@ class RecLayer(CompositeLayer):
     is_recurrent = True
     keeps_padding = True
     selects_rows = True
-    ignored_options = {"cheating": "each `choice` has this option itself", "unroll": "it would not change the result"}
+    ignored_options = {
+        "cheating": "each `choice` has this option itself",
+        "unroll": "it would not change the result",
+        "debug": "use `eager=True` and a debugger",
+        "input_projection": "only a unit such as the LSTM has one",
+    }
 
     unit: Mapping[str, Any] = option(help='It reads "data:source", "prev:NAME", "base:NAME" and the step index ":i".')
     axis: Axis | None = option(
@@ -103,6 +108,8 @@ class RecLayer(CompositeLayer):
     include_eos: bool = option(False, 'Whether the step at which "end" is true counts in the lengths.')
     optimize_move_layers_out: bool | None = option(None, "In place of the setting of this name.")
     back_prop: bool | None = option(None, "If False, no gradient passes through the loop.")
+    use_global_rec_step_offset: Literal[False] = option(False, 'The step index ":i" starts at 0 in each batch.')
+    initial_state: Literal[False] | None = option(None, "Each of the unit's layers states its own.")
     direction: Literal[1, -1] | None = option(None, "As in RETURNN, a loop runs forward whatever this says.")
 
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:
@@ -156,7 +163,8 @@ class RecLayer(CompositeLayer):
 
     @functools.cached_property
     def _target_key(self) -> str | None:
-        targets = (choice.get("target") for choice in self._choices)
+        given = (choice.get("target") for choice in self._choices)
+        targets = (next(iter(x), None) if isinstance(x, list | tuple) else x for x in given)
         return self.common.size_target or self.common.target_key or next(filter(None, targets), None)
 
     @functools.cached_property

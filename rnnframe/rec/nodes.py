@@ -231,7 +231,7 @@ class Stacked(SubOutput):
         return [self.owner, self.inner]
 
     def offered(self, name: str) -> Layer | None:
-        part = self.inner.find_sub_output(name) if name.startswith("before_") else None
+        part = self.inner.find_sub_output(name) if name.startswith("before_") or name in ("c", "h") else None
         return part and self.loop.stacked(part)
 
     def plan(self) -> Data:

@@ -106,7 +106,7 @@ def test_a_unit_follows_its_equations(unit, equations, options, settings):
                 expected[time], c, h = equations(params, frames[time], c, h, **options)
             for name in names:
                 assert_close(found[name][row], expected, name)
-        assert_close(found["last"][row], h if equations in (gru, highway) else np.append(c, h))
+        assert_close(found["last"][row], h if equations in (gru, elman, highway) else np.append(c, h))
 
 
 def test_zoneout_in_training_keeps_each_value_or_takes_the_new_one():
@@ -114,3 +114,11 @@ def test_zoneout_in_training_keeps_each_value_or_takes_the_new_one():
     network = {"output": {"class": "rec", "unit": "zoneoutlstm", "n_out": 20, "unit_opts": options}}
     values = Runner(network, eager=True).outputs(make_batch(frames=[9] * 8))["output"].values
     assert np.isclose(values[:, 1:], values[:, :-1], atol=1e-6).mean() == pytest.approx(0.3, abs=0.05)
+
+
+def test_the_last_state_of_a_unit_in_a_loop_is_read_from_outside():
+    cell = {"class": "rnn_cell", "unit": "lstm", "n_out": 2}
+    network = {"output": cell, "steps": loop({"output": cell | {"from": "data:source", "reuse_params": "base:output"}})}
+    network |= {f"{name}_last": {"class": "get_last_hidden_state", "from": name} for name in network}
+    found = Runner(network, Mode.FORWARD, ["output_last", "steps_last"], eager=True).outputs(BATCH)
+    assert_close(found["steps_last"].values, found["output_last"].values)

@@ -30,6 +30,7 @@ from rnnframe.options import option
 from rnnframe.tensor.axes import Axis
 from rnnframe.tensor.data import Data, Rows
 from rnnframe.tensor.dim import BATCH, SINGLE_STEP, Dim, distinct
+from rnnframe.tensor.gathering import gathered
 from rnnframe.tensor.packed_sequences import PackedSequences
 from rnnframe.tensor.reshaping import reshaped
 
@@ -317,7 +318,7 @@ class GetLastHiddenState(Layer):
 
     layer_class = "get_last_hidden_state"
 
-    key: Literal["*", "c", "h"] = option("*", 'Which state; "*" concatenates c and h.')
+    key: Literal["*", "c", "h"] | None = option("*", 'Which state; "*" concatenates c and h.')
     combine: Literal["concat", "add"] = option("concat", "How the states of several sources are joined.")
 
     def guess(self) -> Guess | None:
@@ -327,7 +328,9 @@ class GetLastHiddenState(Layer):
         self.states_of = []
         for name in self.source_names():
             source = self.scope.resolve(name)
-            found = [state for key in ("c", "h") if self.key in ("*", key) and (state := source.find_sub_output(key))]
+            found = [
+                state for key in ("c", "h") if self.key in (None, "*", key) and (state := source.find_sub_output(key))
+            ]
             if not found:
                 raise ConfigError(f"expected sources with a recurrent unit's state {self.key!r}, but {name!r} has none")
             self.states_of.append(len(found))
@@ -339,8 +342,14 @@ class GetLastHiddenState(Layer):
             widths.append(sum(next(sources).width for _ in range(count)))
         if self.combine == "add" and len(set(widths)) > 1:
             raise ConfigError(f"expected states of one size to add, found {widths}")
-        return self.input.with_features(self.new_dim(widths[0] if self.combine == "add" else sum(widths)))
+        features = self.new_dim(widths[0] if self.combine == "add" else sum(widths))
+        return self.input.without(*self.input.dynamic_dims[:1]).with_features(features)
 
     def call(self, run: Call) -> Tensor:
-        joined = run.input.placeholder
+        states = run.input
+        for steps in states.dynamic_dims[:1]:  # A unit in a loop is read from outside, where it has all steps.
+            states = gathered(
+                states, steps, Data.of(states.dims[:1], "int32", placeholder=states.lengths_of(steps) - 1)
+            )
+        joined = states.placeholder
         return tf.add_n(tf.split(joined, len(self.states_of), -1)) if self.combine == "add" else joined

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rnnframe.network import Mode
-from tests.support.examples.selecting import EXAMPLES
 from tests.support.examples.shapes import LABELS, layer
+from tests.support.examples.smaller_classes import EXAMPLES
 from tests.support.families import subnetwork
 from tests.support.registry import KEYS
 from tests.support.running import Runner, assert_close, make_batch

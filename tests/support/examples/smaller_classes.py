@@ -2,7 +2,7 @@
 
 from rnnframe.tensor import Dim
 from tests.support.examples.frames import SEARCH
-from tests.support.examples.shapes import GRID, LABELS, VECTOR, layer, net
+from tests.support.examples.shapes import GRID, LABELS, OTHER, VECTOR, layer, net
 
 LOOP = {"loop": layer("rec", unit={"a": layer("linear", "data:source", n_out=2), "output": layer("copy", "a")})}
 FLAGS = {"flags": layer("compare", LABELS, kind="greater", value=1)}
@@ -26,7 +26,7 @@ EXAMPLES = {
     "fold": [net("fold", "windows", WINDOWS, mode="mean", in_spatial_dim="T", window_dim="dim:3", stride=2)],
     "unflatten_batch": [net("unflatten_batch", "flat", {"flat": layer("flatten_batch")})],
     "unflatten_nd": [net("unflatten_nd", "data", SIZES, sizes="sizes", num_axes=2)],
-    "source": [net("source", data_key="other")],
+    "source": [net("source", OTHER, data_key="other")],
     "get_rec_accumulated": [net("get_rec_accumulated", "loop", LOOP, sub_layer="a")],
     "print": [net("print", VECTOR, summarize=1)],
     "forward": [net("forward", VECTOR, n_out=2)],
