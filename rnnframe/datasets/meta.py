@@ -5,16 +5,17 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from rnnframe.datasets.batching.selection import Selection
+from rnnframe.datasets.composite import CompositeDataset
 from rnnframe.datasets.dataset import Dataset, InputEncoder
 from rnnframe.datasets.io.files import FileName, is_pickle, names_in, path_of, read_literal, read_names
 from rnnframe.datasets.io.ragged import Padded
 from rnnframe.datasets.model_files import ModelFiles, Texts
-from rnnframe.datasets.registry import describe_dataset, open_dataset, register_dataset, vocabulary_texts_of
+from rnnframe.datasets.registry import open_dataset, register_dataset, vocabulary_texts_of
 from rnnframe.datasets.templates import array_template
 from rnnframe.errors import ConfigError, DataError, unknown, warn_of_no_effect
 from rnnframe.options import option
@@ -31,7 +32,7 @@ _CHOOSING_OPTIONS = ("fixed_random_subset", "seq_list_filter_file")
 
 
 @register_dataset
-class MetaDataset(Dataset):
+class MetaDataset(CompositeDataset):
     """Takes each data key from one of several datasets, whose sequences match by tag."""
 
     datasets: Mapping[str, Any] = option(help="The datasets, by name.")
@@ -47,12 +48,6 @@ class MetaDataset(Dataset):
         **Dataset.ignored_options,
         **dict.fromkeys(("seq_lens_file", "data_dims", "data_dtypes"), "The datasets themselves tell."),
     }
-
-    @classmethod
-    def without_corpus(cls, given: Mapping[str, Any], model_files: ModelFiles | None = None) -> Self:
-        dataset = cls.unopened(given, model_files)
-        dataset._open_parts(describe_dataset)
-        return dataset
 
     def open(self) -> None:
         self._open_parts(open_dataset)

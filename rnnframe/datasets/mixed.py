@@ -6,15 +6,16 @@ import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from rnnframe.datasets.batching.mixing import MixedSelection
+from rnnframe.datasets.composite import CompositeDataset
 from rnnframe.datasets.dataset import Dataset, InputEncoder
 from rnnframe.datasets.io.ragged import Padded, merged
 from rnnframe.datasets.model_files import ModelFiles, Texts
-from rnnframe.datasets.registry import describe_dataset, open_dataset, register_dataset, vocabulary_texts_of
+from rnnframe.datasets.registry import open_dataset, register_dataset, vocabulary_texts_of
 from rnnframe.datasets.templates import array_template, describe, has_time
 from rnnframe.errors import ConfigError, DataError, unknown, warn_of_no_effect
 from rnnframe.options import option
@@ -22,7 +23,7 @@ from rnnframe.options import option
 _ORDER_OPTIONS = ("seq_ordering", "partition_epoch", "epoch_wise_filter", "weights", "temperature", "sampling_sizes")
 
 
-class MixedDataset(Dataset):
+class MixedDataset(CompositeDataset):
     """Numbers the sequences of its parts one after the other. A subclass names the parts, and may weight them."""
 
     selection_class = MixedSelection
@@ -42,12 +43,6 @@ class MixedDataset(Dataset):
     def shares(self, sizes: np.ndarray) -> np.ndarray | None:
         """The share of each part in a pass, if the parts are weighted. `sizes` are their numbers of sequences."""
         return None
-
-    @classmethod
-    def without_corpus(cls, given: Mapping[str, Any], model_files: ModelFiles | None = None) -> Self:
-        dataset = cls.unopened(given, model_files)
-        dataset._open_parts(describe_dataset)
-        return dataset
 
     def open(self) -> None:
         self._open_parts(open_dataset)

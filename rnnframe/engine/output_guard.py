@@ -15,7 +15,7 @@ from rnnframe.engine.checkpoints.files import checkpoint_files, existing_checkpo
 from rnnframe.engine.checkpoints.history import history_path, read_history
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import DATASET_SETTINGS, Experiment
-from rnnframe.errors import DataError
+from rnnframe.errors import ConfigError, DataError
 from rnnframe.storage import check_writable
 from rnnframe.storage.guard import (
     HISTORY,
@@ -56,6 +56,17 @@ def check_outputs(experiment: Experiment, *names: str) -> None:
     for name, path in experiment.settings.values(names).items():
         if path:
             check_output(experiment.settings, repr(name), path)
+
+
+def new_output_file(experiment: Experiment, kind: str, may_replace: bool = False, cure: str = "") -> str:
+    """The setting `output_file`, which the task needs, and which must not exist yet."""
+    path = experiment.settings.output_file
+    if not path:
+        raise ConfigError(f"the task {experiment.settings.task!r} needs 'output_file', the {kind} file to write")
+    check_outputs(experiment, "output_file")
+    if os.path.exists(path) and not may_replace:
+        raise ConfigError(f"{path} exists already{cure}")
+    return path
 
 
 def check_output(settings: Settings, what: str, path: str) -> None:

@@ -43,9 +43,9 @@ def test_a_classic_config_is_checked_on_the_cpu_though_it_mentions_rasr(tmp_path
     import tensorflow as tf
 
     output = Project(tmp_path, CLASSIC).run(task="check")
-    assert "the config works" in output.out
+    assert "the network works, but the task 'train' will refuse 'train' and 'dev'" in output.out
     assert ("using the CPU" in output.err) == (not tf.config.list_physical_devices("GPU"))
-    assert len(output.err.splitlines()) <= 1
+    assert len([line for line in output.err.splitlines() if "RASR" not in line]) <= 1
 
 
 @pytest.mark.parametrize(

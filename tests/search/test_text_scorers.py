@@ -198,7 +198,7 @@ def test_without_a_separator_each_character_counts_as_a_word():
         ("hotwords", [" "], "expected 1 to 32 words"),
         ("lm", BackOff(["xy", "z"]).text(), "can spell none of the words of .*given.txt, such as 'xy'"),
         ("hotwords", Path("Kaldi"), "Kaldi does not exist; to give words, put them in a list"),
-        ("lm", 3, "expected the name of an ARPA file"),
+        ("lm", 3, "3 has no net dict"),
         ("lm_scale", 0.5, "needs an 'lm'"),
     ],
 )

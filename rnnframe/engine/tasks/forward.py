@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import os
 
 from rnnframe.datasets import HDFWriter, plan_batches
 from rnnframe.engine.decoding.guided_search import GuidedSearch
@@ -13,7 +12,7 @@ from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, report_dropped
 from rnnframe.engine.logging import ProgressMeter
-from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.output_guard import new_output_file
 from rnnframe.engine.tasks.answering import Answering
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
 from rnnframe.errors import ConfigError
@@ -25,12 +24,8 @@ log = logging.getLogger(__name__)
 def run(experiment: Experiment, cluster: Cluster) -> None:
     if not cluster.is_chief:
         return
-    path = experiment.settings.output_file
-    if not path:
-        raise ConfigError("the task 'forward' needs 'output_file', the HDF file to write")
-    check_outputs(experiment, "output_file")
-    if os.path.exists(path) and not experiment.settings.forward_override_hdf_output:
-        raise ConfigError(f"{path} exists already. To replace it, pass ++forward_override_hdf_output true")
+    cure = ". To replace it, pass ++forward_override_hdf_output true"
+    path = new_output_file(experiment, "HDF", experiment.settings.forward_override_hdf_output, cure)
     mode = Mode.SEARCH if experiment.settings.forward_use_search else Mode.FORWARD
     trained = TrainedNetwork(experiment, Mode.FORWARD)
     settings, layer = trained.stage.settings, trained.stage.settings.forward_output_layer

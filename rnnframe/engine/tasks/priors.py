@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import os
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, named, report_dropped
 from rnnframe.engine.logging import ProgressMeter
-from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.output_guard import new_output_file
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.network import Mode, Result
 from rnnframe.storage import write_whole
@@ -27,12 +26,7 @@ log = logging.getLogger(__name__)
 def run(experiment: Experiment, cluster: Cluster) -> None:
     if not cluster.is_chief:
         return
-    path = experiment.settings.output_file
-    if not path:
-        raise ConfigError("the task 'compute_priors' needs 'output_file', the text file to write")
-    check_outputs(experiment, "output_file")
-    if os.path.exists(path):
-        raise ConfigError(f"{path} exists already")
+    path = new_output_file(experiment, "text")
     trained = TrainedNetwork(experiment, Mode.FORWARD)
     settings, layer = trained.stage.settings, trained.stage.settings.forward_output_layer
     plan = trained.stage.network.plan(Mode.FORWARD, (layer,))

@@ -46,7 +46,7 @@ class KenLm(Layer):
 
     def link(self) -> None:
         super().link()
-        self._files = _Files(self.lm_file, self.vocab_file, self.vocab_unknown_label, self.bpe_merge_symbol)
+        self._files = _LazyTables(self.lm_file, self.vocab_file, self.vocab_unknown_label, self.bpe_merge_symbol)
 
     def plan(self) -> Data:
         data = self.input
@@ -107,7 +107,7 @@ class KenLm(Layer):
         return model.log_probs(tables, history, words) - unfinished
 
 
-class _Files:
+class _LazyTables:
     """What a layer reads from its files, when it first needs it."""
 
     def __init__(self, lm_file: FileName, vocab_file: FileName, unknown: str | None, joint: str | None) -> None:

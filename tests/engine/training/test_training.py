@@ -159,7 +159,7 @@ dev, learning_rate, num_epochs = None, 0, 1
     assert re.search(r"no parameter starts with 'hiden/'.*hidden/hidden/W", misspelt.error())
     importing = frames("dev = None", name="importing")
     importing.run(import_model_train_epoch1=source, learning_rate=0, num_epochs=1)
-    assert_same_weights(importing.weights(1), trained.weights(2) | {"global_step": 5})
+    assert_same_weights(importing.weights(1), trained.weights(2) | {"global_step": 10 + 5})
 
 
 def test_a_checkpoint_of_another_network_is_explained(frames, trained):
