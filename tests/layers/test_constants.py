@@ -56,7 +56,7 @@ def test_no_class_is_both_offered_and_refused():
     assert not [name for name in REFUSED_LAYERS if name in LAYERS.entries]
 
 
-@pytest.mark.parametrize(("kind", "words"), [("fast_bw", "RASR"), ("forward", "linear")])
+@pytest.mark.parametrize(("kind", "words"), [("fast_bw", "RASR"), ("swap_time_feature", "swap_axes")])
 def test_a_class_that_cannot_run_is_refused_by_name(kind, words):
     with pytest.raises(ConfigError, match=words):
         forward(net(kind))

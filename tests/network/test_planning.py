@@ -170,7 +170,9 @@ def test_planning_does_not_import_tensorflow():
 @pytest.mark.parametrize(("flag", "params"), [(True, {"output/W", "output/b"}), (False, set())])
 def test_a_constant_condition_builds_only_its_branch(flag, params):
     branches = {"true_layer": linear("data", 2), "false_layer": "data"}
-    plan = plan_of({"output": {"class": "cond", "condition": {"class": "constant", "value": flag}, **branches}})
+    plan = plan_of(
+        {"output": {"class": "cond", "condition": {"class": "constant", "value": flag}, **branches}}, Mode.FORWARD
+    )
     assert (set(plan.params), plan.outputs["output"].dim) == (params, 2 if flag else 6)
 
 
