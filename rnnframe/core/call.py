@@ -46,6 +46,9 @@ class PlannedLayer(Hashable, Protocol):
     def concatenation(self) -> Concatenation | None: ...
 
     @property
+    def in_loop(self) -> bool: ...
+
+    @property
     def enclosing_loop(self) -> EnclosingLoop[Any]: ...
 
     @property
@@ -201,7 +204,7 @@ class Call:
         common = self.layer.common
         if not common.dropout or not (self.training or common.dropout_on_forward) or value.sparse:
             return value
-        varying = noise_dims(template, common)
+        varying = noise_dims(template, common, self.layer.in_loop)
         shape = [value.size(dim) if dim in varying else 1 for dim in value.dims]
         by_row = value.batch_dim in varying
         return value.replace(placeholder=self._dropped(value.placeholder, common.dropout, shape, by_row))

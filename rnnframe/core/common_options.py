@@ -128,13 +128,16 @@ class CommonOptions(Configurable):
         return self.out_dim
 
 
-def noise_dims(template: Data, common: CommonOptions) -> set[Dim]:
-    """The dims along which a dropout mask varies."""
+def noise_dims(template: Data, common: CommonOptions, in_loop: bool = False) -> set[Dim]:
+    """The dims along which a dropout mask varies. Along a loop's own axis, it varies from row to row."""
     noise_shape: Any = common.dropout_noise_shape
     if common.dropout_axis is not None:
         if noise_shape is not None:
             raise ConfigError("'dropout_axis' and 'dropout_noise_shape' exclude each other")
-        return set(find_dims(template, common.dropout_axis))
+        axes = common.dropout_axis if isinstance(common.dropout_axis, tuple) else (common.dropout_axis,)
+        of_loop = [x for x in axes if in_loop and isinstance(x, Dim) and x.is_dynamic and not x.among(template.dims)]
+        rows = [dim for dim in template.dims if dim.is_batch and of_loop]
+        return {*rows, *find_dims(template, tuple(axis for axis in axes if axis not in of_loop))}
     if noise_shape is None:
         return {template.feature_dim} if template.feature_dim else set(template.dims)
     if isinstance(noise_shape, tuple):

@@ -285,7 +285,7 @@ class Layer(Configurable, Traits, Declarations):
         if self.common.dropout and self.drops_input:
             for source in [self.input] if draft.concatenation else self.sources:
                 if not source.sparse:
-                    noise_dims(source, self.common)
+                    noise_dims(source, self.common, self.in_loop)
         return template
 
     def _plan_given_state(self) -> None:

@@ -153,6 +153,7 @@ class Variable(FromOptions):
 
     def link(self) -> None:
         super().link()
+        self.link_extents(self.shape)
         if self.init_by_layer:
             self.template_links["init"] = self.scope.resolve(self.init_by_layer)
 

@@ -85,7 +85,9 @@ class ReadsExtents(Layer):
             if isinstance(dim, Dim) and dim.is_dynamic and dim not in self._extents:
                 key = f"extent{len(self._extents)}"
                 self._extents[dim] = key, Extent(self, dim, key)
-                self.links[key] = self.scope.add(self._extents[dim][1])
+                self.links[key] = self.template_links[key] = self.scope.add(self._extents[dim][1])
+                for name in self.given.get("extra_deps") or ():  # One of these may be the layer that makes the dim.
+                    self.scope.resolve(name)
 
     def knows(self, dim: Dim) -> bool:
         return dim not in self._extents or self._extents[dim][1].is_known
@@ -101,6 +103,8 @@ class ReadsExtents(Layer):
             return dim
         key, extent = self._extents[dim]
         self.links[key] = extent
+        if extent.output.dims[-1].is_static:
+            self.drop_extent(dim)
         return extent.output.dims[-1]
 
     def extent(self, run: Call, dim: Dim) -> Tensor:

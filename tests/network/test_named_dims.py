@@ -59,6 +59,17 @@ def test_a_new_dim_gets_its_lengths_and_serves_elsewhere(entry, lengths):
     assert output(network).values.tolist() == (lengths + 1).tolist()
 
 
+def test_a_dim_without_a_size_is_fixed_if_the_layer_that_makes_it_says_so():
+    given = {"cut": layer("slice", axis=FEATURES, slice_end=4, out_dim=NEW), "scale": variable(NEW)}
+    assert planned(net("combine", ["cut", "scale"], given, kind="mul")).params["scale/scale"].shape == (4,)
+
+
+def test_dropout_in_a_loop_can_name_the_axis_of_its_steps():
+    unit = net("dropout", "data:source", dropout=0.5, dropout_axis=TIME)
+    dropped = output(net("rec", unit=unit), Mode.TRAIN).values[1] == 0
+    assert (dropped == dropped[:, :1]).all() and 0 < dropped.mean() < 1
+
+
 def test_a_named_axis_is_still_the_one_that_was_computed():
     padded = layer("pad", axes=TIME, padding=(1, 0))
     given = {"named": padded | {"out_dims": NEW}, "plain": padded}
