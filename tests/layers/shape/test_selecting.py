@@ -73,3 +73,24 @@ def test_two_layers_that_merge_time_into_the_batch_can_be_combined():
     assert_close(
         Runner(network, Mode.FORWARD, eager=True).outputs(BATCH)["output"].values[1], 2 * BATCH["data"][0][1, :3]
     )
+
+
+def test_fold_undoes_windows_that_lie_within_the_sequence():
+    options = {"padding": "valid", "stride": 2}
+    network = {
+        "windows": layer("window", window_size=3, **options),
+        "output": layer("fold", "windows", mode="mean", in_spatial_dim="T", window_dim="dim:3", **options),
+    }
+    found = Runner(network, Mode.FORWARD, eager=True).outputs(BATCH)["output"]
+    assert found.lengths.tolist() == [5, 3]
+    assert_close(found.values, np.nan_to_num(BATCH["data"][0]))
+
+
+def test_edit_distance_compares_the_axes_that_it_is_told():
+    network = {
+        "timeless": layer("reinterpret_data", LABELS, set_axes={"T": None}),
+        "output": {"class": "edit_distance", "a": "timeless", "b": "data:classes", "a_spatial_dim": "dyn"},
+        "plain": {"class": "edit_distance", "a": LABELS, "b": "data:classes"},
+    }
+    found = Runner(network, Mode.FORWARD, ["output", "plain"], eager=True).outputs(BATCH)
+    assert found["output"].values.tolist() == found["plain"].values.tolist()

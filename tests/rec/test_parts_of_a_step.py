@@ -1,0 +1,36 @@
+"""What a step reads of a masked unit and of relative positions, against the same outside a loop."""
+
+import pytest
+
+from rnnframe.network import Mode
+from rnnframe.tensor.dim import SINGLE_STEP
+from tests.support.examples.shapes import LABELS, OTHER, layer, net
+from tests.support.running import PLAIN, Runner, assert_close, make_batch
+
+BATCH = make_batch(frames=(5, 3), others=(4, 4))
+
+
+def masked_part(source):
+    unit = {"doubled": layer("eval", eval="source(0) * 2"), "output": layer("activation", "doubled", activation="tanh")}
+    return {
+        "mask": layer("compare", LABELS, kind="greater", value=1),
+        "kept": layer("masked_computation", source, mask="mask", unit=layer("subnetwork", subnetwork=unit)),
+    }
+
+
+@pytest.mark.parametrize("settings", [{"eager": True}, PLAIN], ids=["fast", "plain"])
+def test_a_layer_of_a_masked_unit_keeps_its_value_over_skipped_steps(settings):
+    network = net("unmask", "kept/doubled", masked_part("data"), mask="mask")
+    network["steps"] = layer("rec", unit=net("copy", "kept/doubled", masked_part("data:source")))
+    found = Runner(network, Mode.FORWARD, ["output", "steps"], **settings).outputs(BATCH)
+    assert found["output"].values.any()
+    assert_close(found["steps"].values, found["output"].values)
+
+
+@pytest.mark.parametrize("settings", [{"eager": True}, PLAIN], ids=["fast", "plain"])
+def test_a_single_query_has_the_position_of_its_step(settings):
+    options = {"n_out": 2, "fixed": True, "clipping": 2}
+    step = net("relative_positional_encoding", f"base:{OTHER}", query_spatial_dim=SINGLE_STEP, **options)
+    network = net("relative_positional_encoding", **options) | {"steps": layer("rec", unit=step)}
+    found = Runner(network, Mode.FORWARD, ["output", "steps"], **settings).outputs(BATCH)
+    assert_close(found["steps"].values[0, :5, :4], found["output"].values[:5, :4])
