@@ -22,11 +22,12 @@ from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.decoding.guided_search import configured_options
 from rnnframe.engine.decoding.other_models import OtherModel
-from rnnframe.engine.experiment import Experiment, TrainingStage
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.code import Surroundings
 from rnnframe.engine.model_folder.description import MODEL_SETTINGS, ModelDescription
 from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.writing import write_folder
+from rnnframe.engine.stage import TrainingStage
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.network.lora import merged
 from rnnframe.options import Classes, own_classes, visible_classes

@@ -22,8 +22,9 @@ from rnnframe.deploy.stablehlo import EXAMPLE_FILE, SCRIPT_FILE, WEIGHTS_FILE, S
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, existing_checkpoints
 from rnnframe.engine.decoding.guided_search import GuidedSearch, configured_options
 from rnnframe.engine.decoding.hypotheses import ctc_layers
-from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.manifest import check_replaceable
+from rnnframe.engine.stage import TrainingStage, output_layers
 from rnnframe.engine.training.learner import training_plans
 from rnnframe.errors import ConfigError
 from rnnframe.inspection.command_line import (

@@ -19,8 +19,8 @@ from rnnframe.engine.decoding.guided_search import GuidedSearch, configured_opti
 from rnnframe.engine.decoding.hypotheses import Beam
 from rnnframe.engine.decoding.searcher import Searcher
 from rnnframe.engine.decoding.target_scores import CONTEXT_OPTIONS, TargetScores
-from rnnframe.engine.experiment import output_layers
 from rnnframe.engine.input_pipeline import Encoder, encoded
+from rnnframe.engine.stage import output_layers
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.lazy import tf
 from rnnframe.model.batching import batches_by_length, batches_of_prompts

@@ -16,10 +16,11 @@ from rnnframe.engine.checkpoints.weights import preloads
 from rnnframe.engine.config.new_labels import resized_network
 from rnnframe.engine.config.settings import CheckpointSettings, ModelSettings, Settings
 from rnnframe.engine.devices.strategy import Cluster
-from rnnframe.engine.experiment import DATASET_SETTINGS, Experiment, TrainingStage
+from rnnframe.engine.experiment import DATASET_SETTINGS, Experiment
 from rnnframe.engine.logging import logging_to
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.engine.model_folder.inheritance import for_training
+from rnnframe.engine.stage import TrainingStage
 from rnnframe.engine.training.resuming import Start
 from rnnframe.engine.training.trainer import Trainer, opened_trainer
 from rnnframe.errors import ConfigError, DataError

@@ -15,8 +15,9 @@ from rnnframe.deploy.stream import Stream
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
 from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
 from rnnframe.engine.devices.tracing import scalar, to_numpy, traced
-from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.description import LazyWeights
+from rnnframe.engine.stage import TrainingStage, output_layers
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program, Result
 

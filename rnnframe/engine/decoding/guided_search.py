@@ -11,7 +11,8 @@ from rnnframe.datasets import Dataset
 from rnnframe.engine.config.settings import Settings, best_reading
 from rnnframe.engine.decoding.hypotheses import Transcriber, ctc_layers
 from rnnframe.engine.decoding.other_models import OtherModel, OtherModels
-from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
+from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.stage import TrainingStage, output_layers
 from rnnframe.errors import ConfigError
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.network.graph import reachable

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnnframe.datasets import Dataset, Vocabulary
-from rnnframe.engine.experiment import Experiment, TrainingStage
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.scores import as_json
+from rnnframe.engine.stage import TrainingStage
 from rnnframe.errors import ConfigError
 from rnnframe.losses import LOSSES
 from rnnframe.losses.ctc import Ctc, ctc_blank_index, ctc_merges_repeats

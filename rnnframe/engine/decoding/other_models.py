@@ -14,7 +14,8 @@ from rnnframe.datasets.text.language_model import LmText
 from rnnframe.engine.checkpoints.files import INDEX_SUFFIX, existing_checkpoint
 from rnnframe.engine.checkpoints.selection import checkpoint_of_epoch
 from rnnframe.engine.decoding.inference import TrainedNetwork
-from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers, same
+from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.stage import TrainingStage, output_layers, same
 from rnnframe.errors import ConfigError, blame
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network import Mode, Plan

@@ -17,8 +17,9 @@ from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.decoding.guided_search import GuidedSearch
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.devices.tracing import to_numpy, traced
-from rnnframe.engine.experiment import ConfigVariables, Experiment, TrainingStage, output_layers
+from rnnframe.engine.experiment import ConfigVariables, Experiment
 from rnnframe.engine.input_pipeline import Shard, loose_batch, program_inputs, within_memory
+from rnnframe.engine.stage import TrainingStage, output_layers
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans
 from rnnframe.engine.training.learning_rate import StepRate
 from rnnframe.engine.training.trainer import checked_for_training

@@ -13,10 +13,11 @@ from rnnframe.engine.decoding.inference import TrainedNetwork
 from rnnframe.engine.decoding.searcher import Searcher
 from rnnframe.engine.decoding.target_scores import TargetScores
 from rnnframe.engine.devices.strategy import Cluster, Devices
-from rnnframe.engine.experiment import Experiment, output_layers
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, report_dropped, within_memory
 from rnnframe.engine.logging import ProgressMeter
 from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.stage import output_layers
 from rnnframe.engine.tasks.search import write_lines
 from rnnframe.errors import DataError, blame
 from rnnframe.lazy import tf

@@ -17,10 +17,11 @@ from rnnframe.engine.decoding.hypotheses import Beam, HypothesisWriter
 from rnnframe.engine.decoding.inference import Outputs, TrainedNetwork
 from rnnframe.engine.decoding.references import compared, spells_words
 from rnnframe.engine.devices.strategy import Cluster, Devices
-from rnnframe.engine.experiment import STANDARD_INPUT, Experiment, output_layers, same
+from rnnframe.engine.experiment import STANDARD_INPUT, Experiment
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
 from rnnframe.engine.logging import ProgressMeter, duration
 from rnnframe.engine.output_guard import check_output, check_outputs
+from rnnframe.engine.stage import output_layers, same
 from rnnframe.engine.tasks.answering import Answering, warn_of_nan
 from rnnframe.engine.tasks.evaluate import write_scores
 from rnnframe.engine.tasks.hdf_dumps import write_dumps

@@ -8,8 +8,8 @@ import math
 from rnnframe.engine.checkpoints.history import History
 from rnnframe.engine.checkpoints.ranking import metric_of, monitored_key, ranked_epochs, scores_by_epoch
 from rnnframe.engine.config.settings import Settings
-from rnnframe.engine.experiment import TrainingStage
 from rnnframe.engine.scores import planned_keys
+from rnnframe.engine.stage import TrainingStage
 from rnnframe.engine.training.learner import training_plans
 from rnnframe.engine.training.validation import wanted_metrics
 from rnnframe.errors import ConfigError

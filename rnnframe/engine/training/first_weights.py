@@ -9,7 +9,8 @@ from rnnframe.engine.checkpoints.frozen import with_frozen_weights
 from rnnframe.engine.checkpoints.labels import RowMatcher
 from rnnframe.engine.checkpoints.pretrained import pretrained_weights, refuse_without_pretrained
 from rnnframe.engine.checkpoints.weights import completed, preloaded, preloads
-from rnnframe.engine.experiment import Experiment, TrainingStage
+from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.stage import TrainingStage
 from rnnframe.engine.training.learner import plans_with_losses
 from rnnframe.engine.training.resuming import Start
 from rnnframe.errors import some

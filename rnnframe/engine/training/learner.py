@@ -15,8 +15,8 @@ from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.devices.strategy import Devices
-from rnnframe.engine.experiment import TrainingStage
 from rnnframe.engine.input_pipeline import Shard, counted
+from rnnframe.engine.stage import TrainingStage
 from rnnframe.engine.training.optimizers import update_rule
 from rnnframe.engine.training.step import BatchStep, Measures, batch_holds
 from rnnframe.engine.training.updater import Changes, Updater

@@ -13,7 +13,7 @@ import numpy as np
 
 from rnnframe.datasets import Batching, Dataset
 from rnnframe.engine.config.settings import OptimizerSettings, ScheduleSettings
-from rnnframe.engine.experiment import TrainingStage
+from rnnframe.engine.stage import TrainingStage
 from rnnframe.errors import UserError
 from rnnframe.network import NetworkSettings
 

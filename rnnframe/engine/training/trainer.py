@@ -26,10 +26,11 @@ from rnnframe.engine.checkpoints.weights import carried_over, completed, preload
 from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.config.settings import ScheduleSettings, TaskSettings
 from rnnframe.engine.devices.strategy import Cluster, Devices
-from rnnframe.engine.experiment import Experiment, TrainingStage
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, report_dropped, shards
 from rnnframe.engine.logging import Events, ProgressMeter, duration, listed
 from rnnframe.engine.output_guard import check_training_outputs, claim_checkpoints, protect_inputs
+from rnnframe.engine.stage import TrainingStage
 from rnnframe.engine.training import early_stopping
 from rnnframe.engine.training.finite_weights import check_finite_weights
 from rnnframe.engine.training.first_weights import first_weights, fit_weights

@@ -17,9 +17,10 @@ from rnnframe.engine.decoding.hypotheses import Transcriber
 from rnnframe.engine.decoding.references import compared
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.devices.tracing import in_threads, scalar, to_numpy, traced
-from rnnframe.engine.experiment import Experiment, TrainingStage, output_layers
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import program_inputs, within_memory
 from rnnframe.engine.logging import ProgressMeter
+from rnnframe.engine.stage import TrainingStage, output_layers
 from rnnframe.engine.training.learner import with_adapters
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.lazy import tf
