@@ -8,6 +8,8 @@ from tests.support.running import Runner, make_batch
 
 
 def test_a_dropped_network_frees_its_weights():
+    import tensorflow  # noqa: F401  (Its import keeps the frames of the callers alive, so a run must not cause it.)
+
     network = {"state": {"class": "rec", "unit": "lstm", "from": "data", "n_out": 2}}
     run = Runner(network | {"output": linear("state", 1, loss="as_is")})
     assert all(grad.any() for grad in run(make_batch())[1].values())
