@@ -97,6 +97,8 @@ class Configurable:
     """Names that are accepted and cannot matter here, each with the reason that the reference page gives."""
     refused_options: ClassVar[Mapping[str, str]] = {}
     """Names that published configs use and that are not supported, each with the reason."""
+    unrunnable_options: ClassVar[Mapping[str, str]] = {}
+    """Like those, but they change no shape. A layer that has one is planned, and is refused only when it runs."""
 
     def __init__(self, given: Mapping[str, Any] | None = None, behavior_version: int = 0) -> None:
         spellings = self.spellings()
@@ -109,7 +111,7 @@ class Configurable:
                 values[declared.name] = declared.checked(value, self.option_noun)
             elif name in self.refused_options:
                 raise ConfigError(f"{self.option_noun} {name!r} is not supported: {self.refused_options[name]}")
-            elif name not in self.ignored_options:
+            elif name not in self.ignored_options and name not in self.unrunnable_options:
                 raise ConfigError(unknown(self.option_noun, name, self.suggested_names()))
         self.given_options = frozenset(values)
         for name, declared in self.options().items():

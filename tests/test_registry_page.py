@@ -43,3 +43,14 @@ def test_each_refused_option_is_refused_by_name():
     for name, key in refused:
         with pytest.raises(ConfigError, match=f"option '{key}' is not supported: "):
             plan_of({"output": {"class": name, key: 1}})
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("spatial_smoothing", 0.1), ("custom_param_importer", "subset"), ("copy_output_loss_from_source_idx", 0)],
+)
+def test_an_option_that_changes_no_shape_is_refused_when_it_runs(key, value):
+    plan_of({"output": {"class": "copy", key: None}}).check_runnable()
+    plan = plan_of({"output": {"class": "copy", key: value}})
+    with pytest.raises(ConfigError, match=f"option '{key}' is not supported: "):
+        plan.check_runnable()

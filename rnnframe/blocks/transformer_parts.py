@@ -144,6 +144,7 @@ class TransformerStack(SelfAttending):
         if self.positions == "rotary":
             options["rotary_base"] = self.rotary_base
             options |= {} if self.rotary_scale == 1 else {"rotary_scale": self.rotary_scale}
+        options |= {"attention_left_only": True} if self.is_causal else {}
         options |= {"position_bias": position_bias[0]} if position_bias else {}
         return super().attended(frames, **options)
 

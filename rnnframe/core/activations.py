@@ -42,16 +42,16 @@ OVER_FEATURES = {"softmax", "log_softmax", "l2_normalize"}
 UNBOUNDED = {"exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "sinh", "cosh", "tan", "asin", "acos", "/"}
 """These can turn a finite value, or its gradient, into an infinite one."""
 
-_BINARY_OPERATOR = r"(?<=.)(?<![\d.]e)([-+*/])"  # not the sign of a number or of its exponent
+_BINARY_OPERATOR = r"(?<=[^-+*/])(?<![\d.]e)([-+*/])"  # not the sign of a number or of its exponent
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
 class Activation:
-    """A name, or two names or numbers joined by one of + - * /, such as "2*sigmoid"."""
+    """A name, or names and numbers joined by + - * /, such as "2*sigmoid-1"."""
 
     def __init__(self, spelling: str | None, options: Mapping[str, Any] | None = None) -> None:
         self.name = spelling or "identity"
-        self.words = [word.strip() for word in re.split(_BINARY_OPERATOR, self.name, maxsplit=1)]
+        self.words = re.split(_BINARY_OPERATOR, "".join(self.name.split()))
         self._terms = [_term(word) for word in self.words[::2]]
         if options:
             takes = _OPTIONS.get(self.name.lower(), ())
@@ -62,8 +62,19 @@ class Activation:
         self.is_unbounded = not UNBOUNDED.isdisjoint(self.words)
 
     def __call__(self, x: Tensor) -> Tensor:
-        values = [term(x) for term in self._terms]
-        return _OPERATORS[self.words[1]](*values) if len(values) == 2 else values[0]
+        return _evaluated([term(x) for term in self._terms], self.words[1::2])
+
+
+def _evaluated(values: list[Tensor], operators: list[str]) -> Tensor:
+    """Products and quotients come before sums, and otherwise the order is from left to right."""
+    if not operators:
+        return values[0]
+    last = max(range(len(operators)), key=lambda index: (operators[index] in "+-", index))
+    left, right = (
+        _evaluated(values[: last + 1], operators[:last]),
+        _evaluated(values[last + 1 :], operators[last + 1 :]),
+    )
+    return _OPERATORS[operators[last]](left, right)
 
 
 def _term(word: str) -> Function:

@@ -58,6 +58,11 @@ class CommonOptions(Configurable):
         "control_dependencies_on_output": "an output needs no other layer than those that it reads",
         "debug_print_layer_output": "use `eager=True` and a debugger",
     }
+    unrunnable_options = {
+        "spatial_smoothing": "compute the penalty in an 'eval' layer with the loss 'as_is'",
+        "custom_param_importer": "convert the checkpoint beforehand, or load its parts with 'preload_from_files'",
+        "copy_output_loss_from_source_idx": "put the loss on that source",
+    }
 
     sources: Ref | tuple[Ref, ...] | None = option(
         None, 'The inputs. Without `behavior_version` the default is "data".', aliases=("from",)

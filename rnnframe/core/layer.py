@@ -76,12 +76,14 @@ class Layer(Configurable, Traits, Declarations):
         self.path = place.path or scope.path + name
         self.given = given
         own = self.spellings()
-        is_common = {
-            key: key not in own and (key in CommonOptions.spellings() or key in CommonOptions.ignored_options)
-            for key in given
-        }
+        common = {*CommonOptions.spellings(), *CommonOptions.ignored_options, *CommonOptions.unrunnable_options}
+        is_common = {key: key in common and key not in own for key in given}
         super().__init__({key: value for key, value in given.items() if not is_common[key]}, scope.behavior_version)
         self.common = CommonOptions({**scope.common_defaults, **{key: given[key] for key in given if is_common[key]}})
+        for key, reason in {**CommonOptions.unrunnable_options, **self.unrunnable_options}.items():
+            # For an index, 0 is a value like any other. Elsewhere it switches the option off.
+            if key not in own and given.get(key) is not None and (given[key] or key.endswith("_idx")):
+                self.refusal = ConfigError(f"option {key!r} is not supported: {reason}")
         own_folder = param_folder(scope.param_path, name, self.common.name_scope)
         self.param_path = own_folder if place.param_path is None else place.param_path
         self.source_layers: list[Layer] = list(place.sources)

@@ -35,7 +35,7 @@ INITIALIZER_FORMS = """\
 An option that ends in `_init` takes a number, an array, a name, a call such as `"random_normal(stddev=0.1)"`, or a
 dict such as `{"class": "random_normal", "stddev": 0.1}`. A name may end in `_initializer`."""
 ACTIVATION_FORMS = """\
-`activation` takes a name, or two names or numbers joined by one of `+ - * /`, such as `"2*sigmoid"`."""
+`activation` takes a name, or names and numbers joined by `+ - * /`, such as `"2*sigmoid-1"`."""
 WITHOUT_XLA = """\
 With `jit_compile=True`, one of these that no layer with weights comes before, such as a config's own augmentation, runs
 before the compiled step. Any other makes the network run uncompiled, with the same results. An error that XLA cannot
@@ -69,6 +69,11 @@ NOT_COMPILED = {
 }
 
 DIFFERENCES: list[tuple[str, ...]] = [
+    (
+        "`self_attention` in a loop, without `attention_left_only`",
+        "Attends to later steps too if it can move the layer out of the loop, and otherwise fails",
+        "Attends to no later step, and warns",
+    ),
     (
         "`ce` or `ctc` on the activation `log_softmax`, with no option that says so",
         "Takes the logarithm a second time, so that the loss is a constant",
@@ -118,7 +123,7 @@ def reference_page() -> str:
                 for kind, registry in (("Layer class", LAYERS), ("Unit", CELLS), ("Loss", LOSSES))
                 if registry.refused
             ),
-            _refused_options(owners),
+            _refused_options({"any layer": CommonOptions, **owners}),
         ],
     }
     return (
@@ -175,7 +180,8 @@ def _ignored(owners: Mapping[str, type[Configurable]]) -> str:
 
 
 def _refused_options(owners: Mapping[str, type[Configurable]]) -> str:
-    rows = [(place, *row) for place, owner in owners.items() for row in _grouped(owner.refused_options)]
+    refused = {place: {**owner.refused_options, **owner.unrunnable_options} for place, owner in owners.items()}
+    rows = [(place, *row) for place, options in refused.items() for row in _grouped(options)]
     return table(("Of", "Refused option", "Why, or what to use"), rows)
 
 

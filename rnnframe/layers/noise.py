@@ -28,7 +28,7 @@ class Random(Filled):
 
     layer_class = "random"
     ignored_options = {"algorithm": "the numbers follow from the seed alone", "stop_grad": "a draw has no gradient"}
-    refused_options = dict.fromkeys(("explicit_state", "auto_update_state"), "random numbers need no state here")
+    unrunnable_options = dict.fromkeys(("explicit_state", "auto_update_state"), "random numbers need no state here")
     draws_by_position = True
 
     shape: tuple[int | Dim, ...] = option(help="The output's dims.")

@@ -40,5 +40,43 @@ class TwoDimensionalLstm(StandIn):
         return output
 
 
-for _stand_in in (FastBaumWelch, TwoDimensionalLstm):
+class DecideKeepBeam(StandIn):
+    layer_class = "decide_keep_beam"
+
+
+class BatchSoftmax(StandIn):
+    layer_class = "batch_softmax"
+
+
+class SyntheticGradient(StandIn):
+    layer_class = "synthetic_gradient"
+
+    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:
+        super().__init__(name, given, scope, place)
+        self.estimate = given.get("gradient")
+
+    def link(self) -> None:
+        super().link()
+        if self.estimate:
+            self.scope.resolve(self.estimate)  # That layer's parameters belong to the network.
+
+
+class TikhonovRegularization(StandIn):
+    layer_class = "tikhonov_regularization"
+
+    def plan(self) -> Data:
+        self.declare_param("dummy", [], 0.0)
+        return self.input
+
+
+class RandomStateInit(StandIn):
+    layer_class = "random_state_init"
+    takes_sources = False
+    defines_type = True
+
+    def plan(self) -> Data:
+        return Data.of([self.new_dim(3)], "int64")
+
+
+for _stand_in in StandIn.__subclasses__():
     LAYERS.add_stand_in(_stand_in.layer_class, _stand_in)

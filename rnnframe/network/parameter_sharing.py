@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -26,7 +27,7 @@ class Reuse(Configurable):
 
     reuse_layer: str | None = option(None, "The layer whose parameters of the same names are used.")
     map: Mapping[str, Any] | None = option(None, "For each parameter such a dict or layer; None keeps its own.")
-    custom: Callable | None = option(None, "A function of `reuse_layer` that gives the parameter's value.")
+    custom: Callable | None = option(None, "A function of `reuse_layer` or `getter` that gives the parameter's value.")
     layer_output: str | None = option(None, "The layer whose output is the parameter's value.")
     shape: tuple[Dim, ...] | None = option(None, "The order of that output's dims in the parameter.")
     auto_create_missing: bool = option(False, "Keep a parameter that the other layer lacks.")
@@ -61,6 +62,7 @@ def share_params(layers: Iterable[Layer]) -> dict[str, Param]:
                 )
     final = {name: _followed(name, declared) for name in declared}
     stored = {name: param for name, param in final.items() if param.name == name and param.is_stored}
+    stored |= {name: declared[name][1] for name, param in final.items() if name in param.derived_from}
     for name, param in final.items():
         if param.name != name and param.name in stored:
             owned = stored[param.name]
@@ -112,8 +114,7 @@ def _lent(layer: Layer, param: Param, declared: Mapping[str, tuple[Layer, Param]
         return _from_output(layer, param, rule)
     lender = borrower.scope.resolve(rule.reuse_layer) if rule.reuse_layer else None
     if rule.custom:
-        readable = tuple(each.name for each in lender.params.values()) if lender else ()
-        return dataclasses.replace(param, derived=_custom(rule.custom, lender, key, param), derived_from=readable)
+        return _custom(rule.custom, borrower, lender, key, param)
     if lender is None:
         raise ConfigError("'reuse_params' needs 'reuse_layer', 'map' or 'custom'")
     name = lender.param_path + ((lender.namesake_param() if key == borrower.namesake_param() else None) or key)
@@ -146,10 +147,32 @@ def _from_output(layer: Layer, param: Param, rule: Reuse) -> Param:
     return dataclasses.replace(param, given_by=(key, order))
 
 
-def _custom(function: Callable, lender: Layer | None, key: str, param: Param) -> Callable[[Mapping], Tensor]:
-    def derive(values: Mapping[str, Tensor]) -> Any:
-        theirs = {name: values[lent.name] for name, lent in lender.params.items()} if lender else {}
-        view = lender and SimpleNamespace(name=lender.name, params=theirs, output=lender.output)
-        return function(reuse_layer=view, name=key, shape=param.shape, dtype=param.dtype)
+def _custom(function: Callable, borrower: Layer, lender: Layer | None, key: str, param: Param) -> Param:
+    """The function cannot run during planning, so its layer keeps the parameter if it has an argument `getter`."""
+    arguments = inspect.signature(function).parameters
+    takes_any = any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values())
+    readable = [each.name for each in lender.params.values()] if lender else []
+    readable += [param.name] if "getter" in arguments else []
 
-    return derive
+    def derive(values: Mapping[str, Tensor]) -> Any:
+        def getter(name: str, shape: Iterable[int] | None = None, **_: Any) -> Tensor:
+            if name not in readable or (shape is not None and values[name].shape != shape):
+                raise ConfigError(
+                    f"in 'reuse_params', 'getter' cannot make the parameter {name!r}. As a named argument it gives "
+                    "the one of 'full_name' and 'shape'; make others with 'variable' layers, for 'layer_output'"
+                )
+            return values[name]
+
+        theirs = {name: values[lent.name] for name, lent in lender.params.items()} if lender else {}
+        offered = {
+            "reuse_layer": lender and SimpleNamespace(name=lender.name, params=theirs, output=lender.output),
+            "base_layer": SimpleNamespace(name=borrower.name, output=borrower.output),
+            "getter": getter,
+            "name": key,
+            "full_name": param.name,
+            "shape": param.shape,
+            "dtype": param.dtype,
+        }
+        return function(**{name: value for name, value in offered.items() if takes_any or name in arguments})
+
+    return dataclasses.replace(param, derived=derive, derived_from=tuple(readable))

@@ -115,7 +115,8 @@ class Broadcast:
                     "Set 'allow_broadcast_all_sources' to combine each position of one with each of the other"
                 )
             else:
-                self.template = common.with_dims(_inserted(common, dim, is_feature))
+                dims = _inserted(common, dim, is_feature)
+                self.template = common.with_dims(dims).with_feature_dim(dim if is_feature and dim.is_static else None)
             renaming[dim] = dim
 
 

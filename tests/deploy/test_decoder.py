@@ -39,7 +39,10 @@ def tangled():
 
 
 def attending_transducer():
-    label_model = {"embedding": linear("data", 4), "output": families.self_attention("embedding")}
+    label_model = {
+        "embedding": linear("data", 4),
+        "output": families.self_attention("embedding", attention_left_only=True),
+    }
     return families.transducer(unit={"class": "subnetwork", "from": "data", "subnetwork": label_model})
 
 

@@ -71,3 +71,13 @@ def test_frozen_parameters_get_no_gradient_and_l2_counts_biases():
 def test_a_mistake_in_sharing(reuse, message):
     with pytest.raises(ConfigError, match=message):
         plan_of({"first": linear("data", 2), "output": linear("first", 2, reuse_params=reuse)})
+
+
+def test_a_function_with_a_getter_keeps_the_layers_own_parameters():
+    def network(custom):
+        return {"output": linear("data:vector", 2, reuse_params={"custom": custom})}
+
+    run = Runner(network(lambda getter, full_name, shape: 2 * getter(full_name, shape)), Mode.FORWARD, eager=True)
+    assert_close(run.outputs(BATCH)["output"].values, 2 * (VECTORS @ run.params["output/W"] + run.params["output/b"]))
+    with pytest.raises(ConfigError, match="'getter' cannot make the parameter 'other'"):
+        Runner(network(lambda getter: getter("other")), Mode.FORWARD, eager=True)(BATCH)

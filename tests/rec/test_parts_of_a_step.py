@@ -5,7 +5,8 @@ import pytest
 from rnnframe.network import Mode
 from rnnframe.tensor.dim import SINGLE_STEP
 from tests.support.examples.shapes import LABELS, OTHER, layer, net
-from tests.support.running import PLAIN, Runner, assert_close, make_batch
+from tests.support.families import loop, self_attention
+from tests.support.running import PLAIN, Runner, assert_close, make_batch, plan_of
 
 BATCH = make_batch(frames=(5, 3), others=(4, 4))
 
@@ -34,3 +35,8 @@ def test_a_single_query_has_the_position_of_its_step(settings):
     network = net("relative_positional_encoding", **options) | {"steps": layer("rec", unit=step)}
     found = Runner(network, Mode.FORWARD, ["output", "steps"], **settings).outputs(BATCH)
     assert_close(found["steps"].values[0, :5, :4], found["output"].values[:5, :4])
+
+
+def test_self_attention_in_a_loop_warns_that_it_looks_only_back():
+    with pytest.warns(UserWarning, match="attends to no later step"):
+        plan_of({"output": loop({"output": self_attention("data:source")}, "data")})

@@ -12,10 +12,10 @@ EXTERN_DATA = {key: {"dim": 5, "sparse": True} for key in ("data", "classes")}
 PROMPTS, TARGETS = [[3, 1, 4, 2], [2], [], [4, 4]], [[1, 0], [3, 3, 2, 0], [4, 0], [0]]
 ATTENDING = {
     "placed": {"class": "positional_encoding", "from": "embedded", "add_to_input": True, "learned_positions": 12},
-    "first": self_attention(["placed", "prev:embedded"], num_key_heads=1, rotary_base=10),
-    "hidden": self_attention("first"),
+    "first": self_attention(["placed", "prev:embedded"], num_key_heads=1, rotary_base=10, attention_left_only=True),
+    "hidden": self_attention("first", attention_left_only=True),
 }
-RECURRENT = {"first": lstm("embedded"), "hidden": self_attention("first")}
+RECURRENT = {"first": lstm("embedded"), "hidden": self_attention("first", attention_left_only=True)}
 
 
 def network(layers, start=1, **options):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,7 @@ class SelfAttention(Layer):
     """
 
     layer_class = "self_attention"
+    unrunnable_options = {"restrict_state_to_last_seq": "no state is kept from one batch to the next"}
 
     num_heads: int = option(help="The number of heads.", minimum=1)
     total_key_dim: int = option(help="The size of the keys of all heads together.", minimum=1)
@@ -62,6 +64,7 @@ class SelfAttention(Layer):
         None, "Outside training, so many frames attend at a time. Memory is then linear in the length.", minimum=1
     )
     forward_weights_init: Any = option("glorot_uniform", "The initial value of `QKV`.")
+    initial_state: float | str | None = option(None, 'A number, "zeros" or "ones". It fills a cache of no frames.')
 
     @functools.cached_property
     def past(self) -> Dim:
@@ -70,6 +73,10 @@ class SelfAttention(Layer):
 
     def link(self) -> None:
         super().link()
+        if isinstance(self.initial_state, str) and self.initial_state not in ("zeros", "ones"):
+            self.refusal = ConfigError(
+                f"the 'initial_state' {self.initial_state!r} is not supported: a cache starts empty"
+            )
         if self.key_shift and (table := self.links[self.key_shift].find_sub_output("table")):
             self.links = {key: x for key, x in self.links.items() if key != self.key_shift} | {"table": table}
 
@@ -94,6 +101,12 @@ class SelfAttention(Layer):
         if self.with_bias:
             self.declare_param("b", [columns], 0.0)
         if self.time is None:
+            if not self.attention_left_only:
+                warnings.warn(
+                    f"layer {self.path!r}: in a loop it attends to no later step, where RETURNN attends to all "
+                    "or fails. Set 'attention_left_only', or move it out of the loop",
+                    stacklevel=1,
+                )
             for name, template in self._cache_templates().items():
                 self.declare_state(name, template)
         return source.with_features(features).with_first()

@@ -25,7 +25,7 @@ from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.gathering import Within
-from rnnframe.tensor.masking import masked, sequence_mask, where_else
+from rnnframe.tensor.masking import lowest, masked, sequence_mask, where_else
 
 
 @register_layer_class
@@ -122,7 +122,9 @@ class Activated(Layer):
 
     def activated_template(self, template: Data) -> Data:
         self.function = Activation(self.activation, self.opts)
-        if self.function.over_features and template.feature_dim is None:
+        varying = [dim for dim in template.dynamic_dims if dim != template.time_dim]
+        self.normalized = template.feature_dim or (varying[-1] if varying else None)
+        if self.function.over_features and self.normalized is None:
             raise ConfigError(f"the activation {self.activation!r} needs features, found {template}")
         return (
             template.replace(dtype="float32")
@@ -138,8 +140,12 @@ class Activated(Layer):
     def activated(self, run: Call, value: Data) -> Data:
         for name in self.sub_output_names():
             run.emit(name, value)
-        if self.function.over_features:
-            value = value.with_last(value.features)
+        if self.function.over_features and self.normalized:
+            value = value.with_last(self.normalized)
+            if self.normalized.is_dynamic:
+                neutral = 0 if "l2_normalize" in self.function.words else lowest(value.placeholder.dtype)
+                value = masked(masked(value, 1), neutral, [self.normalized])
+                return masked(value.with_placeholder(self.function(value.placeholder)))
         if not self.function.is_unbounded:
             return value.with_placeholder(self.function(value.placeholder))
         return masked(value.with_placeholder(self.function(masked(value, 1).placeholder)))

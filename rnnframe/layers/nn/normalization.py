@@ -38,16 +38,16 @@ class LayerNorm(Layer):
         expect_real(self.input)
         self.declare_param("scale", [self.input.width], 1.0)
         self.declare_param("bias", [self.input.width], 0.0)
-        return self.input
+        # As in RETURNN, `in_dim` does not change which axis later layers take as the features.
+        return self.input if self.concatenation else self.source_layers[0].output
 
     def streaming(self, time: Dim) -> Streaming:
         return FrameWise()
 
     def call(self, run: Call) -> Data:
         value = run.input.with_last(run.input.features)
-        return value.with_placeholder(
-            layer_norm(value.placeholder, run.param("scale"), run.param("bias"), self.epsilon)
-        )
+        normalized = layer_norm(value.placeholder, run.param("scale"), run.param("bias"), self.epsilon)
+        return value.replace(placeholder=normalized, time_dim=self.output.time_dim, feature_dim=self.output.feature_dim)
 
 
 @register_layer_class
