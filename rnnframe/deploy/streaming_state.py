@@ -129,7 +129,8 @@ class LoopState(StreamingState):
         piece, time, rows = values[self.loop.lengths_from], self.loop.time, environment.rows
         values = {layer: values[layer] for layer in self.loop.order.outer}
         environment, step = self._prepared(environment, values)
-        lengths, seen = piece.lengths_of(time), state[self.counter].placeholder
+        (frame_axis,) = piece.dynamic_dims  # The loop may have given its steps another name.
+        lengths, size, seen = piece.lengths_of(frame_axis), piece.size(frame_axis), state[self.counter].placeholder
         first = [state[var.name] for var in step.state_vars]
 
         def advance(index: Tensor, carried: list, arrays: list) -> tuple[Tensor, list, list]:
@@ -144,9 +145,9 @@ class LoopState(StreamingState):
             return index + 1, flatten(after), [x.write(index, frame) for x, frame in zip(arrays, frames, strict=True)]
 
         inner_templates = [inner.output for inner in self.results.values()]
-        arrays = [tf.TensorArray(x.dtype, piece.size(time), element_shape=[None, *x.shape]) for x in inner_templates]
+        arrays = [tf.TensorArray(x.dtype, size, element_shape=[None, *x.shape]) for x in inner_templates]
         _, carried, arrays = tf.while_loop(
-            lambda index, *_: index < piece.size(time),
+            lambda index, *_: index < size,
             advance,
             (tf.constant(0), flatten(first), arrays),
             (tf.TensorShape([]), shape_invariants(first), [tf.TensorShape(None)] * len(arrays)),

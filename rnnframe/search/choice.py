@@ -88,6 +88,8 @@ class Choice(Layer):
 
     blank: int | None = None
     """The class that emits no label, if the layer itself knows one."""
+    scores_target = False
+    """Whether it gives the target's label, and adds that label's score to the beam of another choice."""
 
     @functools.cached_property
     def guide(self) -> Guide | None:

@@ -187,7 +187,7 @@ def is_flat(network):
         if "from" not in entry or not set(sources) <= set(known):
             return False
         known.append(name)
-    return "base:" not in repr(network)
+    return not re.search("base:|stag:|sub_layer", repr(network))  # These hold the names that layers have in the dict.
 
 
 @pytest.mark.parametrize("example", [x for x in all_examples() if x.kind == "layer" and is_flat(x.network)], ids=str)

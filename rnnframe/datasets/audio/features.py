@@ -155,7 +155,7 @@ class AudioFeatures(Savable):
         if self.preemphasis:
             signal = signal - self.preemphasis * np.concatenate([[0], signal[:-1]])
         if self.peak_normalization:
-            signal = signal / (max(signal.max(), -signal.min()) or 1)
+            signal = signal / (max(float(signal.max()), -float(signal.min())) or 1)
         if self._perturbation and random:
             signal = self._perturbation.apply(signal, rate, random)
         if self.pre_process:

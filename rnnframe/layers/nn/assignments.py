@@ -29,7 +29,7 @@ class VariableRead(Layer):
     control_dependencies: tuple[Ref, ...] | None = option(None, "Layers that run before this one.")
 
     def plan(self) -> Data:
-        variable = self.links[self.var]
+        variable = self.links[self.var].original()
         self.key = variable.namesake_param() or ""
         if self.key not in variable.params or variable.params[self.key].shape != variable.output.batch_shape:
             raise ConfigError(f"expected a 'variable' without a batch or time axis as 'var', found {variable.output}")
