@@ -245,13 +245,18 @@ class PrefixChoice(Choice):
     def _continuations(self, rows: Hypotheses, frame: Tensor, scores: Tensor, last: Tensor, hashes: Tensor) -> Paths:
         by_blank, by_label = scores[:, 0], scores[:, 1]
         total = log_sum(tf.stack([by_blank, by_label]))
-        extended = tf.where(tf.equal(tf.range(self.classes), last[:, None]), by_blank[:, None], total[:, None]) + frame
+        repeats = tf.range(rows.count) * self.classes + last  # Only paths that end in a blank can repeat a label.
+        of_last = entries_at(frame, last[:, None])[:, 0]
+        extended = tf.tensor_scatter_nd_update(
+            tf.reshape(total[:, None] + frame, [-1]), repeats[:, None], by_blank + of_last
+        )
+        extended = tf.reshape(extended, [rows.count, self.classes])
         # A prefix whose parent is in the beam takes over the paths with which the parent would become that prefix.
         parent, has_parent = find_prefixes(rows, hashes[:, 0], hashes[:, 1], is_alive(rows.scores))
         has_parent &= is_alive(rows.scores)
         entry = parent * self.classes + last
         inherited = tf.where(has_parent, tf.gather(tf.reshape(extended, [-1]), entry), DEAD)
-        repeated = by_label + entries_at(frame, last[:, None])[:, 0]
+        repeated = by_label + of_last
         return Paths(
             extended, total + frame[:, self.blank], log_sum(tf.stack([repeated, inherited])), has_parent, entry
         )
