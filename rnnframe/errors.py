@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 MOST_NAMES_LISTED = 12
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
+_Value = TypeVar("_Value")
 
 
 class UserError(Exception):
@@ -57,13 +61,30 @@ def printable_message(text: str) -> str:
 
 
 def nearest(name: object, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The valid name that `name` most likely misspells."""
+    """The valid name that `name` most likely misspells. With a `cutoff` of 0, the most similar one, however far."""
     by_lower_case = {candidate.lower(): candidate for candidate in valid}
     typed = str(name).lower()
-    same_letters = [candidate for candidate in by_lower_case if sorted(candidate) == sorted(typed)]
-    matches = difflib.get_close_matches(typed, same_letters, n=1, cutoff=cutoff)  # swapped letters come first
-    matches = matches or difflib.get_close_matches(typed, by_lower_case, n=1, cutoff=cutoff)
-    return by_lower_case[matches[0]] if matches else None
+    matches = difflib.get_close_matches(typed, by_lower_case, n=len(by_lower_case) or 1, cutoff=cutoff)
+    matches.sort(key=lambda match: sorted(match) != sorted(typed))  # swapped letters come first
+    candidates = (by_lower_case[match] for match in matches)
+    return next((each for each in candidates if not cutoff or _is_slip(str(name), each)), None)
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Whether the words in which two names differ are only left out, shortened or mistyped.
+
+    Words in common are no evidence: "rms_norm" resembles "math_norm", but "rms" is no way to mistype "math".
+    """
+    from rapidfuzz.distance import OSA
+
+    ours, theirs = _words(typed), _words(meant)
+    shared = set(ours) & set(theirs)
+    short, long = sorted(("".join(x for x in words if x not in shared) for words in (ours, theirs)), key=len)
+    return long.startswith(short) or OSA.distance(short, long) <= max(1, len(long) // 4)
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
@@ -72,13 +93,22 @@ def some(names: Sequence[str], most: int = 5) -> str:
 
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> str:
-    """The message for an unknown name: the nearest valid one or, failing that, a few of them."""
+    """The message for an unknown name: the valid one that it misspells or, failing that, a few of them."""
     names = sorted(valid)
     message = f"unknown {what} {name!r}"
     if match := nearest(name, names):
         return f"{message}. Did you mean {match!r}?"
     if not names:
         return f"{message}; there are none"
-    if len(names) > MOST_NAMES_LISTED and (match := nearest(name, names, cutoff=0)):
-        return f"{message}. The nearest of {len(names)} is {match!r}"
-    return f"{message}. Choose from: {', '.join(names)}"
+    if len(names) <= MOST_NAMES_LISTED:
+        return f"{message}. Choose from: {', '.join(names)}"
+    words = set(_words(str(name)))
+    related = [each for each in names if words.intersection(_words(each))]
+    return f"{message}. Among the {len(names):,} known ones are: {', '.join((related or names)[:MOST_NAMES_LISTED])}"
+
+
+def known(what: str, name: str, values: Mapping[str, _Value]) -> _Value:
+    """The value for a name that a user's code has spelt."""
+    if name not in values:
+        raise ConfigError(unknown(what, name, values))
+    return values[name]

@@ -14,7 +14,7 @@ from rnnframe.core.layer_plan import LayerPlan
 from rnnframe.core.params import Param
 from rnnframe.core.scope import EnclosingLoop
 from rnnframe.core.state import StateStore, StateVar
-from rnnframe.errors import ConfigError
+from rnnframe.errors import ConfigError, known, unknown
 from rnnframe.kernels import keyed_noise, random_numbers
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
@@ -63,6 +63,11 @@ def _thinned(tensor: Tensor, rate: float, noise: Tensor) -> Tensor:
     return tensor * (tf.cast(noise >= rate, tensor.dtype) / max(1 - rate, 1e-12))
 
 
+class _StateVars(dict[str, StateVar]):
+    def __missing__(self, name: str) -> StateVar:
+        raise ConfigError(unknown("state", name, self))
+
+
 class Call:
     """One run of one layer. Values are batch-major `Data`, and their padding is finite but arbitrary."""
 
@@ -102,12 +107,12 @@ class Call:
 
     def __getitem__(self, key: str) -> Data:
         """The value of a linked layer."""
-        return self.links[key]
+        return known("link", key, self.links)
 
     # Parameters
 
     def param(self, name: str) -> Tensor:
-        param = self._plan.params[name]
+        param = known("parameter", name, self._plan.params)
         if param.given_by:
             return self._given_param(param)
         value = param.derived(self.environment.params) if param.derived else self.environment.params[param.name]
@@ -142,7 +147,7 @@ class Call:
 
     def update(self, name: str, value: Tensor) -> None:
         """Store a running statistic after this run."""
-        if not self._plan.params[name].is_stored:
+        if not known("parameter", name, self._plan.params).is_stored:
             raise ConfigError(f"training updates {name!r}, so it can only be given as a 'variable' of its shape")
         self.environment.updates[self._plan.params[name].name] = tf.stop_gradient(value)
 
@@ -226,7 +231,7 @@ class Call:
     @property
     def state_vars(self) -> dict[str, StateVar]:
         """The layer's own, by their declared names."""
-        return {name: self.store.state_vars[f"{self.layer.path}/{name}"] for name in self._plan.states}
+        return _StateVars({name: self.store.state_vars[f"{self.layer.path}/{name}"] for name in self._plan.states})
 
     @property
     def frames(self) -> PackedSequences:
@@ -239,14 +244,14 @@ class Call:
     def result(self, tensor: Tensor, template: Data | None = None, lengths: Mapping[Dim, Tensor] | None = None) -> Data:
         """`tensor` as the output. Lengths that are not given come from the inputs, or from `Layer.derive`."""
         template = (template or self._plan.output).with_first()
-        known = {
+        given = {
             dim: value for data in (*self.links.values(), *self.raw_sources) for dim, value in data.lengths.items()
         }
         for derived, (dim, length) in self._plan.derived.items():
-            if dim in known:
-                known[derived] = tf.maximum(length(known[dim]), 0)
-        known.update(lengths or {})
-        own = {dim: known.get(dim, known.get(dim.original)) for dim in template.dynamic_dims if template.batch_dim}
+            if dim in given:
+                given[derived] = tf.maximum(length(given[dim]), 0)
+        given.update(lengths or {})
+        own = {dim: given.get(dim, given.get(dim.original)) for dim in template.dynamic_dims if template.batch_dim}
         own = {dim: value for dim, value in own.items() if value is not None}
         return template.replace(placeholder=tf.convert_to_tensor(tensor), lengths=own, rows=None)
 

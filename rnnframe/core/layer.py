@@ -21,7 +21,7 @@ from rnnframe.core.scope import BorrowingScope, EnclosingLoop, Place, Scope
 from rnnframe.core.streaming import NeedsTrial, Streaming
 from rnnframe.core.template_request import TemplateRequest
 from rnnframe.core.traits import Traits
-from rnnframe.errors import ConfigError, unknown
+from rnnframe.errors import ConfigError, known, unknown
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor
 from rnnframe.options import Configurable
@@ -386,7 +386,7 @@ class Layer(Configurable, Traits, Declarations):
 
     def template(self, key: str) -> Data:
         """The template of a linked layer."""
-        return (self.links.get(key) or self.template_links[key]).output
+        return known("link", key, {**self.template_links, **self.links}).output
 
     def dim(self, axis: Axes) -> Dim:
         """The one dim of the input that `axis` spells."""

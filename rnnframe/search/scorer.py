@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from rnnframe.errors import known
 from rnnframe.lazy import Tensor, tf
 from rnnframe.search.labels import LabelSet
 from rnnframe.tensor.data import Data
@@ -29,11 +30,11 @@ class ScorerInputs:
     """For each row, the output of `Scorer.step_network` after its labels so far."""
 
     def __getitem__(self, name: str) -> Tensor:
-        return self.tensors[name]
+        return known("scorer input", name, self.tensors)
 
     def own_rows(self, name: str) -> Tensor:
         """Each row's entry of a tensor that has one entry for each input, or a single one for all."""
-        tensor = self.tensors[name]
+        tensor = self[name]
         return tf.gather(tensor, tf.minimum(self.sequence, tf.shape(tensor)[0] - 1))
 
 

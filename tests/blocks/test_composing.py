@@ -290,7 +290,7 @@ MISTAKES = {
     "shared(Linear(3)(x))": "Use clone()",
     "x.part('c').part('h') + Rec('lstm', 3)(x).part('cc')": "Did you mean 'c'",
     "Placeholder(['B', -1])": "a dim is",
-    "Merge(mode='elemwise_add')": "Did you mean 'elemwise_",
+    "Merge(mode='elemwise_add')": "elemwise_sum",
     "Merge(axis=3)(x, x)": "no axis 3",
     "zeros(2, 0)": "positive integers",
     "rand_uniform(2, dtype='int32')": "floating-point",
