@@ -5,7 +5,6 @@ import re
 
 import pytest
 import tensorflow as tf
-from tensorflow.python.framework.kernels import get_registered_kernels_for_op  # noqa: TID251  (no public way)
 
 from rnnframe import Model
 from rnnframe.deploy.flat import flat_results
@@ -16,6 +15,7 @@ from rnnframe.engine.devices.tracing import scalar
 from rnnframe.network import Mode, Parameters, Program
 from tests.deploy.programs import run_program
 from tests.support import families
+from tests.support.gpu_costs import gpu_kernel, lists_kernels
 from tests.support.running import EXTERN_DATA, assert_same, make_batch, plan_of, seeded_params
 
 SEARCHING = [families.attention, families.transformer, families.transducer]
@@ -70,24 +70,12 @@ def nodes_of(network, mode):
     return all_nodes(function.get_concrete_function(program.signature, scalar("int64")).graph.as_graph_def())
 
 
-@functools.cache
-def gpu_kernels(op):
-    return [x for x in get_registered_kernels_for_op(op).kernel if x.device_type in ("GPU", "DEFAULT") and not x.label]
-
-
 def without_gpu_kernel(nodes):
-    def takes(kernel, node):
-        given = ((x.allowed_values.list.type, node.attr[x.name]) for x in kernel.constraint)
-        return all({*value.list.type, value.type} - {0} <= {*allowed} for allowed, value in given if allowed)
-
     return {
         (node.op, *(tf.as_dtype(x.type).name for _, x in sorted(node.attr.items()) if x.type))
         for node in nodes
-        if not any(takes(kernel, node) for kernel in gpu_kernels(node.op))
+        if not gpu_kernel(node)
     }
-
-
-lists_kernels = pytest.mark.skipif(not gpu_kernels("MatMul"), reason="this build of TensorFlow has no GPU kernels")
 
 
 @lists_kernels
