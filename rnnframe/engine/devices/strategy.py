@@ -7,6 +7,7 @@ import dataclasses
 import json
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -63,7 +64,7 @@ class Devices:
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self.cluster = cluster
         self.kind = _prepare(settings)
-        self._strategy: Any = _join_workers() if cluster.workers > 1 else None
+        self._strategy: Any = _join_workers(self.kind) if cluster.workers > 1 else None
         if self._strategy:
             self.names = list(self._strategy.extended.worker_devices)
         else:
@@ -106,7 +107,8 @@ class Devices:
         """Each worker's `value`, which JSON must be able to hold. Waits for all of them."""
         if self.cluster.workers == 1:
             return [value]
-        line = np.frombuffer(json.dumps(value).encode() + b"\n", np.uint8).astype(np.int32)
+        # The bytes travel as floats, since TensorFlow keeps int32 tensors out of the GPU memory that NCCL reads.
+        line = np.frombuffer(json.dumps(value).encode() + b"\n", np.uint8).astype(np.float32)
         with self.watched():
             lines = self._strategy.experimental_distribute_values_from_function(lambda _: tf.constant(line))
             joined = self._strategy.gather(lines, axis=0).numpy().astype(np.uint8).tobytes()
@@ -146,12 +148,16 @@ def _prepare(settings: Settings) -> str:
     return "GPU" if gpus and settings.device != "cpu" else "CPU"
 
 
-def _join_workers() -> Any:
+def _join_workers(kind: str) -> Any:
+    """Without being asked for NCCL, TensorFlow passes the GPUs' gradients between machines through the hosts."""
     if os.environ.get("TF_CONFIG", "{}").strip() in ("", "{}"):
         task = {"type": "worker", "index": slurm.own_task()}
         os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": slurm.task_addresses()}, "task": task})
     log.info("waiting for the other workers")
+    ways = tf.distribute.experimental.CommunicationImplementation
+    has_nccl = kind == "GPU" and sys.platform == "linux"
+    options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if has_nccl else ways.AUTO)
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except RuntimeError as error:
         raise ConfigError("with several workers, a config may run TensorFlow only inside its functions") from error

@@ -1,9 +1,13 @@
 import contextlib
 import json
 import socket
+from unittest import mock
 
 import pytest
+import tensorflow as tf
 
+from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.devices import strategy
 from rnnframe.engine.devices.slurm import FIRST_SLURM_PORT
 from rnnframe.engine.devices.strategy import Cluster
 from rnnframe.errors import ConfigError
@@ -101,6 +105,17 @@ def test_the_cluster_comes_from_tf_config_or_slurm(monkeypatch):
     monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 2}}))
     with pytest.raises(ConfigError, match="TF_CONFIG must list the workers"):
         Cluster.from_environment()
+
+
+@pytest.mark.parametrize(("kind", "way"), [("GPU", "NCCL"), ("CPU", "AUTO")])
+def test_workers_with_gpus_ask_for_nccl(monkeypatch, kind, way):
+    joining = mock.MagicMock()
+    monkeypatch.setenv("TF_CONFIG", two_workers()[0]["TF_CONFIG"])
+    monkeypatch.setattr(strategy.sys, "platform", "linux")
+    monkeypatch.setattr(strategy, "_prepare", lambda _: kind)
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", joining)
+    strategy.Devices(Settings({}), Cluster.from_environment())
+    assert joining.call_args.kwargs["communication_options"].implementation.name == way
 
 
 @pytest.mark.gpu
