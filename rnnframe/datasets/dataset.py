@@ -52,6 +52,7 @@ class Dataset(Configurable):
     )
     seq_list_filter_file: FileName | None = option(None, "Use only the tags in this file.", aliases=("segment_file",))
     seq_order_seq_lens_file: FileName | None = option(None, "Sort by the lengths in this file: a dict by tag.")
+    sort_by_longest: bool = option(False, "Sort by the longest of a sequence's data keys, and not by its input.")
     chunking: Any = option(None, "As the setting `chunking`, for this dataset alone.")
     min_chunk_size: int | Mapping[str, int] | None = option(None, "Likewise.", minimum=0)
     name: str | None = option(None, "What messages call the dataset.")

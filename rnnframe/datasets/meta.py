@@ -27,6 +27,7 @@ _ORDER_OPTIONS = (
     "fixed_random_seed",
     "random_seed_offset",
     "seq_order_seq_lens_file",
+    "sort_by_longest",
 )
 _CHOOSING_OPTIONS = ("fixed_random_subset", "seq_list_filter_file")
 

@@ -210,6 +210,10 @@ class Experiment:
             self._warn_of_other_ids(self._datasets[name][1])
         return self._datasets[name][1]
 
+    def trains_on_first_dataset(self, stage: TrainingStage) -> bool:
+        """Whether a stage's training set is described as the config describes that of epoch 1."""
+        return same(_at_epoch(stage.settings.train, stage.epoch), _at_epoch(self.settings.train, 1))
+
     def _files_for(self, name: str, spec: Any) -> ModelFiles:
         """A corpus that is given by its path has no options, so it takes the model's features and vocabularies."""
         if name == "train" or not is_named_by_path(spec):

@@ -13,6 +13,7 @@ import numpy as np
 
 from rnnframe.datasets import Batch, BatchPlan, Dataset
 from rnnframe.datasets.io.ragged import Padded, pad
+from rnnframe.engine.batch_shapes import BatchShape, BatchShapes
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.errors import UserError, blame
 from rnnframe.lazy import tf
@@ -39,6 +40,8 @@ class Shard:
 
     batch: Batch
     weight: float = 1.0
+    shape: BatchShape | None = None
+    """What XLA's batch is padded to, if not to the usual sizes."""
 
 
 class _Tags(Sequence[str]):
@@ -84,18 +87,24 @@ def encoded(encode: Encoder, by_place: Mapping[str, Any]) -> Batch:
     return loose_batch({"data": pad(arrays)}, list(by_place))
 
 
-def program_inputs(program: Program, batch: Batch) -> Any:
-    return program.feed(batch.inputs, _Tags(batch))
+def program_inputs(program: Program, batch: Batch, shape: BatchShape | None = None) -> Any:
+    return program.feed(batch.inputs, _Tags(batch), shape.frames if shape else None)
 
 
-def shards(plan: BatchPlan, devices: Devices, start: int = 0) -> Generator[list[Shard], None, None]:
+def shards(
+    plan: BatchPlan, devices: Devices, start: int = 0, shapes: BatchShapes | None = None
+) -> Generator[list[Shard], None, None]:
     """For each batch from number `start` on, the shards of this worker's replicas."""
+
+    def shard(batch: Batch, weight: float) -> Shard:
+        return Shard(batch, weight, shapes.of(batch, devices.replicas) if shapes else None)
+
     with contextlib.ExitStack() as stack:
         streams = [plan.batches(start, replica, devices.replicas) for replica in devices.own_replicas]
         for stream in streams:
             stack.callback(stream.close)
         for number, parts in enumerate(zip(*streams, strict=True), start):
-            yield [Shard(part) if len(part) else Shard(plan.read(number, 0, plan.num_seqs), 0.0) for part in parts]
+            yield [shard(part, 1.0) if len(part) else shard(plan.read(number, 0, plan.num_seqs), 0.0) for part in parts]
 
 
 def report_dropped(plan: BatchPlan) -> None:

@@ -26,10 +26,11 @@ def can_pad_batch(plan: Plan) -> bool:
     return has_batch and can_cut and all(layer.allows_batch_padding for layer in plan.running)
 
 
-def pad_batch(tensors: Arrays, templates: Mapping[str, Data], count: Tensor) -> Arrays:
-    """Pad a batch of `count` sequences to the next of the sizes 1, 2, 3, 4, 6, 8, 12, ..."""
+def pad_batch(tensors: Arrays, templates: Mapping[str, Data], count: Tensor, wanted: Tensor) -> Arrays:
+    """Pad a batch of `count` sequences to `wanted`, or if that is 0, to the next of 1, 2, 3, 4, 6, 8, 12, ..."""
     choices = tf.constant(BATCH_SIZES)
-    index = tf.minimum(tf.range(tf.reduce_min(tf.where(choices >= count, choices, choices[-1]))), count - 1)
+    size = tf.where(wanted > 0, wanted, tf.reduce_min(tf.where(choices >= count, choices, choices[-1])))
+    index = tf.minimum(tf.range(size), count - 1)
     return {
         key: tuple(tf.gather(tensor, index) for tensor in entry) if key != FED and templates[key].batch_dim else entry
         for key, entry in tensors.items()

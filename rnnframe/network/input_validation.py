@@ -23,6 +23,8 @@ ROWS = "#rows"
 """The key of an array that tells the number of sequences, for a network that reads no data with a batch axis."""
 FED = "#fed"
 """The key of a dict of arrays that take the place of those in `Plan.fed`."""
+PADDED_COUNT = "#padded count"
+"""The key of the number of sequences to which XLA's batch is padded. By default, or if it is 0, the next usual one."""
 
 
 def bucket(size: int) -> int:
@@ -50,13 +52,16 @@ class InputValidator:
             for key, template in self.templates.items()
         } | ({ROWS: (lengths,)} if self.counts_rows else {})
 
-    def __call__(self, batch: Mapping[str, Any], tags: Sequence[str] | None = None) -> Arrays:
-        arrays = {}
+    def __call__(
+        self, batch: Mapping[str, Any], tags: Sequence[str] | None = None, frames: Mapping[str, int] | None = None
+    ) -> Arrays:
+        """`frames` are, by data key, sizes for its time axis that take the place of the usual buckets."""
+        arrays, sizes = {}, {self.templates[key].dynamic_dims[0]: size for key, size in (frames or {}).items()}
         for key, template in self.templates.items():
             if key not in batch:
                 raise DataError(f"the network reads the data key {key!r}, but the batch has only {sorted(batch)}")
             with blame(f"data key {key!r}"):
-                arrays[key] = self._arrays(template, batch[key], tags)
+                arrays[key] = self._arrays(template, batch[key], tags, sizes)
         counts = {key: len(arrays[key][0]) for key, template in self.templates.items() if template.batch_dim}
         if len(set(counts.values())) > 1:
             raise DataError(f"expected the same number of sequences for each data key, found {counts}")
@@ -66,7 +71,9 @@ class InputValidator:
             arrays[ROWS] = (np.zeros(next((len(values) for values in unread if np.ndim(values)), 1), np.int32),)
         return arrays
 
-    def _arrays(self, template: Data, entry: Any, tags: Sequence[str] | None) -> tuple[np.ndarray, ...]:
+    def _arrays(
+        self, template: Data, entry: Any, tags: Sequence[str] | None, sizes: Mapping[Dim, int]
+    ) -> tuple[np.ndarray, ...]:
         values, given = _values_and_lengths(entry)
         values = np.asarray(values)
         expected = template.batch_shape
@@ -86,7 +93,7 @@ class InputValidator:
                 name, length = _sequence(wrong[0], tags), lengths[-1][wrong[0]]
                 raise DataError(f"{name} has the length {length}, but the values hold {size} frames")
             longest = max(int(lengths[-1].max(initial=0)), 1)
-            values = _resized(values, axis, bucket(longest) if self.buckets else longest)
+            values = _resized(values, axis, max(sizes.get(dim, bucket(longest)), longest) if self.buckets else longest)
         if template.sparse and template.sparse_dim:
             _check_labels(values, lengths, template, tags)
         return (values if template.dtype == "string" else values.astype(template.dtype, copy=False), *lengths)

@@ -15,7 +15,7 @@ from rnnframe.kernels.policy import DevicePolicy
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.batch_padding import can_pad_batch, pad_batch, without_padding, zero_batch_padding
 from rnnframe.network.before_xla import BeforeXla
-from rnnframe.network.input_validation import FED, ROWS, Arrays, InputValidator
+from rnnframe.network.input_validation import FED, PADDED_COUNT, ROWS, Arrays, InputValidator
 from rnnframe.network.lora import merged
 from rnnframe.network.parameters import Parameters
 from rnnframe.network.plan import Mode, Plan
@@ -177,6 +177,8 @@ class Program:
     ) -> tuple[Outcome, Grads]:
         """Gradients are computed if there is a `scale`."""
         params, step = self.read_params(), tf.cast(step, tf.int64)
+        tensors = dict(tensors)
+        (padded_count,) = tensors.pop(PADDED_COUNT, (0,))
         if not self.compiled:
             return self._compute(tensors, params, step, replica, scale, totals, sparse)[:2]
         environment = self.environment(tensors, params, step, replica).replace(fixed_shapes=False)
@@ -185,7 +187,7 @@ class Program:
         passed = self._before_xla.results
         tensors = {**tensors, **{key: tuple(with_all_lengths(early[layer])) for key, layer in passed.items()}}
         templates = self.plan.inputs | {key: layer.output for key, layer in passed.items()}
-        tensors = tensors if count is None else pad_batch(tensors, templates, count)
+        tensors = tensors if count is None else pad_batch(tensors, templates, count, padded_count)
         function = tf.function(self._compute, jit_compile=True, autograph=False)
         outcome, grads, late = function(tensors, params, step, replica, scale, totals, sparse, count)
         for name, template in self.plan.outputs.items():

@@ -147,6 +147,7 @@ def plan_batches(
     seed: int = 0,
     purpose: Purpose = "train",
     extern_data: Mapping[str, Data] | None = None,
+    warns: bool = True,
 ) -> BatchPlan:
     """Plan the batches of an epoch, counted from 1.
 
@@ -156,6 +157,7 @@ def plan_batches(
     settings); "search", also for forwarding (every sequence once, longest first); or "dump" (in corpus order).
     `extern_data` holds the keys to read, with their declared templates; by default all that the dataset has. Values
     come in the declared dtype, and a missing key, a wrong size or a label out of range is a `DataError`.
+    Without `warns`, the keys that the settings name are not checked.
     """
     templates = dict(dataset.templates if extern_data is None else extern_data)
     for key, declared in templates.items():
@@ -173,7 +175,7 @@ def plan_batches(
     takes_settings = purpose == "train" or batching.chunk_eval
     chunking = dataset.chunking or (takes_settings and batching.chunking) if purpose in ("train", "eval") else None
     min_size = batching.min_chunk_size if dataset.min_chunk_size is None else dataset.min_chunk_size
-    if purpose == "train":
+    if purpose == "train" and warns:
         _check_keys(dataset, batching)
     chunks = plan_chunks(dataset, rows.indices, list(templates), chunking, min_size)
     if purpose == "train":

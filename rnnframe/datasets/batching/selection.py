@@ -13,6 +13,7 @@ from rnnframe.datasets.batching.ordering import Ordering
 from rnnframe.datasets.io.files import FileName, path_of, read_literal, read_names
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.options import Configurable, option
+from rnnframe.tensor import Data
 
 SUBSET_SEED = 42
 
@@ -26,11 +27,14 @@ class Selectable(Protocol):
     fixed_random_subset: int | float | None
     seq_list_filter_file: FileName | None
     seq_order_seq_lens_file: FileName | None
+    sort_by_longest: bool
+    templates: dict[str, Data]
 
     def __len__(self) -> int: ...
     def tag(self, index: int) -> str: ...
     def tags(self) -> Iterator[str]: ...
     def tags_in_turn(self, indices: np.ndarray) -> Iterator[str]: ...
+    def lengths(self, key: str) -> np.ndarray: ...
     def sorting_lengths(self) -> np.ndarray: ...
     def seed_at(self, epoch: int, seed: int = 0) -> int: ...
 
@@ -64,6 +68,8 @@ class Selection:
         self.dataset = dataset
         if dataset.seq_ordering:
             self.check_ordering(dataset.seq_ordering)
+        if dataset.sort_by_longest and dataset.seq_order_seq_lens_file:
+            raise ConfigError("expected either 'sort_by_longest' or 'seq_order_seq_lens_file', found both")
         with blame("epoch_wise_filter"):
             self.filters = {span: EpochFilter(given) for span, given in (dataset.epoch_wise_filter or {}).items()}
 
@@ -109,6 +115,8 @@ class Selection:
             rows.keep(kept, reason)
 
     def _lengths(self, dataset: Selectable) -> np.ndarray:
+        if dataset.sort_by_longest:
+            return functools.reduce(np.maximum, map(dataset.lengths, dataset.templates))
         return self._given_lengths if dataset.seq_order_seq_lens_file else dataset.sorting_lengths()
 
     def _listed(self, rows: SelectedRows) -> SelectedRows:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 
 from rnnframe.datasets import Dataset, plan_batches
+from rnnframe.engine.batch_shapes import BatchShapes
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.tracing import in_threads
 from rnnframe.engine.input_pipeline import report_dropped, shards
@@ -36,10 +37,11 @@ def score(
     """
     batches = plan_batches(dataset, settings, epoch=epoch, purpose="eval", extern_data=plan.inputs)
     report_dropped(batches)
+    shapes = BatchShapes.fitted([batches]) if step.program.compiled else None
     totals, not_finite = ScoreTotals(), 0
     threads = 1 if step.devices.replicas > 1 or settings.eager else step.devices.batches_at_once
     with (
-        contextlib.closing(shards(batches, step.devices)) as stream,
+        contextlib.closing(shards(batches, step.devices, shapes=shapes)) as stream,
         ProgressMeter(f"{dataset.name}", len(batches)) as meter,
     ):
         steps = in_threads(lambda parts: step(parts, global_step, must_stop())[0], stream, threads)

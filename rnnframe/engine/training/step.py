@@ -14,6 +14,7 @@ from rnnframe.engine.scores import ScoreTotals
 from rnnframe.engine.training.updater import Changes, sparse_gradients, squared_norms
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network import Parameters, Plan, Program
+from rnnframe.network.input_validation import PADDED_COUNT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,7 @@ class BatchStep:
         self.program = Program(plan, parameters, settings, devices.kind)
         self._scales_loss = training and settings.mixed_precision == "float16"
         self._layout: list[tuple[str, str]] = []
-        shard = [self.program.signature, scalar("float32")]
+        shard = [self.program.signature, scalar("float32"), scalar("int32")]
         signature = [[shard] * len(devices.names), scalar("int64"), scalar("float32"), scalar("float32")]
         self._run = traced(self._on_all_replicas, signature, settings.eager)
 
@@ -47,7 +48,9 @@ class BatchStep:
         self, shards: Sequence[Shard], global_step: int, must_stop: bool = False, loss_scale: float = 1.0
     ) -> tuple[Measures, list[Changes]]:
         """The figures, and in training the changes for each device."""
-        inputs = [[program_inputs(self.program, shard.batch), shard.weight] for shard in shards]
+        inputs = [
+            [program_inputs(self.program, x.batch, x.shape), x.weight, x.shape.rows if x.shape else 0] for x in shards
+        ]
         with within_memory(shards[0].batch), self.devices.watched():
             figures, changes = self._run(inputs, global_step, float(must_stop), loss_scale)
             norm, objective, stops, *sums = figures.numpy().tolist()
@@ -59,7 +62,7 @@ class BatchStep:
     def culprit(self, shards: Sequence[Shard], global_step: int) -> str:
         """A sentence that names the sequences whose loss is not finite and, if it can, the first layer to blame."""
         for shard in shards:
-            tensors = program_inputs(self.program, shard.batch)
+            tensors = program_inputs(self.program, shard.batch, shard.shape)
             if found := self.program.first_non_finite(tensors, tf.constant(global_step, "int64")):
                 layer, rows = found
                 tags = shard.batch.tags
@@ -84,7 +87,8 @@ class BatchStep:
     def _on_replica(
         self, replica: int, shard: Any, step: Tensor, stop: Tensor, scale: Tensor
     ) -> tuple[Tensor, Changes | None]:
-        tensors, weight = shard
+        tensors, weight, padded_count = shard
+        tensors = {**tensors, PADDED_COUNT: (padded_count,)}
 
         def summed(nest: Any) -> Any:
             if self.devices.replicas == 1:

@@ -15,6 +15,7 @@ import numpy as np
 
 from rnnframe.datasets import Batching, BatchPlan, Dataset, plan_batches
 from rnnframe.datasets.batching.ordering import Ordering
+from rnnframe.engine.batch_shapes import BatchShapes
 from rnnframe.engine.checkpoints.abandoned import abandon_from, take_back
 from rnnframe.engine.checkpoints.cleanup import Cleanup
 from rnnframe.engine.checkpoints.files import checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
@@ -30,7 +31,7 @@ from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, report_dropped, shards
 from rnnframe.engine.logging import Events, ProgressMeter, duration, listed
 from rnnframe.engine.output_guard import check_training_outputs, claim_checkpoints, protect_inputs
-from rnnframe.engine.stage import TrainingStage
+from rnnframe.engine.stage import TrainingStage, same
 from rnnframe.engine.training import early_stopping
 from rnnframe.engine.training.finite_weights import check_finite_weights
 from rnnframe.engine.training.first_weights import first_weights, fit_weights
@@ -122,6 +123,7 @@ class Trainer:
         self._has_switched_ema = holds_average(start.optimizer or {}) != holds_average(self.learner.optimizer_state)
         self._origin = start.origin
         self._fingerprints: dict[str, tuple[Dataset, str]] = {}
+        self._fitted: tuple[Any, BatchShapes] | None = None
         self._name_changes(start)
         self._has_other_adapters = bool(start.setup and changes_adapters(start.setup, self._setup()))
         settings = experiment.settings
@@ -270,7 +272,8 @@ class Trainer:
         rates = StepRate(settings, rate, progress.epoch, first_step, len(batches), self._imported_steps(first_step))
         with self.profile.timing("compiling"):
             _ = self.learner.step
-        self._train_batches(batches, rates)
+            shapes = self._batch_shapes(dataset)
+        self._train_batches(batches, rates, shapes)
         if not progress.totals.losses:
             raise Diverged(f"no step of epoch {progress.epoch} had a finite loss")
         bookkeeping = {
@@ -288,20 +291,30 @@ class Trainer:
         ends = dict.fromkeys(f"{rates(step):.3g}" for step in (first_step, progress.global_step - 1))
         log.info("%s: learning rate %s, %s, %s", title, " to ".join(ends), work, listed(scores))
 
+    def _batch_shapes(self, dataset: Dataset) -> BatchShapes | None:
+        """None if XLA is not used, or if a dataset that changes with the epoch would keep asking for new shapes."""
+        stage, inputs = self.stage, self.learner.plan.inputs
+        if not self.learner.step.program.compiled or not self.experiment.trains_on_first_dataset(stage):
+            return None
+        key = [dataset, stage.settings.values(tuple(Batching.options())), list(inputs)]
+        if not self._fitted or not same(self._fitted[0], key):
+            self._fitted = key, BatchShapes.for_training(dataset, stage.settings, inputs, stage.epoch)
+        return self._fitted[1]
+
     def _imported_steps(self, first_step: int) -> int:
         """The global step before epoch 1, which is an imported model's. `first_step` is that of the current epoch."""
         if self.progress.epoch == 1:
             return first_step
         return int(self.history[1].entries.get(f"{META}global_train_step", 0)) if 1 in self.history else 0
 
-    def _train_batches(self, batches: BatchPlan, rates: StepRate) -> None:
+    def _train_batches(self, batches: BatchPlan, rates: StepRate, shapes: BatchShapes | None) -> None:
         settings, progress, learner = self.stage.settings, self.progress, self.learner
         # The position is stored in sequences, not batches, so a run that ran out of memory can resume with smaller
         # batches.
         first = int(np.searchsorted(batches.bounds, progress.rows, "right")) - 1
         started = time.monotonic() - progress.seconds
         with (
-            contextlib.closing(shards(batches, self.devices, first)) as stream,
+            contextlib.closing(shards(batches, self.devices, first, shapes)) as stream,
             ProgressMeter(f"epoch {progress.epoch}", len(batches), first) as meter,
         ):
             for number, parts in enumerate(self.profile.waiting(stream), first):
