@@ -111,10 +111,10 @@ def _examples(references: Transcripts, report: SystemReport, most: int) -> Itera
 
 def _aligned(alignment: Alignment) -> Iterator[str]:
     """Three rows, of reference, hypothesis and edits, and three more whenever those are full."""
-    blocks = [["    REF", "    HYP", "       "]]
+    blocks: list[list[str]] = []
     for pair in alignment.pairs():
         column = _column(pair)
-        if cell_len(blocks[-1][0] + column[0]) > LINE_WIDTH:
+        if not blocks or cell_len(blocks[-1][0] + column[0]) > LINE_WIDTH:
             blocks.append(["    REF", "    HYP", "       "])
         blocks[-1] = [f"{row} {cell}" for row, cell in zip(blocks[-1], column, strict=True)]
     yield from (row.rstrip() for block in blocks for row in block)

@@ -107,7 +107,9 @@ def _unknown_id(vocabulary: Vocabulary) -> int | None:
 
 
 def _numbers(values: np.ndarray) -> str:
-    return np.array2string(values, threshold=8, edgeitems=4, formatter={"float_kind": "{:.4g}".format})
+    return np.array2string(
+        values, max_line_width=200, threshold=8, edgeitems=4, formatter={"float_kind": "{:.4g}".format}
+    )
 
 
 def _length_lines(lengths: np.ndarray) -> Iterator[str]:

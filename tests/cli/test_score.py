@@ -37,6 +37,11 @@ def test_counts_are_those_counted_by_hand_and_scores_those_of_sacrebleu(tmp_path
     assert {"reference": "the", "hypothesis": "a", "count": 1} in system["confusions"]
 
 
+def test_a_word_that_is_wider_than_a_line_leaves_no_empty_rows(tmp_path, capsys):
+    assert main(["score", written(tmp_path / "ref", ["a"]), written(tmp_path / "hyp", ["b" * 200])]) == 0
+    assert capsys.readouterr().out.count("REF") == 1
+
+
 LAYOUTS = {
     "plain": lambda pairs: [text for _, text in sorted(pairs)],
     "kaldi": lambda pairs: [f"{tag} {text}" for tag, text in pairs],

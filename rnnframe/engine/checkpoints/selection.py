@@ -31,11 +31,9 @@ def chosen_checkpoints(settings: Settings, pretraining_epochs: int = 0) -> list[
                 f"{abandoned[max(abandoned)]}, set 'load_epoch' to {max(abandoned)}"
             )
         return [checkpoint_of_epoch(settings, settings.load_epoch)]
-    if (
-        not found
-        and settings.load_epoch is None
-        and (settings.pretrained is not None or settings.allow_random_model_init)
-    ):
+    if not found and settings.pretrained is not None and settings.load_epoch in (None, "best"):
+        return []
+    if not found and settings.load_epoch is None and settings.allow_random_model_init:
         return []
     if not found and settings.load_epoch is None and any(not p.init_for_train for p in preloads(settings).values()):
         return []

@@ -50,6 +50,7 @@ def changed(before, after):
 def test_a_config_of_data_alone_trains_as_fit_does_and_searches_and_exports(tmp_path, base):
     project, model = project_in(tmp_path, base, 'train = f"{here}/pairs.tsv"'), Model.load(base)
     assert "not fine-tuned" in project.run(task="search").err
+    assert "not fine-tuned" in project.run(task="search", load_epoch="best").err
     project.run()
     model.fit(str(tmp_path / "pairs.tsv"), **TRAINING)
     export_model([str(project.config), str(tmp_path / "tuned"), "--model"])
