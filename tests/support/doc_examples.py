@@ -25,12 +25,16 @@ _FENCE = re.compile(r"^( *)```(\w*)([^\n]*)\n(.*?)^\1```$", re.MULTILINE | re.DO
 _FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
-def run_page(page, folder, namespace=None, scripts=None):
+def run_page(page, folder, namespace=None, scripts=None, replaced=None):
     """Runs `page`, such as "docs/shapes.md", with `folder` as the working directory, and returns the namespace.
 
-    `scripts` maps a script, such as "rnn.py", to a function of its arguments.
+    `scripts` maps a script, such as "rnn.py", to a function of its arguments. `replaced` maps texts of the page to
+    others, so that a model of a real size can run at a tiny one.
     """
     text = (ROOT / page).read_text(encoding="utf-8")
+    for old, new in (replaced or {}).items():
+        assert old in text, f"{page} lacks {old!r}"
+        text = text.replace(old, new)
     namespace, examples = {"__name__": "example", **(namespace or {})}, 0
     with contextlib.chdir(folder):
         for match in _FENCE.finditer(text):
