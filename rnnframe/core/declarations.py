@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Protocol, TypeVar
@@ -149,10 +150,19 @@ class Declarations:
             updater_opts={name: getattr(updater, name) for name in sorted(updater.given_options)} or None,
         )
 
-    def declare_state(self, name: str, template: Data) -> None:
+    def declare_state(self, name: str, template: Data, grows: bool = False) -> None:
+        """A state that `grows` is a cache: a time axis follows its batch, and `template` is that of one entry."""
         if self.scope.loop is None:
             raise ConfigError("this layer keeps state from step to step, so it belongs in the unit of a 'rec' layer")
-        self._open_draft.states[name] = template if template.batch_dim else template.with_dims((BATCH, *template.dims))
+        template = template if template.batch_dim else template.with_dims((BATCH, *template.dims))
+        if grows:
+            batch, *others = template.with_first().dims
+            template = template.with_dims((batch, self._cache_axis, *others), self._cache_axis)
+        self._open_draft.states[name] = template
+
+    @functools.cached_property
+    def _cache_axis(self) -> Dim:
+        return Dim.dynamic(f"{self.path}:past", "t")
 
     def declared_state(self, name: str) -> Data:
         if name not in self.states:

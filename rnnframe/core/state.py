@@ -43,8 +43,11 @@ class StateVar:
         lengths = {dim: value.lengths_of(dim) for dim in value.dynamic_dims}
         self.final = value.replace(lengths=lengths)
 
-    def append(self, entry: Tensor, dim: Dim) -> Data:
-        """Grow along `dim` by this step's entry, which lacks that axis. Gives all entries so far."""
+    def append(self, entry: Tensor, dim: Dim | None = None) -> Data:
+        """Grow along `dim`, by default time, by this step's entry, which lacks that axis. Gives all entries so far."""
+        if dim is None and self.template.time_dim is None:
+            raise ConfigError(f"the state {self.name!r} cannot grow: declare it with grows=True")
+        dim = dim or self.template.time
         history, axis = self.current, self.current.axis(dim)
         entry = tf.expand_dims(entry, axis)
         if not self.preallocated:
