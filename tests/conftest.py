@@ -10,7 +10,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu-policy", action="store_true", help="where no device is named, take the GPU's policy")
+
+
 def pytest_configure(config):
+    if config.getoption("--gpu-policy"):
+        from rnnframe.kernels.policy import DevicePolicy
+
+        choose = DevicePolicy.choose
+        DevicePolicy.choose = lambda device=None, **options: choose(device or "GPU", **options)
     config.addinivalue_line("markers", "gpu: compares the CPU with a GPU, and is skipped without one")
 
 

@@ -225,7 +225,8 @@ def test_a_traced_loop_gives_the_gradients_of_the_plain_one():
     assert all(
         any(folder_name(example.key) in name and grad.any() for name, grad in grads.items()) for example in group
     )
-    assert_same(runner(in_feedback, group, Mode.TRAIN)(TWO), expected)
+    for device in ("CPU", "GPU"):
+        assert_same(runner(in_feedback, group, Mode.TRAIN, device=device)(TWO), expected, device)
 
 
 def shows_its_bucket(example):

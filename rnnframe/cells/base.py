@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor
 from rnnframe.options import Configurable, Registry
+from rnnframe.tensor.data import Data
 from rnnframe.tensor.packed_sequences import PackedSequences
 
 State = dict[str, Tensor]
@@ -67,6 +68,10 @@ class Cell(Configurable):
 
     def whole_sequence(self, frames: PackedSequences, projected: Tensor, first: State, run: Run) -> Tensor | None:
         """The output in all frames, if there is a faster way to it than `step`."""
+        return None
+
+    def fused(self, frames: PackedSequences, source: Data, first: State, run: Run) -> tuple[Tensor, State] | None:
+        """The output and the states in all frames of `source`, if one kernel computes them, its projection included."""
         return None
 
 

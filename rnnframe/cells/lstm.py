@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import ClassVar
 
 from rnnframe.cells.base import Cell, Run, State, Weights, recurrent, register_cell_class
+from rnnframe.kernels.fused_lstm import fused_lstm
 from rnnframe.kernels.lstm_sequence import lstm_sequence
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
+from rnnframe.tensor.data import Data
 from rnnframe.tensor.packed_sequences import PackedSequences
 
 
@@ -33,13 +35,19 @@ class Lstm(Cell):
 
     @property
     def is_plain(self) -> bool:
-        """Whether a step is the standard LSTM's, which `lstm_sequence` can compute."""
+        """Whether a step is the standard LSTM's, which `lstm_sequence` and `fused_lstm` can compute."""
         return type(self).step is Lstm.step
 
     def whole_sequence(self, frames: PackedSequences, projected: Tensor, first: State, run: Run) -> Tensor | None:
         return (
             lstm_sequence(frames, projected, first["c"], first["h"], run.matrices["state"]) if self.is_plain else None
         )
+
+    def fused(self, frames: PackedSequences, source: Data, first: State, run: Run) -> tuple[Tensor, State] | None:
+        if not self.is_plain:
+            return None
+        c, h = fused_lstm(frames, source, first["c"], first["h"], run.matrices["input"], run.matrices["state"])
+        return h, {"c": c, "h": h}
 
 
 @register_cell_class

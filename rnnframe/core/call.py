@@ -59,10 +59,6 @@ class PlannedLayer(Hashable, Protocol):
     def matrices(self, run: Call) -> dict[str, Matrix]: ...
 
 
-def _thinned(tensor: Tensor, rate: float, noise: Tensor) -> Tensor:
-    return tensor * (tf.cast(noise >= rate, tensor.dtype) / max(1 - rate, 1e-12))
-
-
 class _StateVars(dict[str, StateVar]):
     def __missing__(self, name: str) -> StateVar:
         raise ConfigError(unknown("state", name, self))
@@ -128,12 +124,13 @@ class Call:
 
     def _with_weight_noise(self, name: str, value: Tensor) -> Tensor:
         """It is drawn once for each batch, whatever the loop's step."""
-        common, shape, replica = self.layer.common, sizes(value), self.environment.replica
+        common, shape = self.layer.common, sizes(value)
         if deviation := common.param_variational_noise:
-            noise = self._uniform(shape, self._seed(replica, 0, f"noise {name}"))
+            noise = self._uniform(shape, self.environment.counter.at(0), f"noise {name}")
             value += deviation * tf.cast(random_numbers.normal_from(noise), value.dtype)
         if common.param_dropout and len(shape) >= (common.param_dropout_min_ndim or 0):
-            value = _thinned(value, common.param_dropout, self._uniform(shape, self._seed(replica, 0, f"drop {name}")))
+            noise = self._uniform(shape, self.environment.counter.at(0), f"drop {name}")
+            value = self._thinned(value, common.param_dropout, noise)
         return value
 
     @functools.cached_property
@@ -157,21 +154,21 @@ class Call:
         """A fresh seed for one of `tf.random.stateless_*`, to be used with `alg="philox"` where that is taken."""
         return self._seed(self.environment.replica, self.environment.step)
 
-    def _seed(self, replica: Tensor, step: Tensor, purpose: str | None = None) -> Tensor:
-        """A seed for a `purpose` is the same each time that it is asked for."""
+    def _draw_name(self, purpose: str | None = None) -> str:
+        """What tells a draw from the others of its step. That of a `purpose` is the same each time."""
         self._draws += purpose is None
-        environment = self.environment
-        place = zlib.crc32(f"{environment.random_seed} {self.layer.path} {purpose or self._draws}".encode())
-        replica, global_step, step = (tf.cast(x, tf.int64) for x in (replica, environment.global_step, step))
+        return f"{self.environment.random_seed} {self.layer.path} {purpose or self._draws}"
+
+    def _seed(self, replica: Tensor, step: Tensor) -> Tensor:
+        place = zlib.crc32(self._draw_name().encode())
+        replica, global_step, step = (tf.cast(x, tf.int64) for x in (replica, self.environment.global_step, step))
         return tf.stack([place + replica * 2**32, global_step * 2**32 + step])
 
     def uniform(self, shape: Sequence[Tensor]) -> Tensor:
-        return self._uniform(shape, self.seed())
+        return self._uniform(shape, self.environment.counter)
 
-    def _uniform(self, shape: Sequence[Tensor], seed: Tensor) -> Tensor:
-        if self.environment.fixed_shapes:
-            return random_numbers.uniform(shape, seed)
-        return tf.random.stateless_uniform(shape, seed, alg="philox")
+    def _uniform(self, shape: Sequence[Tensor], counter: random_numbers.Counter, purpose: str | None = None) -> Tensor:
+        return counter.uniform(shape, self._draw_name(purpose), self.environment.fixed_shapes)
 
     def uniform_by_position(self, shape: Sequence[Tensor]) -> Tensor:
         """Like `uniform`, but each number depends only on its sequence and its position, and not on the batch.
@@ -192,18 +189,19 @@ class Call:
         """In training, zero a share of the entries and scale up the rest. `shape` is the mask's."""
         if not rate or not (self.training or always):
             return tensor
-        return _thinned(tensor, rate, self.uniform(sizes(tensor) if shape is None else shape))
+        return self._thinned(tensor, rate, self.uniform(sizes(tensor) if shape is None else shape))
 
     def _dropped(self, tensor: Tensor, rate: float, shape: Sequence[Tensor], by_row: bool = False) -> Tensor:
         """Dropout with the same mask whether or not a loop runs the layer on all steps at once."""
         moved = self.environment.moved_out.get(self.layer)
-        if moved is None:
-            return _thinned(tensor, rate, self.uniform(shape))
-        seed = self._seed(self.environment.replica, moved.outer_step)
-        if not by_row:
-            return _thinned(tensor, rate, self._uniform(shape, seed))
+        if moved is None or not by_row:
+            counter = moved.outer_counter if moved else self.environment.counter
+            return self._thinned(tensor, rate, self._uniform(shape, counter))
         skipped = tf.cast(moved.first_row, tf.int64) * tf.cast(math.prod(shape[1:]), tf.int64)
-        return _thinned(tensor, rate, random_numbers.uniform(shape, seed, skipped))
+        return self._thinned(tensor, rate, moved.outer_counter.uniform_after(skipped, shape, self._draw_name()))
+
+    def _thinned(self, tensor: Tensor, rate: float, noise: Tensor) -> Tensor:
+        return tensor * self.environment.policy.scaled_mask(noise >= rate, 1 / max(1 - rate, 1e-12), tensor.dtype)
 
     def _dropped_input(self, value: Data, template: Data) -> Data:
         common = self.layer.common

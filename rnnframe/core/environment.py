@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from rnnframe.core.state import StateStore
 from rnnframe.kernels.embedding import SparseLookup
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.kernels.policy import PLAIN_POLICY, DevicePolicy
+from rnnframe.kernels.random_numbers import Counter
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.rows import Hypotheses, Rows
@@ -25,7 +26,7 @@ class SearchStep(Protocol):
 class MovedOut(NamedTuple):
     """Where one step of a layer lies among all its steps, so that it can take its part of their dropout mask."""
 
-    outer_step: Tensor
+    outer_counter: Counter
     first_row: Tensor
 
 
@@ -51,7 +52,9 @@ class Environment:
     matrices: Mapping[Hashable, Mapping[str, Matrix]] = dataclasses.field(default_factory=dict)
     """By layer, the matrices that a loop has prepared for its steps."""
     step: Tensor = 0
-    """A hash of the step indices of all enclosing loops, so that each step draws other random numbers."""
+    """An int32 hash of the step indices of all enclosing loops, so that each step draws other random numbers."""
+    counter: Counter = dataclasses.field(default=cast(Counter, None))
+    """Where dropout draws in this step. By default it follows from `global_step` and `replica`."""
     sequence_keys: Data | None = None
     """An integer for each sequence, from which the layers with `draws_by_position` draw."""
     moved_out: Mapping[Hashable, MovedOut] = dataclasses.field(default_factory=dict)
@@ -64,6 +67,10 @@ class Environment:
     """A function that the runner calls with each layer and its value."""
     fed: Mapping[str, Tensor] = dataclasses.field(default_factory=dict)
     """By name, the numbers of the search options and the scorers' tables."""
+
+    def __post_init__(self) -> None:
+        if self.counter is None:
+            object.__setattr__(self, "counter", Counter.of(self.global_step, self.replica))
 
     def replace(self, **changes: Any) -> Environment:
         return dataclasses.replace(self, **changes)
@@ -92,5 +99,5 @@ class Environment:
         return tf.range(rows.count) if rows is batch else rows.index_in(batch)
 
     def in_step(self, index: Tensor, rows: Rows) -> Environment:
-        step = (tf.cast(self.step, tf.int64) * 65599 + tf.cast(index, tf.int64) + 1) % 2**32
-        return self.replace(rows=rows, step=step)
+        step = self.step * 65599 + 1 + tf.cast(index, tf.int32)
+        return self.replace(rows=rows, step=step, counter=self.counter.at(step))

@@ -22,19 +22,32 @@ def log_sum(scores: Tensor) -> Tensor:
     return peak + tf.math.log(tf.reduce_sum(tf.exp(scores - peak), 0))
 
 
+def origins(states: Tensor, moves: int) -> Tensor:
+    """For moves of 0, 1, ... places, where each state is entered from. As int64, it stays on a GPU during a loop."""
+    return tf.cast(tf.maximum(tf.range(states) - tf.range(moves)[:, None], 0), tf.int64)
+
+
 def walk(
-    step: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], state: Tensor, inputs: Tensor, record: Tensor
+    step: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    state: Tensor,
+    inputs: Tensor,
+    record: Tensor,
+    differentiable: bool = False,
 ) -> Tensor:
-    """Stack what `step(state, input) -> (state, record)` records, which is shaped like `record`."""
+    """Stack what `step(state, input) -> (state, record)` records, which is shaped like `record`.
+
+    For XLA, a `differentiable` loop needs a bound and a gather. On a GPU both cost copies in each step.
+    """
     count = sizes(inputs)[0]
+    bound = count if differentiable else None
 
     def body(index: Tensor, state: Tensor, records: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        after, found = step(state, tf.gather(inputs, index))
+        after, found = step(state, tf.gather(inputs, index) if differentiable else inputs[index])
         after.set_shape(state.shape)
         return index + 1, after, records.write(index, found)
 
     records = tf.TensorArray(record.dtype, count, element_shape=record.shape)
-    records = tf.while_loop(lambda index, *_: index < count, body, (0, state, records), maximum_iterations=count)[2]
+    records = tf.while_loop(lambda index, *_: index < count, body, (0, state, records), maximum_iterations=bound)[2]
     return tf.reshape(records.stack(), [count, *sizes(record)])
 
 
@@ -54,7 +67,7 @@ class CtcLattice:
         self.frame_counts = frame_counts
         self.at_start = log_of(tf.equal(self.states[:, None], tf.zeros_like(label_counts)))
         self.at_end = log_of(tf.equal(self.states[:, None], 2 * label_counts))
-        self.origins = tf.maximum(self.states - tf.range(3)[:, None], 0)
+        self.origins = origins(2 * size + 1, 3)
         own = tf.gather(tf.pad(tf.transpose(labels), [[0, 1], [0, 0]]), self.column)
         differs = tf.not_equal(own, tf.gather(own, self.origins[2])) | (not repeats)
         self.skips = differs & (self.is_label & (self.states > 1))[:, None]
@@ -117,7 +130,7 @@ class CtcLattice:
         def backward(state: Tensor, jumps: Tensor) -> tuple[Tensor, Tensor]:
             return tf.maximum(state - tf.gather(jumps, state, batch_dims=1), 0), state
 
-        entering = walk(forward, self.at_start, emissions, moves)
+        entering = walk(forward, self.at_start, emissions, moves, differentiable=True)
         jumps = tf.transpose(tf.argmax(entering, 1, tf.int32), [0, 2, 1])
         last = tf.argmax(self.at_end, 0, tf.int32)
         states = tf.reverse(walk(backward, last, tf.reverse(jumps, [0]), last)[1:], [0])

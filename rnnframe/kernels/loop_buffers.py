@@ -22,6 +22,7 @@ class LoopBuffer:
     """`variable` is a loop variable. The loop assigns it at the start of its body, and again when it has ended."""
 
     variable: Any = ()
+    has_gradient = True
 
 
 class ArraySource(LoopBuffer):
@@ -49,6 +50,7 @@ class StackBuffer(LoopBuffer):
 
     def __init__(self, dtype: Any, shape: Shape) -> None:
         self.dtype, self.shape = tf.as_dtype(dtype), shape
+        self.has_gradient = self.dtype.is_floating or self.dtype.is_complex
         self.variable = tf.raw_ops.EmptyTensorList(
             element_shape=_row_shape(shape), max_num_elements=-1, element_dtype=dtype
         )

@@ -1,6 +1,6 @@
 """A plain LSTM over whole sequences, with its backward loop written out.
 
-Each step of that loop is one fused operation and one product. A fused kernel, such as cuDNN's, would go here.
+Each step of that loop is one fused operation and one product. A GPU takes `fused_lstm` instead.
 """
 
 from __future__ import annotations

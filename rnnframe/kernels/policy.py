@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from rnnframe.kernels.cpu_products import WORTH_SPLITTING, pad_to_few_shapes, split_product
 from rnnframe.kernels.loop_buffers import first_rows
@@ -30,6 +31,12 @@ class DevicePolicy:
     """Whether a beam search narrows down a large vocabulary by maxima, which cost a CPU a tenth of a `top_k`."""
     recomputes_values: bool = False
     """Whether a value may be computed twice with different rounding, as XLA does, so that it need not equal itself."""
+    masks_by_product: bool = False
+    """Whether a mask is cast and scaled. A select needs one operation less, but a CPU broadcasts for it slowly."""
+    fuses_lstm: bool = False
+    """Whether an LSTM over whole sequences is one kernel, which saves launches but computes the padding too."""
+    stages_loops: bool = False
+    """Whether a loop in training is a `staged_loop`, whose backward pass copies nothing from a GPU to the host."""
 
     @classmethod
     def choose(
@@ -52,11 +59,14 @@ class DevicePolicy:
             argmax_by_top_k=on_cpu and not compiled,
             shortlists=on_cpu,
             recomputes_values=compiled,
+            masks_by_product=on_cpu,
+            fuses_lstm=not (on_cpu or compiled),
+            stages_loops=not (on_cpu or compiled),
         )
 
     def for_eager_run(self) -> DevicePolicy:
         """This policy without the choices that need a traced graph."""
-        return dataclasses.replace(self, fast_loops=False, splits_products=False)
+        return dataclasses.replace(self, fast_loops=False, splits_products=False, stages_loops=False)
 
     def rounded(self, weights: Tensor) -> Tensor:
         """`weights` in the precision of products."""
@@ -82,6 +92,12 @@ class DevicePolicy:
         if self.splits_products and (params[0].shape.num_elements() or 0) >= WORTH_SPLITTING:
             return split_product(rows, params, forward, backward)
         return forward(rows)
+
+    def scaled_mask(self, mask: Tensor, scale: float, dtype: Any) -> Tensor:
+        """`scale` where `mask` holds, and zero elsewhere."""
+        if self.masks_by_product:
+            return tf.cast(mask, dtype) * scale
+        return tf.where(mask, tf.constant(scale, dtype), tf.constant(0, dtype))
 
     def argmax(self, scores: Tensor) -> Tensor:
         """The int32 index of the first maximum along the last axis."""

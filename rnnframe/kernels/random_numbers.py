@@ -6,25 +6,53 @@ themselves, as plain TensorFlow does.
 
 from __future__ import annotations
 
+import hashlib
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from rnnframe.lazy import Tensor, tf
 
-_SCRAMBLING_KEY = 0x02461E293EC8F720  # With it, TensorFlow turns a seed into Philox's key and counter.
 _WORDS_PER_COUNT = 4
 
 
-def uniform(shape: Any, seed: Tensor, skipped: Tensor = None) -> Tensor:
-    """The float32 numbers of `tf.random.stateless_uniform` outside XLA, without the first `skipped` of them."""
-    if skipped is None:
-        return _floats(tf.random.stateless_uniform(shape, seed, None, None, tf.uint32, alg="philox"))
-    mixed = _philox([2, 2], tf.constant([_SCRAMBLING_KEY], tf.uint64), tf.cast(seed, tf.uint64))
-    key, upper = tf.unstack(tf.bitcast(mixed, tf.uint64))
-    counter = tf.stack([tf.cast(skipped // _WORDS_PER_COUNT, tf.uint64), upper])
-    count = tf.reduce_prod(shape)
-    words = _philox([count + _WORDS_PER_COUNT], key[None], counter)
-    return _floats(tf.reshape(tf.slice(words, [tf.cast(skipped % _WORDS_PER_COUNT, tf.int32)], [count]), shape))
+class Counter(NamedTuple):
+    """Philox's counter, which all draws of one step share. They differ in their keys, which are constants.
+
+    Its four words are the position within a draw, the replica, the loop's step and the global step. Philox needs no
+    scrambling of either, so a draw in a loop is one operation.
+    """
+
+    of_batch: Tensor
+    """The words as int32 [2, 2], without a step."""
+    value: Tensor
+
+    @classmethod
+    def of(cls, global_step: Tensor, replica: Tensor) -> Counter:
+        words = tf.stack([[0, tf.cast(replica, tf.int32)], [0, tf.cast(global_step, tf.int32)]])
+        return cls(words, tf.bitcast(words, tf.uint64))
+
+    def at(self, step: Tensor) -> Counter:
+        return Counter(self.of_batch, tf.bitcast(self.of_batch + step * tf.constant([[0, 0], [1, 0]]), tf.uint64))
+
+    def uniform(self, shape: Any, name: str, compiled: bool) -> Tensor:
+        """Numbers in [0, 1). Each `name` gives others. `compiled` means by XLA."""
+        if compiled:
+            return _floats(_philox(shape, _key(name), self.value))
+        return tf.raw_ops.StatelessRandomUniformV2(
+            shape=_sizes(shape), key=_key(name), counter=self.value, alg=tf.random.Algorithm.PHILOX.value
+        )
+
+    def uniform_after(self, skipped: Tensor, shape: Any, name: str) -> Tensor:
+        """Like `uniform`, but without the first `skipped` numbers, which is an int64."""
+        moved = tf.bitcast(self.value, tf.int64) + skipped // _WORDS_PER_COUNT * tf.constant([1, 0], tf.int64)
+        count = tf.reduce_prod(shape)
+        words = _philox([count + _WORDS_PER_COUNT], _key(name), tf.bitcast(moved, tf.uint64))
+        return _floats(tf.reshape(tf.slice(words, [tf.cast(skipped % _WORDS_PER_COUNT, tf.int32)], [count]), shape))
+
+
+def uniform(shape: Any, seed: Tensor) -> Tensor:
+    """The float32 numbers of `tf.random.stateless_uniform` outside XLA."""
+    return _floats(tf.random.stateless_uniform(shape, seed, None, None, tf.uint32, alg="philox"))
 
 
 def normal(shape: Any, seed: Tensor) -> Tensor:
@@ -41,10 +69,18 @@ def box_muller(first: Tensor, second: Tensor) -> Tensor:
     return tf.stack([radius * tf.sin(angle), radius * tf.cos(angle)], -1)
 
 
+def _key(name: str) -> Tensor:
+    return tf.constant([int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little")], tf.uint64)
+
+
+def _sizes(shape: Any) -> Tensor:
+    return tf.convert_to_tensor(shape, dtype_hint=tf.int32)
+
+
 def _philox(shape: Any, key: Tensor, counter: Tensor) -> Tensor:
     algorithm = tf.random.Algorithm.PHILOX.value
     return tf.raw_ops.StatelessRandomUniformFullIntV2(
-        shape=shape, key=key, counter=counter, alg=algorithm, dtype=tf.uint32
+        shape=_sizes(shape), key=key, counter=counter, alg=algorithm, dtype=tf.uint32
     )
 
 

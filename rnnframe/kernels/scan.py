@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from rnnframe.kernels.hoisted_gradients import HoistedMatrix
 from rnnframe.kernels.loop_buffers import ArraySink, ArraySource, LoopBuffer, SlicedSource, StackBuffer, first_rows
 from rnnframe.kernels.matrix import Matrix
+from rnnframe.kernels.policy import PLAIN_POLICY, DevicePolicy
 from rnnframe.kernels.shape_gradients import gradients_from_shapes
+from rnnframe.kernels.staged_loop import is_differentiable, staged_loop
 from rnnframe.kernels.uneven_steps import padded_to_longest, symbols_of
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, axis_size
@@ -65,6 +67,7 @@ def scan(
     matrices: Mapping[Any, Matrix] | None = None,
     hoists: bool = False,
     buffers: Sequence[LoopBuffer] = (),
+    policy: DevicePolicy = PLAIN_POLICY,
 ) -> list[Data]:
     """Run `step` along `frames`, and give its outputs in all frames. `outputs` holds their templates.
 
@@ -102,17 +105,32 @@ def scan(
 
     steps = tf.reduce_max(frames.lengths) if fixed else tf.size(frames.counts)
     variables = [buffer.variable for buffer in carried]
-    *_, variables = tf.while_loop(
-        lambda index, *_: index < steps,
-        body,
-        (tf.constant(0), flatten(state), variables),
-        shape_invariants=(tf.TensorShape([]), shape_invariants(state), unknown_shapes(variables)),
-        maximum_iterations=frames.size if fixed else None,
-    )
+    first, shapes = (flatten(state), variables), (shape_invariants(state), unknown_shapes(variables))
+    if hoists and policy.stages_loops and not any(isinstance(buffer, ArraySink) for buffer in carried):
+        variables = _staged(steps, body, first, shapes, carried)
+    else:
+        *_, variables = tf.while_loop(
+            lambda index, *_: index < steps,
+            body,
+            (tf.constant(0), *first),
+            shape_invariants=(tf.TensorShape([]), *shapes),
+            maximum_iterations=frames.size if fixed else None,
+        )
     _assign(carried, variables)
     for own, template in zip(sinks, like, strict=True) if not fixed else ():
         _assign(own, padded_to_longest([sink.variable for sink in own], template, outside))
     return unflatten(like, tf.nest.map_structure(lambda sink: sink.joined(), sinks), frames)
+
+
+def _staged(steps: Tensor, body: Callable, first: tuple, shapes: tuple, buffers: Sequence[LoopBuffer]) -> list[Tensor]:
+    """The buffers' variables after a `staged_loop`. `first` and `shapes` are pairs of the state and those variables."""
+
+    def flat_body(index: Tensor, tensors: list[Tensor]) -> list[Tensor]:
+        return tf.nest.flatten(body(index, *tf.nest.pack_sequence_as(first, tensors))[1:])
+
+    has_gradient = [*map(is_differentiable, tf.nest.flatten(first[0])), *(x.has_gradient for x in buffers)]
+    last = staged_loop(steps, flat_body, tf.nest.flatten(first), tf.nest.flatten(shapes), has_gradient)
+    return tf.nest.pack_sequence_as(first, last)[1]
 
 
 def _unless_ended(goes_on: Tensor, new: Data, old: Data) -> Data:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rnnframe.kernels.lattice import IMPOSSIBLE, log_of, log_sum, walk
+from rnnframe.kernels.lattice import IMPOSSIBLE, log_of, log_sum, origins, walk
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import sizes
@@ -32,10 +32,10 @@ def log_likelihood(log_probs: Tensor, frame_counts: Tensor, label_counts: Tensor
 
 def _summed(blanks: Tensor, labels: Tensor, at_start: Tensor, at_end: Tensor) -> Tensor:
     """The sum over all paths through [steps, prefixes, batch]. One loop runs the forward and the backward pass."""
-    origins = tf.maximum(tf.range(sizes(blanks)[1]) - tf.range(2)[:, None], 0)
+    before_moves = origins(sizes(blanks)[1], 2)
 
     def step(scores: Tensor, moves: Tensor) -> tuple[Tensor, Tensor]:
-        return log_sum(tf.gather(scores, origins) + moves), scores
+        return log_sum(tf.gather(scores, before_moves) + moves), scores
 
     @custom_gradient
     def summed(blanks: Tensor, labels: Tensor) -> tuple[Tensor, Callable]:

@@ -65,7 +65,7 @@ def _step_by_step(
         in_step = environment.in_step(given.step, given.rows).replace(matrices={**environment.matrices, **own})
         in_step = in_step.replace(detours={x.layer: functools.partial(x.evaluate, given.step) for x in deferred})
         if moved := members.intersection(movable):
-            place = MovedOut(environment.step, frames.starts[given.step])
+            place = MovedOut(environment.counter, frames.starts[given.step])
             in_step = in_step.replace(moved_out=dict.fromkeys(moved, place))
         known = dict(zip([*inputs, *shared], [*given.inputs, *given.shared], strict=True))
         return step(in_step, known, given.state), [per_row(known[layer], given.rows) for layer in outputs]
@@ -80,5 +80,6 @@ def _step_by_step(
         matrices,
         hoists,
         [buffer for each in deferred for buffer in each.buffers],
+        environment.policy,
     )
     return dict(zip(outputs, results, strict=True))

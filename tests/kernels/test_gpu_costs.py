@@ -58,5 +58,5 @@ def test_an_inner_loop_and_what_lies_outside_are_counted_apart():
 
 
 def test_the_shapes_that_a_forward_loop_saves_travel_to_the_device_and_back():
-    forward, backward = loop_costs(traced(lambda x: tf.gradients(looped(lambda _, x: tf.reshape(x, [-1]), x), x)))
+    forward, backward = loop_costs(traced(lambda x: tf.gradients(looped(lambda _, x: tf.reshape(x, [1, -1])[0], x), x)))
     assert (len(forward.uploads), len(forward.to_host), len(backward.to_host)) == (1, 0, 1)

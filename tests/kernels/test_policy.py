@@ -21,7 +21,7 @@ def operations(runner):
 
 def test_a_gpu_takes_none_of_the_tricks_of_a_cpu():
     policy = DevicePolicy.choose("GPU", mixed_precision="float16", training=True)
-    assert policy == DevicePolicy(product_dtype="float16", fast_loops=True)
+    assert policy == DevicePolicy(product_dtype="float16", fast_loops=True, fuses_lstm=True, stages_loops=True)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [(None, 2e-4), ("bfloat16", 5e-2)])
@@ -35,6 +35,7 @@ def test_both_policies_train_alike(precision, tolerance):
     on_cpu, on_gpu = operations(cpu), operations(gpu)
     assert "TopKV2" in set(on_cpu) - set(on_gpu)
     assert on_cpu.count("MatMul") > on_gpu.count("MatMul")
+    assert not {"TopKV2", "Pad", "PadV2"} & {*on_gpu}
 
 
 def test_both_policies_find_the_same_hypotheses():

@@ -1,5 +1,7 @@
 """Where random numbers are the same: in any batch, in both kinds of loop, and with and without XLA."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -27,12 +29,26 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("skipped", [0, 3, 8, 1029])
-def test_they_are_those_of_tensorflow_so_that_a_stored_run_goes_on_as_it_began(skipped):
-    expected = tf.random.stateless_uniform([skipped + 15], SEED, alg="philox")[skipped:]
-    found = random_numbers.uniform([5, 3], SEED, tf.constant(skipped, tf.int64) if skipped else None)
-    np.testing.assert_array_equal(found, tf.reshape(expected, [5, 3]))
+def test_those_for_a_seed_are_those_of_tensorflow():
+    expected = tf.random.stateless_uniform([5, 3], SEED, alg="philox")
+    np.testing.assert_array_equal(random_numbers.uniform([5, 3], SEED), expected)
     assert_close(random_numbers.normal([5, 3], SEED), tf.random.stateless_normal([5, 3], SEED, alg="philox"))
+
+
+@pytest.mark.parametrize("skipped", [0, 3, 8, 1029])
+def test_a_draw_can_start_in_its_middle(skipped):
+    counter = random_numbers.Counter.of(7, 1).at(4)
+    expected = tf.reshape(counter.uniform([skipped + 15], "name", compiled=False)[skipped:], [5, 3])
+    np.testing.assert_array_equal(counter.uniform_after(tf.constant(skipped, tf.int64), [5, 3], "name"), expected)
+
+
+def test_draws_are_unrelated_between_global_steps_replicas_loop_steps_and_names():
+    draws = [
+        random_numbers.Counter.of(global_step, replica).at(step).uniform([4000], name, compiled=False)
+        for global_step, replica, step, name in itertools.product((0, 1), (0, 1), (0, 1, 2), "ab")
+    ]
+    assert np.abs(np.corrcoef(draws) - np.eye(len(draws))).max() < 0.07
+    assert len(np.unique(draws)) > 0.99 * np.size(draws), "one draw is a shifted copy of another"
 
 
 def test_outside_training_samples_do_not_depend_on_the_batch():

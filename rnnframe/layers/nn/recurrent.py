@@ -242,6 +242,11 @@ class RnnCell(Layer):
         self, run: Call, frames: PackedSequences, source: Data, first: State, wanted: Sequence[str]
     ) -> tuple[Tensor, State]:
         """The output and the `wanted` states in every step."""
+        policy = run.environment.policy
+        if run.environment.takes_fast_paths and policy.fuses_lstm:
+            fused = self.cell.fused(frames, source, first, _CellRun(run))
+            if fused is not None:
+                return fused[0], {name: fused[1][name] for name in wanted}
         projected = run.matrices["input"].apply(source)
         if run.environment.takes_fast_paths and set(wanted) <= {"h"}:
             output = self.cell.whole_sequence(frames, projected, first, _CellRun(run))
@@ -262,7 +267,8 @@ class RnnCell(Layer):
         inner = {key: dataclasses.replace(x, once_per_step=True) for key, x in run.matrices.items() if key != "input"}
         outputs = [self.vector] * (1 + len(wanted))
         hoists = run.training and run.environment.takes_fast_paths
-        output, *states = scan(frames, step, vectors(first.values()), vectors([projected]), outputs, (), inner, hoists)
+        state, inputs = vectors(first.values()), vectors([projected])
+        output, *states = scan(frames, step, state, inputs, outputs, matrices=inner, hoists=hoists, policy=policy)
         return output.placeholder, {name: state.placeholder for name, state in zip(wanted, states, strict=True)}
 
     def _starts(self, run: Call) -> State:
