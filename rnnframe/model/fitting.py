@@ -15,6 +15,7 @@ from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.checkpoints.weights import preloads
 from rnnframe.engine.config.new_labels import resized_network
 from rnnframe.engine.config.settings import CheckpointSettings, ModelSettings, Settings
+from rnnframe.engine.config.training_defaults import OPTIMIZER_SETTINGS, training_defaults
 from rnnframe.engine.devices.strategy import Cluster
 from rnnframe.engine.experiment import DATASET_SETTINGS, Experiment
 from rnnframe.engine.logging import logging_to
@@ -33,8 +34,6 @@ from rnnframe.network.lora import merged
 from rnnframe.search.options import SearchOptions
 from rnnframe.storage.guard import guarded
 
-DEFAULT_RATE, DEFAULT_MAX_SEQS = 0.001, 32
-_OPTIMIZER_SETTINGS = {"optimizer", "adam", "nadam", "adadelta", "adagrad", "rmsprop", "momentum"}
 _FOR_ONE_CALL = {*DATASET_SETTINGS, "eval_datasets", "load", "import_model_train_epoch1", "start_epoch"}
 _FIXED = {"task", "network", "get_network", "extern_data", "num_inputs", "num_outputs", "sparse_input", "pretrained"}
 
@@ -173,7 +172,7 @@ def _by_name(given: Mapping[str, Any]) -> dict[str, Any]:
 def _merged(before: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     if fixed := _FIXED & changes.keys():
         raise ConfigError(f"`fit` trains this model's network, and takes no {min(fixed)!r}")
-    replaced = _OPTIMIZER_SETTINGS if "optimizer" in changes else set()
+    replaced = OPTIMIZER_SETTINGS if "optimizer" in changes else set()
     given = _by_name(Settings(changes).given)
     if options := given.get("search_options"):
         given["search_options"] = SearchOptions(before.get("search_options")).changed(options).given
@@ -181,15 +180,8 @@ def _merged(before: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
 
 
 def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
-    """A config's defaults are RETURNN's: SGD at a rate of 1, with all data in one batch. Nobody trains with those."""
-    settings, defaults = Settings(given), dict[str, Any]()
-    if not settings.given_options & {"learning_rate", "learning_rates"}:
-        defaults["learning_rate"] = DEFAULT_RATE
-        if not settings.given_options & _OPTIMIZER_SETTINGS:
-            defaults["optimizer"] = "adam"
-    if not settings.given_options & {"batch_size", "max_seqs"}:
-        defaults["max_seqs"] = DEFAULT_MAX_SEQS
-    return given | defaults | {"num_epochs": settings.num_epochs}
+    settings = Settings(given)
+    return given | training_defaults(settings) | {"num_epochs": settings.num_epochs}
 
 
 def _apart_from_its_run(stage: TrainingStage) -> dict[str, Any]:

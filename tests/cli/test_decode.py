@@ -123,6 +123,7 @@ def test_the_formats_with_times(decode):
         ("texts x ++n_best all", "must be an integer"),
         ("texts x ++beam_sise 2", "Did you mean 'beam_size'"),
         ("./nothing x", "no model folder"),
+        ("speech texts", "is a folder; name the audio files"),
     ],
 )
 def test_mistakes(decode, words, message):

@@ -120,6 +120,8 @@ class Segment(NamedTuple):
         with contextlib.ExitStack() as stack:
             if self.archive.is_folder:
                 source: Any = existing(self.archive.path / self.file)
+                if source.is_dir():
+                    raise DataError(f"{self.place} is a folder; name the audio files in it")
             else:
                 source = stack.enter_context(self.archive.seekable(self.file))
             try:

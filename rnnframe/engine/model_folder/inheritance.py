@@ -11,6 +11,7 @@ from rnnframe.datasets.text.language_model import LmText
 from rnnframe.engine.config.extern_data import declared_vocabulary, inputs_of
 from rnnframe.engine.config.new_labels import with_new_labels
 from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.config.training_defaults import training_defaults
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.errors import UserError
 from rnnframe.search.options import SearchOptions
@@ -21,7 +22,7 @@ def with_defaults_of(model: ModelDescription, settings: Settings) -> Settings:
     own = {name: value for name, value in settings.given.items() if value is not None}
     network = {} if settings.get_network else {"network": model.network}
     search = SearchOptions(model.settings.get("search_options")).changed(settings.search_options or {})
-    defaults = {"search_merge_subwords": True, **model.settings, **network}
+    defaults = {"search_merge_subwords": True, **training_defaults(settings), **model.settings, **network}
     return Settings({**defaults, **own, "search_options": search.given})
 
 

@@ -18,6 +18,7 @@ from rnnframe.version import __version__
 
 MANIFEST_FILE, WEIGHTS_FILE, CODE_FILE = "model.json", "weights.safetensors", "code.pickle"
 DATASET_FILES = "datasets/"
+EXPORT_ADVICE = "Make one with `rnnframe export CONFIG FOLDER --model`, or open the config with Model.from_config"
 """The start of the names of the files that datasets have derived from the training corpus."""
 FORMAT, FORMAT_VERSION = "rnnframe model folder", 1
 _REPLACED = "is the model folder that is being written"
@@ -63,7 +64,7 @@ class Manifest:
         self.folder = Path(folder)
         if not self.folder.is_dir():
             is_other = self.folder.is_file() or os.path.isfile(f"{folder}.index")
-            advice = ". A config with its checkpoints opens with Model.from_config" * is_other
+            advice = f". {EXPORT_ADVICE}" * is_other
             raise DataError(f"there is no model folder {folder}{advice}")
         if not (self.folder / MANIFEST_FILE).is_file():
             raise DataError(f"{folder} is not a model folder, or is incomplete: it has no {MANIFEST_FILE}")

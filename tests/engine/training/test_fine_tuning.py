@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from rnnframe import ConfigError, Model
+from rnnframe import ConfigError, DataError, Model
 from rnnframe.blocks import Placeholder, Softmax, net_dict
 from rnnframe.compat import load_config
 from rnnframe.deploy.export import export_model
@@ -57,6 +57,25 @@ def test_a_config_of_data_alone_trains_as_fit_does_and_searches_and_exports(tmp_
     assert_same_weights(Model.load(tmp_path / "tuned").params, model.params)
     found = project.run(task="search", search_merge_subwords=True).out
     assert found.splitlines() == model.decode([word for word, _ in PAIRS])
+
+
+def test_a_config_without_a_learning_rate_gets_the_defaults_of_fit(tmp_path, base):
+    project = project_in(tmp_path, base, "del optimizer, learning_rate, max_seqs")
+    settings = Experiment(load_config(project.config)).settings
+    assert (settings.optimizer, settings.learning_rate, settings.max_seqs) == ("adam", 0.001, 32)
+
+
+@pytest.mark.parametrize("source", ["work/run", "work/run.001", "run.py"])
+def test_a_run_in_place_of_a_model_folder_is_told_how_to_make_one(source, tmp_path, write, monkeypatch):
+    def not_on_the_hub(name):
+        raise DataError("it is neither a folder here nor a model on the Hugging Face hub")
+
+    write("work/run.001.index", "")
+    write("run.py", "")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rnnframe.pretrained.sources.open_pretrained", not_on_the_hub)
+    with pytest.raises(DataError, match="rnnframe export CONFIG FOLDER --model"):
+        Model.load(source)
 
 
 def test_frozen_parameters_keep_their_values_and_have_no_gradient_and_no_optimizer_state(tmp_path, base):
