@@ -37,6 +37,8 @@ class DevicePolicy:
     """Whether an LSTM over whole sequences is one kernel, which saves launches but computes the padding too."""
     stages_loops: bool = False
     """Whether a loop in training is a `staged_loop`, whose backward pass copies nothing from a GPU to the host."""
+    searches_on_device: bool = False
+    """Whether a search is a `device_loop`, which keeps its finished sequences and copies nothing to the host."""
 
     @classmethod
     def choose(
@@ -62,11 +64,18 @@ class DevicePolicy:
             masks_by_product=on_cpu,
             fuses_lstm=not (on_cpu or compiled),
             stages_loops=not (on_cpu or compiled),
+            searches_on_device=not (on_cpu or compiled),
         )
 
     def for_eager_run(self) -> DevicePolicy:
         """This policy without the choices that need a traced graph."""
-        return dataclasses.replace(self, fast_loops=False, splits_products=False, stages_loops=False)
+        return dataclasses.replace(
+            self, fast_loops=False, splits_products=False, stages_loops=False, searches_on_device=False
+        )
+
+    def for_gradients(self) -> DevicePolicy:
+        """This policy without the choices that cannot be differentiated."""
+        return dataclasses.replace(self, searches_on_device=False)
 
     def rounded(self, weights: Tensor) -> Tensor:
         """`weights` in the precision of products."""

@@ -65,12 +65,14 @@ class Replay:
                 outputs = [_stitched_on_host(inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :])]
             else:
                 kept = {key: attributes[key] for key in attributes if key not in ("_class", "_gradient_op_type")}
-                dtypes = [x.dtype for x in operation.outputs]
-                outputs = graph.create_op(operation.type, inputs, dtypes, name=operation.name, attrs=kept)
-                self._copies[operation], outputs = outputs, outputs.outputs
+                self._copies[operation] = self._create(operation, inputs, kept)
+                outputs = self._copies[operation].outputs
         for old, new in zip(operation.outputs, outputs, strict=True):
             new.set_shape(old.shape)
             self._tensors.setdefault(old.ref(), new)
+
+    def _create(self, operation: Operation, inputs: list[Tensor], attributes: dict[str, Any]) -> Operation:
+        return tf.compat.v1.get_default_graph().create_op(operation.type, inputs, name=operation.name, attrs=attributes)
 
 
 def _holds_sizes(stitch: Operation) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from rnnframe.lazy import Tensor, tf
@@ -43,6 +44,4 @@ def log_softmax_at(logits: Tensor, index: Tensor, with_sum: bool = False) -> lis
 
 def _flat(scores: Tensor, index: Tensor) -> Tensor:
     *frames, classes = sizes(scores)
-    return tf.reshape(tf.range(tf.reduce_prod(frames) if frames else 1) * classes, [*frames, 1]) + tf.cast(
-        index, tf.int32
-    )
+    return tf.reshape(tf.range(math.prod(frames)) * classes, [*frames, 1]) + tf.cast(index, tf.int32)

@@ -54,9 +54,10 @@ class Gradient(Layer):
     def call(self, run: Call) -> Data:
         values = {layer: run[key] for key, layer in self.links.items() if layer not in self.between}
         x = run[self.x].with_placeholder(tf.identity(run[self.x].placeholder))
+        environment = run.environment.replace(policy=run.environment.policy.for_gradients())
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x.placeholder)
-            values = run_layers(self.between, run.environment, values | {self.links[self.x]: x})
+            values = run_layers(self.between, environment, values | {self.links[self.x]: x})
             total = tf.reduce_sum(masked(values[self.links[self.y]]).placeholder)
         found = tape.gradient(total, x.placeholder, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         return x.with_placeholder(tf.convert_to_tensor(found))

@@ -224,6 +224,8 @@ class Program:
             tape.watch((trained, placeholders))
             environment = self.environment(tensors, params, step, replica)
             environment = environment.replace(real_count=real_count, sparse_lookups=lookups)
+            if trained:
+                environment = environment.replace(policy=environment.policy.for_gradients())
             order = [layer for layer in self.plan.order if layer not in self._late_errors.values()]
             values = run_layers(order, environment, self.input_values(tensors, environment.rows))
             outcome = self._outcome(values, environment, totals)

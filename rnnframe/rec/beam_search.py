@@ -1,7 +1,7 @@
 """The driver for beam search, and for any loop that runs until its layer "end" says so.
 
-Each sequence stops on its own and then leaves the batch. A step records its values with a pointer to the record
-that each row continues, so nothing is copied as hypotheses change places, and memory is linear in the length.
+Each sequence stops on its own and, on a CPU, then leaves the batch. A step records its values with a pointer to the
+record that each row continues, so nothing is copied as hypotheses change places, and memory is linear in the length.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
+from rnnframe.kernels.device_loop import device_loop
 from rnnframe.kernels.scan import unknown_shapes
 from rnnframe.kernels.uneven_steps import padded_to_longest
 from rnnframe.lazy import Tensor, tf
@@ -74,6 +75,8 @@ class BeamSearch:
         self.step = Step(self.schedule.body, self.environment.store)
         self.sequences = self.environment.rows
         self.fixed = self.capacity is not None
+        self.on_device = self.environment.policy.searches_on_device and not self.fixed
+        self.keeps_finished = self.fixed or self.on_device
         self.last_choice = next((x for x in reversed(self.schedule.body) if isinstance(x, Choice) and x.prunes), None)
         self.width = self.last_choice.width(self.environment) if self.last_choice else 1
         self.guide = guide = self.last_choice.guide if self.last_choice else None
@@ -91,18 +94,20 @@ class BeamSearch:
         state, records = shape_invariants(self.step.first_state), unknown_shapes(start.records)
         vectors = HypothesisState(*[vector] * 5)
         ended = [vectors for _ in start.ended]
+        shapes = SearchState(scalar, vector, scalar, vectors, ended, state, records, scalar, vector, vector)
+        if self.on_device:
+            return self._results(device_loop(self._any_goes_on, self._advance, start, shapes), time)
         (done,) = tf.while_loop(
-            lambda now: tf.reduce_any(self._goes_on(now)) if self.fixed else tf.size(now.running) > 0,
-            lambda now: (self._advance(now),),
-            (start,),
-            (SearchState(scalar, vector, scalar, vectors, ended, state, records, scalar, vector, vector),),
-            maximum_iterations=self.capacity,
+            self._any_goes_on, lambda now: (self._advance(now),), (start,), (shapes,), maximum_iterations=self.capacity
         )
         return self._results(done, time)
 
+    def _any_goes_on(self, now: SearchState) -> Tensor:
+        return tf.reduce_any(self._goes_on(now)) if self.keeps_finished else tf.size(now.running) > 0
+
     def _start(self) -> SearchState:
         everyone = tf.range(self.sequences.count)
-        running = everyone if self.fixed else tf.boolean_mask(everyone, self.limits > -int(self.closes))
+        running = everyone if self.keeps_finished else tf.boolean_mask(everyone, self.limits > -int(self.closes))
         width = self.width if self.fixed else 1
         rows = Beam.first(Rows(axis_size(running, 0), self.sequences, running), width).rows
         hypotheses = _first_hypotheses(rows)
@@ -138,7 +143,8 @@ class BeamSearch:
         finished, index = now.hypotheses.finished, now.index
         if self.closes:
             finished, index = finished & ~self._has_just_ended(now), index - 1
-        return ~tf.reduce_all(tf.reshape(finished, [-1, self.width]), 1) & (index < tf.gather(self.limits, now.running))
+        has_finished = tf.reduce_all(tf.reshape(finished, [-1, self.width if self.fixed else now.width]), 1)
+        return ~has_finished & (index < tf.gather(self.limits, now.running))
 
     def _has_just_ended(self, now: SearchState) -> Tensor:
         hypotheses = now.hypotheses
@@ -175,7 +181,7 @@ class BeamSearch:
         ]
 
     def _advance(self, now: SearchState) -> SearchState:
-        running = self.sequences if self.fixed else Rows(tf.size(now.running), self.sequences, now.running)
+        running = self.sequences if self.keeps_finished else Rows(tf.size(now.running), self.sequences, now.running)
         before = Hypotheses(running, self.width if self.fixed else now.width)
         before.scores, before.log_probs, before.finished = now.hypotheses[:3]
         beam = self._beam(now, before)
@@ -203,7 +209,7 @@ class BeamSearch:
         records = tf.nest.map_structure(lambda array, tensor: array.write(now.index, tensor), now.records, written)
 
         firsts = now.recorded + tf.range(running.count) * self.width
-        if self.fixed:
+        if self.keeps_finished:
             last_record = tf.where(self._goes_on(now), firsts, now.last_record)
             steps = now.steps + tf.cast(self._goes_on(now), tf.int32)
         else:
@@ -223,7 +229,7 @@ class BeamSearch:
             steps,
         )
         going_on: Rows = rows
-        if not self.fixed:
+        if not self.keeps_finished:
             kept = tf.cast(tf.where(self._goes_on(after))[:, 0], tf.int32)
             index = tf.reshape(kept[:, None] * self.width + tf.range(self.width), [-1])
             going_on = Rows(tf.size(index), rows, index)
@@ -306,8 +312,14 @@ class BeamSearch:
     def _paths(self, parents: Tensor, last: Tensor, steps: Tensor, most_steps: Tensor, size: Tensor) -> Tensor:
         """For each hypothesis, its record in each step: [hypotheses, size]."""
         count = self.capacity if self.fixed else tf.maximum(most_steps, 1)
-        backwards = tf.scan(lambda record, _: tf.gather(parents, record), tf.range(count), last)
-        backwards = tf.transpose(tf.concat([last[None], backwards], 0))
+        parents, last = tf.cast(parents, tf.int64), tf.cast(last, tf.int64)  # A GPU hands int32 to the host each step.
+        _, _, backwards = tf.while_loop(
+            lambda index, *_: index < count,
+            lambda index, record, array: (index + 1, tf.gather(parents, record), array.write(index, record)),
+            (0, last, tf.TensorArray(tf.int64, count, element_shape=last.shape)),
+            maximum_iterations=self.capacity,
+        )
+        backwards = tf.transpose(backwards.stack())
         return tf.gather(backwards, tf.maximum(steps[:, None] - 1 - tf.range(size), 0), batch_dims=1)
 
 

@@ -72,7 +72,7 @@ class Beam:
         if candidates.parents is not None:
             return candidates
         alive = tf.reduce_sum(tf.cast(self.rows.to_grid(is_alive(self.rows.scores)), tf.int32), 1)
-        share = tf.repeat(tf.maximum(size // tf.maximum(alive, 1), 1), self.rows.width)
+        share = tf.gather(tf.maximum(size // tf.maximum(alive, 1), 1), self.rows.index_in(self.rows.sequences))
         rank = tf.argsort(tf.argsort(-candidates.scores, stable=True))
         return candidates._replace(scores=tf.where(rank < share[:, None], candidates.scores, DEAD))
 

@@ -48,7 +48,8 @@ def _allowed_logits(scores: Tensor, environment: Environment) -> Tensor:
     logits = tf.where(is_alive(scores), tf.maximum(logits, DEAD), DEAD)
     classes, log_sum = tf.shape(scores)[1], tf.reduce_logsumexp(logits, 1, keepdims=True)
     count = tf.where(top_k > 0, tf.minimum(top_k, classes), classes)
-    if environment.fixed_shapes:  # XLA would compile again for each count.
+    # XLA would compile again for each count, and a GPU would have to tell the host.
+    if environment.fixed_shapes or environment.policy.searches_on_device:
         best = tf.where(tf.range(classes) < count, tf.math.top_k(logits, classes).values, DEAD)
     else:
         # Sorting is the main cost. The labels below this probability have less than 1 - `top_p` together.

@@ -96,10 +96,13 @@ class NgramModel:
     def following(self, tables: Mapping[str, Tensor], history: History, words: Tensor) -> History:
         """The histories after `words` [rows, 1]."""
         # A new context is an old one with the word, and the longest old one is dropped.
-        hashes, one_more = extended(history.hashes[:, :-1], words), [[0, 0], [1, 0]]
+        hashes = extended(history.hashes[:, :-1], words)
         backoffs = tf.gather(tables["backoffs"], find(tables, _TABLE, hashes))
         is_longer = np.triu(np.ones([self.order, self.order - 1], np.float32))
-        return History(tf.pad(hashes, one_more), tf.reduce_sum(backoffs[:, None] * is_longer, 2))
+        return History(
+            tf.concat([tf.zeros_like(history.hashes[:, :1]), hashes], 1),
+            tf.reduce_sum(backoffs[:, None] * is_longer, 2),
+        )
 
 
 def _arrays_of(path: Path) -> Arrays:
