@@ -25,11 +25,13 @@ from rnnframe.engine.decoding.other_models import OtherModel
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.code import Surroundings
 from rnnframe.engine.model_folder.description import MODEL_SETTINGS, ModelDescription
+from rnnframe.engine.model_folder.int8_weights import WEIGHT_FORMATS, packed
 from rnnframe.engine.model_folder.manifest import is_model_folder
 from rnnframe.engine.model_folder.writing import write_folder
 from rnnframe.engine.stage import TrainingStage
-from rnnframe.errors import ConfigError, DataError
+from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.network.lora import merged
+from rnnframe.network.matrix_params import output_axes
 from rnnframe.options import Classes, own_classes, visible_classes
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.text_scorers import names_ngram_model
@@ -44,27 +46,40 @@ def surroundings_of(config: Config) -> Surroundings:
 
 
 def save_model(
-    folder: PathLike, experiment: Experiment, stage: TrainingStage, weights: Mapping[str, np.ndarray], global_step: int
+    folder: PathLike,
+    experiment: Experiment,
+    stage: TrainingStage,
+    weights: Mapping[str, np.ndarray],
+    global_step: int,
+    weight_format: str,
 ) -> list[str]:
     """Write a model folder. Returns the reasons for which loading it needs trust."""
+    if not isinstance(weight_format, str) or weight_format not in WEIGHT_FORMATS:
+        raise ConfigError(unknown("format for 'weights'", weight_format, WEIGHT_FORMATS))
     config = experiment.config
     assert isinstance(config, Config)
     with config.blamed(), tempfile.TemporaryDirectory() as scratch:
-        model = described(experiment, stage, weights, global_step)
+        model = described(experiment, stage, _as_stored(weights, stage, weight_format), global_step)
         options = dict(model.settings["search_options"])
         if "lm" in options and not names_ngram_model(options["lm"]):
-            options["lm"] = _saved_guest(options["lm"], experiment, Path(scratch, "lm"))
+            options["lm"] = _saved_guest(options["lm"], experiment, Path(scratch, "lm"), weight_format)
         if members := list(enumerate(options.get("ensemble", ()), 1)):
-            options["ensemble"] = [_saved_guest(x, experiment, Path(scratch, f"member{n}")) for n, x in members]
+            options["ensemble"] = [
+                _saved_guest(x, experiment, Path(scratch, f"member{n}"), weight_format) for n, x in members
+            ]
         model = dataclasses.replace(model, settings={**model.settings, "search_options": options})
         return write_folder(folder, model, surroundings_of(config))
 
 
-def _saved_guest(source: Any, host: Experiment, folder: Path) -> Path:
+def _as_stored(weights: Mapping[str, np.ndarray], stage: TrainingStage, weight_format: str) -> Mapping[str, np.ndarray]:
+    return packed(weights, output_axes(stage.plans())) if weight_format == "int8" else weights
+
+
+def _saved_guest(source: Any, host: Experiment, folder: Path, weight_format: str) -> Path:
     """Write a model that a search option names as a model folder, which goes into the host's."""
     guest = OtherModel.open(source, host)
     weights = all_weights(guest.stage, guest.trained.stored(), guest.trained.origin)
-    model = described(guest.experiment, guest.stage, weights, 0)
+    model = described(guest.experiment, guest.stage, _as_stored(weights, guest.stage, weight_format), 0)
     model = dataclasses.replace(model, settings={**model.settings, "search_options": {}})
     assert isinstance(guest.experiment.config, Config)
     for reason in write_folder(folder, model, surroundings_of(guest.experiment.config)):

@@ -23,6 +23,7 @@ from rnnframe.engine.checkpoints.files import GLOBAL_STEP, existing_checkpoints
 from rnnframe.engine.decoding.guided_search import GuidedSearch, configured_options
 from rnnframe.engine.decoding.hypotheses import ctc_layers
 from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.model_folder.int8_weights import WEIGHT_FORMATS
 from rnnframe.engine.model_folder.manifest import check_replaceable
 from rnnframe.engine.stage import TrainingStage, output_layers
 from rnnframe.engine.training.learner import training_plans
@@ -50,8 +51,10 @@ def export_model(words: Sequence[str]) -> None:
         raise ConfigError("--bind goes with --stablehlo; a SavedModel takes any sizes")
     if arguments.samples and (arguments.model or arguments.stablehlo):
         raise ConfigError("--samples goes with a SavedModel or --onnx; a model folder always takes samples")
+    if arguments.weights != "float32" and not arguments.model:
+        raise ConfigError(f"--weights {arguments.weights} goes with --model; other exports hold float32")
     if arguments.model:
-        _write_model_folder(arguments.source, overrides, arguments.trust_code, arguments.out_dir)
+        _write_model_folder(arguments.source, overrides, arguments.trust_code, arguments.out_dir, arguments.weights)
         return
     with (
         _replacing_export(arguments.out_dir) as folder,
@@ -86,20 +89,26 @@ def _parser() -> argparse.ArgumentParser:
     kind.add_argument("--model", action="store_true", help="write a model folder, which `Model.load` opens, instead")
     kind.add_argument("--onnx", action="store_true", help="write ONNX files instead")
     kind.add_argument("--stablehlo", choices=["train", "search"], help="write this as StableHLO instead")
+    parser.add_argument(
+        "--weights", choices=WEIGHT_FORMATS, default="float32", help="how a model folder stores large matrices"
+    )
     parser.add_argument("--samples", action="store_true", help="start at audio samples, with the features in the graph")
     add_bind_option(parser, "the sizes for StableHLO")
     add_trust_option(parser)
     return parser
 
 
-def _write_model_folder(name: str, overrides: Sequence[str], trust_code: bool, folder: Path) -> None:
+def _write_model_folder(
+    name: str, overrides: Sequence[str], trust_code: bool, folder: Path, weight_format: str
+) -> None:
     check_replaceable(folder)
     # A config may build another network for each task, and a model folder is meant to decode.
     with opened_source(name, ["++task", "search", *overrides], trust_code) as source:
         trained = source.trained(Mode.SEARCH)
         stored = trained.stored()
         weights = all_weights(trained.stage, stored, trained.origin)
-        reasons = save_model(folder, source.experiment, trained.stage, weights, int(stored.get(GLOBAL_STEP, 0)))
+        global_step = int(stored.get(GLOBAL_STEP, 0))
+        reasons = save_model(folder, source.experiment, trained.stage, weights, global_step, weight_format)
     print(f"wrote the model folder {folder}")
     for reason in reasons:
         print(f"it loads only with trust_code=True: {reason}")

@@ -80,8 +80,11 @@ class Model(DecodingModel, FittingModel, PretrainedParts):
         model._global_step, model._source = description.global_step, description.source
         return model
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a model folder, which needs no config and no corpus. An earlier model folder there is replaced."""
-        weights = all_weights(self._stage, self._given, self._origin, self._parameters.numpy())
-        for reason in save_model(folder, self._experiment, self._stage, weights, self._global_step)[:1]:
+    def save(self, folder: str | os.PathLike[str], *, weights: str = "float32") -> None:
+        """Write a model folder, which needs no config and no corpus. An earlier model folder there is replaced.
+
+        With `weights="int8"` its large matrices are rounded, and take a quarter of the room. This model stays as it is.
+        """
+        values = all_weights(self._stage, self._given, self._origin, self._parameters.numpy())
+        for reason in save_model(folder, self._experiment, self._stage, values, self._global_step, weights)[:1]:
             log.warning("%s loads only with trust_code=True: %s", folder, reason)

@@ -73,7 +73,8 @@ def share_params(layers: Iterable[Layer]) -> dict[str, Param]:
 
 
 def _as_used(stored: Param, declared: Param) -> Param:
-    return dataclasses.replace(stored, is_statistic=True) if declared.is_statistic > stored.is_statistic else stored
+    is_statistic = stored.is_statistic or declared.is_statistic
+    return dataclasses.replace(stored, is_statistic=is_statistic, feature_axes=declared.feature_axes)
 
 
 def _followed(name: str, declared: Mapping[str, tuple[Layer, Param]]) -> Param:

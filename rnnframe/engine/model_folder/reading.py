@@ -12,6 +12,7 @@ import safetensors
 from rnnframe.datasets import Vocabulary
 from rnnframe.engine.model_folder.code import PYTHON, Surroundings, unpickled
 from rnnframe.engine.model_folder.description import MODEL_SETTINGS, LazyWeights, ModelDescription
+from rnnframe.engine.model_folder.int8_weights import unpacked
 from rnnframe.engine.model_folder.manifest import CODE_FILE, DATASET_FILES, WEIGHTS_FILE, Manifest
 from rnnframe.engine.model_folder.trust import reasons_for_trust
 from rnnframe.engine.model_folder.values import Symbols, ValueReader
@@ -107,7 +108,7 @@ def _weights(manifest: Manifest) -> LazyWeights:
         file = safetensors.safe_open(manifest.checked(WEIGHTS_FILE), "numpy", backend="pread")
     except safetensors.SafetensorError as error:
         raise DataError(f"{WEIGHTS_FILE!r} is damaged: {error}") from error
-    return LazyWeights(file.keys(), read)
+    return unpacked(LazyWeights(file.keys(), read), file)
 
 
 def _dataset_files(manifest: Manifest) -> dict[str, bytes]:

@@ -24,3 +24,12 @@ def test_a_speech_model_with_its_features():
     assert model.decode(low) == "low"
     frame = model.forward(model.batch_of([low]))["output"].values[0, 5]
     np.testing.assert_allclose(frame, [1.9934e-06, 1.6188e-06, 3.9641e-05, 0.99956, 4.0016e-04], rtol=1e-2)
+
+
+def test_int8_matrices_with_scales_for_columns_and_for_rows():
+    params = Model.load(FOLDERS / "int8").params
+    rows, columns = np.arange(1, 65), np.arange(64) - 20  # Both matrices were the outer product of these.
+    by_column = np.outer(np.round(rows / 64 * 127) * 64 / 127, columns)
+    by_row = np.outer(rows, np.round(columns / 43 * 127) * 43 / 127)
+    np.testing.assert_allclose(np.delete(params["hidden/W"], 31, 0), np.delete(by_column, 31, 0), rtol=1e-6)  # A tie.
+    np.testing.assert_allclose(params["output/W"], by_row, rtol=1e-6)
