@@ -6,6 +6,7 @@ import graphlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from rnnframe.kernels.size_arithmetic import on_host
 from rnnframe.lazy import Tensor, tf
 
 Operation = Any
@@ -61,8 +62,8 @@ class Replay:
         inputs = [self._tensors[origin(x).ref()] for x in operation.inputs]
         earlier = [self._copies[x] for x in operation.control_inputs if x in self._copies]
         with tf.control_dependencies(earlier), graph.device(operation.device or (lambda op: op.device)):
-            if operation.type == "DynamicStitch" and _holds_sizes(operation):
-                outputs = [_stitched_on_host(inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :])]
+            if (sizes := on_host(operation, inputs)) is not None:
+                outputs = [sizes]
             else:
                 kept = {key: attributes[key] for key in attributes if key not in ("_class", "_gradient_op_type")}
                 self._copies[operation] = self._create(operation, inputs, kept)
@@ -73,22 +74,3 @@ class Replay:
 
     def _create(self, operation: Operation, inputs: list[Tensor], attributes: dict[str, Any]) -> Operation:
         return tf.compat.v1.get_default_graph().create_op(operation.type, inputs, name=operation.name, attrs=attributes)
-
-
-def _holds_sizes(stitch: Operation) -> bool:
-    (result,) = stitch.outputs
-    return (
-        result.dtype == tf.int32 and result.shape.rank == 1 and all(x.shape.is_fully_defined() for x in stitch.inputs)
-    )
-
-
-def _stitched_on_host(indices: list[Tensor], parts: list[Tensor]) -> Tensor:
-    """`tf.dynamic_stitch`, with which the gradient of a reduction computes a shape, and whose kernel is on the GPU.
-
-    The indices are constants there, so TensorFlow computes `chosen` before the run.
-    """
-    indices, parts = ([tf.reshape(x, [-1]) for x in each] for each in (indices, parts))
-    counts = [x.shape[0] for x in parts]
-    places = tf.dynamic_stitch(indices, tf.split(tf.range(sum(counts)), counts))
-    chosen = tf.one_hot(places, sum(counts), dtype=tf.int32)
-    return tf.reduce_sum(chosen * tf.concat(parts, 0), 1)

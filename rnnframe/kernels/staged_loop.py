@@ -155,27 +155,30 @@ class _TracedStep:
         """The gradients of the first variables, and then those of `differentiated`."""
         invariants = self._invariants(self.backward_reads)
 
-        def body(index: Tensor, of_after: list[Tensor], totals: list[Tensor]) -> tuple:
+        def body(index: Tensor, of_after: list[Tensor], totals: list[Tensor], lists: list[Tensor]) -> tuple:
             given = [*invariants, (self.index, index), *zip(self.of_after, of_after, strict=True)]
             row = tf.split(log[index], self.widths) if self.widths else []
             for tensor, part in zip(self.logged, row, strict=True):
                 given.append((tensor, part if tensor.shape.rank == 1 else tf.reshape(part, tensor.shape)))
-            for tensor, saved in zip(self.listed, lists, strict=True):
-                item = tf.raw_ops.TensorListGetItem(
-                    input_handle=saved, index=index, element_shape=-1, element_dtype=tensor.dtype
-                )
+            popped = [
+                tf.raw_ops.TensorListPopBack(input_handle=x, element_shape=-1, element_dtype=tensor.dtype)
+                for x, tensor in zip(lists, self.listed, strict=True)
+            ]
+            for tensor, (_, item) in zip(self.listed, popped, strict=True):
                 item.set_shape(tensor.shape)
                 given.append((tensor, item))
             replay = Replay(self.function, given)
             of_before = replay(self.of_before, self.effects[Stage.BACKWARD])
-            return index - 1, of_before, [x + y for x, y in zip(totals, replay(self.of_captured), strict=True)]
+            totals = [x + y for x, y in zip(totals, replay(self.of_captured), strict=True)]
+            return index - 1, of_before, totals, [rest for rest, _ in popped]
 
         zeros = [tf.zeros_like(x) for x in self.differentiated]
-        _, of_first, totals = tf.while_loop(
+        scalar, unknown = tf.TensorShape([]), tf.TensorShape(None)
+        _, of_first, totals, _ = tf.while_loop(
             lambda index, *_: index >= 0,
             body,
-            (steps - 1, [tf.convert_to_tensor(x) for x in of_last], zeros),
-            (tf.TensorShape([]), [x.shape for x in self.of_after], [tf.TensorShape(None)] * len(zeros)),
+            (steps - 1, [tf.convert_to_tensor(x) for x in of_last], zeros, lists),
+            (scalar, [x.shape for x in self.of_after], [unknown] * len(zeros), [scalar] * len(lists)),
         )
         for total, like in zip(totals, zeros, strict=True):
             total.set_shape(like.shape)

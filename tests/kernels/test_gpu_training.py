@@ -106,6 +106,20 @@ def test_a_loop_in_a_loop_and_a_branch_are_copied_with_their_gradients():
     assert_same(Traced(network)(BATCH), plain_results(network, BATCH))
 
 
+@lists_kernels
+def test_shapes_that_tensorflow_computes_on_the_gpu_are_computed_on_the_host():
+    grid = "tf.tile(source(0)[:, None], [1, 2, 1])"
+    code = f"tf.reduce_sum(tf.tensordot({grid}, tf.reshape(tf.range(9.0), [3, 3]), 1), 1) / 20"
+    steps = {
+        "mixed": {"class": "eval", "from": "prev:output", "eval": code},
+        "output": linear(["mixed", "data:source"], 3, "tanh", loss="as_is"),
+    }
+    network = {"output": loop(steps)}
+    staged = Traced(network)
+    assert_same(staged(BATCH), plain_results(network, BATCH))
+    assert [x.to_host + x.uploads for x in loop_costs(staged.function)] == [[], []]
+
+
 def test_whole_sequence_lstms_are_one_kernel_each():
     network = {
         "start": linear("data:vector", 3),
