@@ -23,6 +23,11 @@ def device_of(settings: Settings) -> str:
     return "/CPU:0" if settings.device == "cpu" else ""
 
 
+def policy_device(settings: Settings) -> str | None:
+    """The `device` for a `Program`. A `Model` hides no GPU from its process, so it must ask for the CPU's policy."""
+    return "CPU" if settings.device == "cpu" else None
+
+
 @dataclasses.dataclass
 class TracedFunction:
     """A computation from named tensors to named tensors. The first call traces it. Unknown names are ignored."""
@@ -55,7 +60,7 @@ class Runtime:
         self.plan, self.global_step = plan, global_step
         # XLA is off, because a caller's state changes its shape with each call and would be compiled again each time.
         self.program = (_PortableProgram if portable else Program)(
-            plan, parameters, settings.changed({"jit_compile": False})
+            plan, parameters, settings.changed({"jit_compile": False}), policy_device(settings)
         )
         self.inputs = inputs_of(plan)
         self._device = device_of(settings)

@@ -75,7 +75,8 @@ class SparseLookup:
         Outside loops, padding up to the batch's longest sequence counts, as it does in RETURNN. Inside a loop no
         padding counts. Neither do the steps, frames and sequences that are only there to give XLA fixed shapes.
         """
-        counted = tf.ones_like(labels.placeholder, tf.bool)
+        # To read the shape of an int32 tensor, TensorFlow would copy it from a GPU to the host.
+        counted = tf.ones_like(tf.cast(labels.placeholder, tf.int64), tf.bool)
         if labels.rows is None:
             return tf.cast(counted, tf.float32)
         counted &= along(labels, labels.batch_dim, self._is_real(labels.rows))

@@ -40,8 +40,7 @@ class StepRows(Rows):
     @property
     def valid(self) -> Tensor:
         """For each row, whether its sequence has this step."""
-        lengths = self._frames.lengths
-        return self.step < (lengths if self._frames.fixed_shapes else tf.gather(lengths, self.index))
+        return self.step < self._frames.lengths if self._frames.fixed_shapes else tf.fill([self.count], True)
 
 
 class StepInputs(NamedTuple):

@@ -14,7 +14,7 @@ from rnnframe.datasets.audio.blockwise import Recording
 from rnnframe.datasets.audio.resampling import is_samples_with_rate
 from rnnframe.datasets.vocabularies.whisper_tokenizer import WhisperTokenizer
 from rnnframe.deploy.recognizer import Recognizer
-from rnnframe.deploy.runtime import device_of
+from rnnframe.deploy.runtime import device_of, policy_device
 from rnnframe.engine.decoding.guided_search import GuidedSearch, configured_options
 from rnnframe.engine.decoding.hypotheses import Beam
 from rnnframe.engine.decoding.searcher import Searcher
@@ -159,7 +159,7 @@ class DecodingModel(RunnableModel):
     def _program_for(self, plan: Plan) -> Program:
         self._create_variables(plan)
         with tf.device(device_of(self._settings)):
-            return Program(plan, self._parameters, self._settings)
+            return Program(plan, self._parameters, self._settings, policy_device(self._settings))
 
     def _beams(
         self, searcher: Searcher, batch: Inputs, options: SearchOptions, pieces: Sequence[Piece], most: int | None

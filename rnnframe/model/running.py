@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rnnframe.deploy.decoder import StepwiseDecoder
-from rnnframe.deploy.runtime import Runtime, device_of
+from rnnframe.deploy.runtime import Runtime, device_of, policy_device
 from rnnframe.deploy.stream import Stream
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
 from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
@@ -87,7 +87,8 @@ class RunnableModel:
     def _run(self, mode: Mode, layers: Sequence[str], batch: Inputs) -> Any:
         key = (mode, _names(layers))
         if key not in self._steps:
-            program = Program(self._plan_with_weights(*key), self._parameters, self._settings)
+            plan = self._plan_with_weights(*key)
+            program = Program(plan, self._parameters, self._settings, policy_device(self._settings))
             function = program.gradients if mode is Mode.TRAIN else program.run
             self._steps[key] = program, traced(function, [program.signature, scalar("int64")], self._settings.eager)
         program, step = self._steps[key]

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from rnnframe.deploy.stablehlo import without_error_counts
 from rnnframe.engine.devices.tracing import scalar, to_numpy
+from rnnframe.network.program import SparseGradients
 from tests.support import families
 from tests.support.families import add, copy, linear, loop, lstm
 from tests.support.gpu_costs import costs_outside_loops, lists_kernels, loop_costs
@@ -20,6 +21,11 @@ BRANCH = "tf.cond(tf.size(source(0)) > 2, lambda: tf.sin(source(0)), lambda: sou
 
 def attention():
     return families.attention({"query": linear("state", 4, **DROPPING), "energy": linear("hidden", 1, **DROPPING)})
+
+
+def scheduled_sampling():
+    """The embedding is in the loop, and reads labels that the device has drawn."""
+    return families.attention(choice={"scheduled_sampling": {"gold_mixin_prob": 0.5}})
 
 
 def transformer():
@@ -47,7 +53,7 @@ class Traced:
         self.runner = Runner(network, device=device, layers=layers)
         program = self.runner.program
         program.plan = without_error_counts(program.plan)
-        step = tf.function(self.runner.step, autograph=False)
+        step = tf.function(lambda *both: program.gradients(*both, sparse=SparseGradients()), autograph=False)
         self.function = step.get_concrete_function(program.signature, scalar("int64"))
 
     def __call__(self, batch):
@@ -68,6 +74,7 @@ def traced(family):
 
 UPLOADS = {
     attention: [3, 0],
+    scheduled_sampling: [5, 0],
     transformer: [5, 0],
     families.transformer: [],
     families.transducer: [0, 0, 0, 0],
@@ -76,7 +83,7 @@ UPLOADS = {
     families.conformer: [0],
     language_model: [0, 0],
 }
-"""For each loop, forward or backward. They are attention's masks, and the step's number for dropout."""
+"""For each loop. They are attention's masks, the step's number for noise, and labels or positions."""
 
 
 @lists_kernels

@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from rnnframe import Model
+from rnnframe.kernels import policy as policy_module
 from rnnframe.kernels.policy import DevicePolicy
 from rnnframe.network import Mode
-from tests.support.running import Runner, assert_same, make_batch
+from tests.support import families
+from tests.support.running import EXTERN_DATA, Runner, assert_same, make_batch
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +24,8 @@ def operations(runner):
 
 def test_a_gpu_takes_none_of_the_tricks_of_a_cpu():
     policy = DevicePolicy.choose("GPU", mixed_precision="float16", training=True)
-    assert policy == DevicePolicy(product_dtype="float16", fast_loops=True, fuses_lstm=True, stages_loops=True)
+    for_a_gpu = dict.fromkeys(("fast_loops", "fuses_lstm", "stages_loops", "searches_on_device"), True)
+    assert policy == DevicePolicy(product_dtype="float16", **for_a_gpu)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [(None, 2e-4), ("bfloat16", 5e-2)])
@@ -35,7 +39,24 @@ def test_both_policies_train_alike(precision, tolerance):
     on_cpu, on_gpu = operations(cpu), operations(gpu)
     assert "TopKV2" in set(on_cpu) - set(on_gpu)
     assert on_cpu.count("MatMul") > on_gpu.count("MatMul")
-    assert not {"TopKV2", "Pad", "PadV2"} & {*on_gpu}
+
+
+@pytest.mark.parametrize("mode", [Mode.TRAIN, Mode.SEARCH])
+def test_no_layer_of_a_model_takes_a_trick_of_the_cpu_past_the_policy(mode, monkeypatch):
+    used = set()
+
+    def watch(owner, name, label):
+        function = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, **named: used.add(label(*given)) or function(*given, **named))
+
+    watch(policy_module, "split_product", lambda *_: "halves")
+    watch(policy_module, "pad_to_few_shapes", lambda *_: "padding")
+    watch(tf.math, "top_k", lambda _, k=1, *rest: "argmax" if isinstance(k, int) and k == 1 else None)
+    found = {}
+    for device in ("CPU", "GPU"):
+        operations(Runner(families.transformer(), mode, device=device, mixed_precision="bfloat16"))
+        found[device], used = used - {None}, set()
+    assert found == {"CPU": {"halves", "padding", "argmax"} if mode is Mode.TRAIN else {"padding"}, "GPU": set()}
 
 
 def test_both_policies_find_the_same_hypotheses():
@@ -55,3 +76,14 @@ def test_both_policies_find_the_same_hypotheses():
 def test_argmax_takes_the_first_of_equal_scores(device):
     scores = tf.constant([[0.0, 2, 2], [1, 1, 1], [-np.inf, -np.inf, -np.inf]])
     assert DevicePolicy.choose(device).argmax(scores).numpy().tolist() == [1, 0, 0]
+
+
+def test_a_model_on_the_cpu_takes_its_policy_beside_a_gpu(monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: ["a GPU"])
+    chosen, choose = [], DevicePolicy.choose
+    monkeypatch.setattr(
+        DevicePolicy, "choose", lambda *given, **named: chosen.append(choose(*given, **named)) or chosen[-1]
+    )
+    for device in ("cpu", None):
+        Model({"output": families.linear("data", 2)}, EXTERN_DATA, device=device).forward(make_batch())
+    assert [policy.fuses_lstm for policy in chosen] == [False, True]
