@@ -34,6 +34,7 @@ COMMANDS = {
     "to-hdf": Command("inspection.dataset_tools:dataset_to_hdf", "write a dataset to an HDF file"),
     "plot-training": Command("inspection.training_plot:plot_training", "draw scores and learning rate by epoch"),
     "plot-attention": Command("inspection.attention_plot:plot_attention", "draw a model's attention weights"),
+    "check-gpu": Command("deploy.gpu_check:check_gpu", "compare a GPU's results and times with the CPU's"),
 }
 JOB_SCRIPTS = {
     "hdf_dump.py": Command("cli.job_scripts:hdf_dump", "write one epoch of a dataset to an HDF file"),

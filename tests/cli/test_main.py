@@ -78,7 +78,7 @@ def test_mistakes_on_the_command_line(capsys, arguments, message):
 def test_each_command_is_listed_documented_and_has_help(capsys, name):
     assert main([name, "--help"]) == 0
     assert capsys.readouterr().out.startswith(f"usage: rnnframe {name} ")
-    assert (main([name]), main(["--help"])) == (2, 0)
+    assert (main([name, "--unknown"]), main(["--help"])) == (2, 0)
     assert f"\n  {name} " in capsys.readouterr().out
     assert f"`rnnframe {name} " in (ROOT / "docs/commands.md").read_text(encoding="utf-8")
 
