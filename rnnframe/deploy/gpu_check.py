@@ -140,11 +140,9 @@ class _Report:
 
 def _machine() -> Iterator[str]:
     build = tf.sysconfig.get_build_info()
-    libraries = [
-        f"{name} {build[key]}" for name, key in (("CUDA", "cuda_version"), ("cuDNN", "cudnn_version")) if key in build
-    ]
+    facts = [f"{key} {build[key]}" for key in ("is_cuda_build", "cuda_version", "cudnn_version") if key in build]
     yield f"rnnframe {__version__}, Python {platform.python_version()}, NumPy {np.__version__}, {platform.platform()}"
-    yield f"TensorFlow {tf.version.VERSION}, built {'for ' + ' and '.join(libraries) if libraries else 'without CUDA'}"
+    yield ", ".join([f"TensorFlow {tf.version.VERSION}", *facts])
     yield f"CPU: {platform.processor() or platform.machine()}, {cores()} cores"
     for number, gpu in enumerate(tf.config.get_visible_devices("GPU")):
         details = tf.config.experimental.get_device_details(gpu)

@@ -42,7 +42,7 @@ def lowered(family, mode):
 
 
 @each_program
-def test_it_is_one_xla_program_of_fixed_shapes_that_never_calls_the_host(family, mode):
+def test_it_is_one_xla_program_of_fixed_shapes_without_custom_calls_or_transfers(family, mode):
     found = set(LEAVES_THE_DEVICE.findall(lowered(family, mode).text))
     assert not found
 
