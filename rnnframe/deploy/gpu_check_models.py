@@ -71,8 +71,8 @@ def of_family(name: str, settings: Settings) -> Subject:
     network = Network(net_dict, {"data": kind, "classes": TEXT}, settings)
     random, shares = np.random.default_rng(0), np.linspace(1, 0.5, SEQUENCES)
     source, target = (random.integers(1, LABELS, (SEQUENCES, size)) for size in (longest, 16))
-    source = source if kind is TEXT else random.normal(size=(*source.shape, SPEECH["dim"]))
-    batch = {key: (x, (shares * x.shape[1]).astype("int32")) for key, x in (("data", source), ("classes", target))}
+    inputs = source if kind is TEXT else random.normal(size=(*source.shape, SPEECH["dim"]))
+    batch = {key: (x, (shares * x.shape[1]).astype("int32")) for key, x in (("data", inputs), ("classes", target))}
     return Subject(name, settings, _plans(network, settings, network.plan(Mode.SEARCH, ["output"])), lambda _: batch)
 
 
