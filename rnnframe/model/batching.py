@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any
 
@@ -22,9 +23,9 @@ FREE_PADDING = 16
 
 
 def batches_by_length(
-    inputs: Sequence[Any], encode: Encoder, limits: Batching
+    inputs: Sequence[Any], encode: Encoder, limits: Batching, at_once: int = 1
 ) -> Iterator[tuple[list[int], dict[str, Padded]]]:
-    """Each batch, after the positions of its rows among `inputs`."""
+    """Each batch, after the positions of its rows among `inputs`. `at_once` batches will run side by side."""
     waiting: dict[int, np.ndarray] = {}
     values = 0
     for number, given in enumerate(inputs):
@@ -32,34 +33,37 @@ def batches_by_length(
             waiting[number] = encode(given)
         values += waiting[number].size
         if values >= VALUES_TO_SORT or number == len(inputs) - 1:
-            for numbers in _groups(waiting, limits):
+            for numbers in _groups(waiting, limits, at_once):
                 yield numbers, {"data": pad([waiting[each] for each in numbers])}
             waiting, values = {}, 0
 
 
-def batches_of_prompts(prompts: Sequence[Sized], limits: Batching) -> Iterator[tuple[list[int], dict[str, Padded]]]:
+def batches_of_prompts(
+    prompts: Sequence[Sized], limits: Batching, at_once: int = 1
+) -> Iterator[tuple[list[int], dict[str, Padded]]]:
     """The same for a network that reads no data, whose batch only tells the number of rows."""
     stand_ins = {number: np.empty(len(prompt), bool) for number, prompt in enumerate(prompts)}
-    for numbers in _groups(stand_ins, limits):
+    for numbers in _groups(stand_ins, limits, at_once):
         yield numbers, {"data": (np.zeros(len(numbers)), None)}
 
 
-def _groups(arrays: Mapping[int, np.ndarray], limits: Batching) -> Iterator[list[int]]:
+def _groups(arrays: Mapping[int, np.ndarray], limits: Batching, at_once: int) -> Iterator[list[int]]:
     """Longest first, so that a batch that is too large for the memory fails early."""
     order = sorted(arrays, key=lambda number: -len(arrays[number]))
     first = 0
     while first < len(order):
         longest = arrays[order[first]]
-        candidates = order[first : first + _capacity(longest, limits)]
+        candidates = order[first : first + min(_capacity(longest, limits, at_once), math.ceil(len(order) / at_once))]
         group = [number for number in candidates if 2 * len(arrays[number]) + FREE_PADDING >= len(longest)]
         first += len(group)
         yield group
 
 
-def _capacity(longest: np.ndarray, limits: Batching) -> int:
+def _capacity(longest: np.ndarray, limits: Batching, at_once: int) -> int:
     """The rows of a batch. The settings `max_seqs` and `batch_size` replace the defaults."""
     frames = limits.batch_size.get("data") if isinstance(limits.batch_size, Mapping) else limits.batch_size
     length = max(len(longest), 1)
-    by_size = frames / length if frames else min(VALUES_IN_A_BATCH // max(longest.size, 1), FRAMES_IN_A_BATCH // length)
+    default = min(VALUES_IN_A_BATCH // max(longest.size, 1), FRAMES_IN_A_BATCH // length) // at_once
+    by_size = frames / length if frames else default
     most = limits.max_seqs if limits.max_seqs and limits.max_seqs > 0 else MOST_INPUTS_AT_ONCE
     return max(1, int(min(by_size, most)))

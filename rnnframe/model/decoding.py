@@ -19,6 +19,8 @@ from rnnframe.engine.decoding.guided_search import GuidedSearch, configured_opti
 from rnnframe.engine.decoding.hypotheses import Beam
 from rnnframe.engine.decoding.searcher import Searcher
 from rnnframe.engine.decoding.target_scores import CONTEXT_OPTIONS, TargetScores
+from rnnframe.engine.devices.cpu import idle_cores
+from rnnframe.engine.devices.tracing import in_threads
 from rnnframe.engine.input_pipeline import Encoder, encoded
 from rnnframe.engine.stage import output_layers
 from rnnframe.errors import ConfigError, DataError, blame
@@ -248,14 +250,20 @@ class DecodingModel(RunnableModel):
                 raise ConfigError("search option 'prompt' does not fit this model: its inputs are its prompts")
             options = options.changed({"prompt": inputs})
         _check_counts(options, len(inputs))
+        at_once = 1 if self._settings.eager or len(inputs) == 1 else 1 + idle_cores(tf)
         if reads_data:
-            batches = batches_by_length(range(len(inputs)), encode, self._settings)
+            batches = batches_by_length(range(len(inputs)), encode, self._settings, at_once)
         else:
-            batches = batches_of_prompts(inputs, self._settings)
-        answers: dict[int, Any] = {}
-        for numbers, batch in batches:
+            batches = batches_of_prompts(inputs, self._settings, at_once)
+
+        def of_batch(numbered: tuple[list[int], Inputs]) -> list[Any]:
+            numbers, batch = numbered
             with tf.device(device_of(self._settings)):
-                answers.update(zip(numbers, answer(batch, options.for_inputs(numbers), numbers), strict=True))
+                return answer(batch, options.for_inputs(numbers), numbers)
+
+        answers: dict[int, Any] = {}
+        for (numbers, _), found in in_threads(of_batch, batches, at_once):
+            answers.update(zip(numbers, found, strict=True))
         return [answers[number] for number in range(len(inputs))]
 
 

@@ -14,7 +14,8 @@ from rnnframe.deploy.runtime import Runtime, device_of, policy_device
 from rnnframe.deploy.stream import Stream
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
 from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
-from rnnframe.engine.devices.tracing import scalar, to_numpy, traced
+from rnnframe.engine.devices.startup import choose_threads_on_import
+from rnnframe.engine.devices.tracing import TRACING, scalar, to_numpy, traced
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.model_folder.description import LazyWeights
 from rnnframe.engine.stage import TrainingStage, output_layers
@@ -43,6 +44,7 @@ class RunnableModel:
         self, experiment: Experiment, stage: TrainingStage, given: Mapping[str, Any] | None, origin: str
     ) -> None:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Otherwise TensorFlow takes all GPU memory.
+        choose_threads_on_import()
         self._experiment, self._stage, self._origin = experiment, stage, origin
         self._network, self._settings = stage.network, stage.settings
         self._given = None if given is None else LazyWeights((x for x in given if x != GLOBAL_STEP), given.__getitem__)
@@ -86,11 +88,12 @@ class RunnableModel:
 
     def _run(self, mode: Mode, layers: Sequence[str], batch: Inputs) -> Any:
         key = (mode, _names(layers))
-        if key not in self._steps:
-            plan = self._plan_with_weights(*key)
-            program = Program(plan, self._parameters, self._settings, policy_device(self._settings))
-            function = program.gradients if mode is Mode.TRAIN else program.run
-            self._steps[key] = program, traced(function, [program.signature, scalar("int64")], self._settings.eager)
+        with TRACING:
+            if key not in self._steps:
+                plan = self._plan_with_weights(*key)
+                program = Program(plan, self._parameters, self._settings, policy_device(self._settings))
+                function = program.gradients if mode is Mode.TRAIN else program.run
+                self._steps[key] = program, traced(function, [program.signature, scalar("int64")], self._settings.eager)
         program, step = self._steps[key]
         with tf.device(device_of(self._settings)):
             return to_numpy(step(program.feed(batch), self._global_step))

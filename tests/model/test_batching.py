@@ -1,5 +1,7 @@
 """`decode` batches its inputs by length, and answers in their order."""
 
+import threading
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -34,3 +36,12 @@ def test_answers_come_in_the_order_of_the_inputs():
     texts = ["".join(random.choice(list("abc"), random.integers(1, 60))) for _ in range(100)]
     assert model.decode(iter(texts)) == texts
     assert model.decode([]) == []
+
+
+def test_batches_run_side_by_side_where_one_leaves_a_core_idle(monkeypatch):
+    letters = {"vocab": {"class": "CharacterTargets", "labels": list("abc"), "unknown_label": None}}
+    model = Model({"output": {"class": "copy", "from": "data"}}, {"data": letters, "classes": letters})
+    both_run, search = threading.Barrier(2, timeout=30), model.search
+    monkeypatch.setattr("rnnframe.model.decoding.idle_cores", lambda _: 1)
+    monkeypatch.setattr(model, "search", lambda *arguments: (both_run.wait(), search(*arguments))[1])
+    assert model.decode(["a", "abc", "cc", "b"]) == ["a", "abc", "cc", "b"]

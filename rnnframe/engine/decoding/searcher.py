@@ -8,7 +8,7 @@ from typing import Any
 
 from rnnframe.engine.decoding.guided_search import GuidedSearch
 from rnnframe.engine.decoding.hypotheses import Beam, Transcriber
-from rnnframe.engine.devices.tracing import scalar, to_numpy, traced
+from rnnframe.engine.devices.tracing import TRACING, scalar, to_numpy, traced
 from rnnframe.lazy import tf
 from rnnframe.network import Plan, Program
 from rnnframe.network.input_validation import FED
@@ -31,7 +31,8 @@ class Searcher:
     def beams(self, batch: Mapping[str, Any], options: SearchOptions) -> list[Beam]:
         """Without the option `seed`, each call and each input samples anew."""
         count = len(next(iter(batch.values()))[0])
-        request = self.search.request(options, [secrets.randbits(64) for _ in range(count)])
+        with TRACING:
+            request = self.search.request(options, [secrets.randbits(64) for _ in range(count)])
         program, run, transcriber = self._kept_trace(request)
         outcome = to_numpy(run({**program.feed(batch), FED: request.numbers}, self.global_step))
         return transcriber.beams(outcome.outputs[transcriber.layer])
@@ -41,8 +42,9 @@ class Searcher:
         self._kept_trace(self.search.request(options))
 
     def _kept_trace(self, request: SearchRequest) -> Trace:
-        trace = self._traces.pop(request.key, None) or self._traced(request)
-        self._traces = dict([*self._traces.items(), (request.key, trace)][-MOST_TRACES:])
+        with TRACING:
+            trace = self._traces.pop(request.key, None) or self._traced(request)
+            self._traces = dict([*self._traces.items(), (request.key, trace)][-MOST_TRACES:])
         return trace
 
     def _traced(self, request: SearchRequest) -> Trace:

@@ -12,7 +12,7 @@ import numpy as np
 
 from rnnframe.datasets.io.ragged import pad
 from rnnframe.engine.decoding.searcher import Searcher
-from rnnframe.engine.devices.tracing import traced
+from rnnframe.engine.devices.tracing import TRACING, traced
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.kernels.lattice import IMPOSSIBLE, CtcLattice
 from rnnframe.kernels.softmax import entries_at
@@ -52,8 +52,9 @@ class TargetScores:
             return self._of_forced_search(batch, targets, SearchOptions(context))
         if options.ensemble:
             raise ConfigError("search option 'ensemble' cannot score targets of a model with a blank")
-        self.search.request(SearchOptions(context))  # It refuses what does not fit.
-        program, run = self._sum_over_alignments
+        with TRACING:
+            self.search.request(SearchOptions(context))  # It refuses what does not fit.
+            program, run = self._sum_over_alignments
         labels = pad([np.array([*each, 0], np.int32) for each in targets])
         labels = labels[0], labels[1] - 1
         totals = run(program.feed({**batch, self.searcher.transcriber.target: labels}), *labels).numpy()

@@ -39,9 +39,9 @@ def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
                     yield math.ceil(quota / period)
 
 
-def want_onednn_for(param_shapes: Iterable[tuple[int, ...]], mixed_precision: str | None) -> None:
-    """Turn oneDNN on where it is up to twice as fast: for convolutions over two or more axes, and in low precision."""
-    if mixed_precision or any(len(shape) >= 4 for shape in param_shapes):
+def want_onednn_for(param_shapes: Iterable[tuple[int, ...]], in_16_bits: bool) -> None:
+    """Turn oneDNN on where it is up to twice as fast: for convolutions over two or more axes, and in 16 bits."""
+    if in_16_bits or any(len(shape) >= 4 for shape in param_shapes):
         os.environ.setdefault(_ONEDNN, "1")
 
 
@@ -60,3 +60,9 @@ def after_import(tensorflow: ModuleType) -> None:
         threading.set_intra_op_parallelism_threads(1 if usable <= FEW_CORES else usable)
     if has_quota and "TF_NUM_INTEROP_THREADS" not in os.environ:
         threading.set_inter_op_parallelism_threads(max(usable, FEW_CORES))
+
+
+def idle_cores(tensorflow: ModuleType) -> int:
+    """The cores that one batch leaves idle, because each of its operations has a single thread."""
+    has_one_thread = tensorflow.config.threading.get_intra_op_parallelism_threads() == 1
+    return min(cores(), FEW_CORES) - 1 if has_one_thread and not tensorflow.config.get_visible_devices("GPU") else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -11,6 +12,9 @@ from rnnframe.lazy import tf
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+TRACING = threading.RLock()
+"""Hold it to plan or trace on first use, where several batches may run side by side."""
 
 
 def traced(function: Callable[..., Any], signature: list[Any], eager: bool = False) -> Callable[..., Any]:
