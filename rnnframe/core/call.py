@@ -13,6 +13,7 @@ from rnnframe.core.environment import Environment
 from rnnframe.core.layer_plan import LayerPlan
 from rnnframe.core.params import Param
 from rnnframe.core.scope import EnclosingLoop
+from rnnframe.core.shared_cache import SharedCache
 from rnnframe.core.state import StateStore, StateVar
 from rnnframe.errors import ConfigError, known, unknown
 from rnnframe.kernels import keyed_noise, random_numbers
@@ -230,6 +231,11 @@ class Call:
     def state_vars(self) -> dict[str, StateVar]:
         """The layer's own, by their declared names."""
         return _StateVars({name: self.store.state_vars[f"{self.layer.path}/{name}"] for name in self._plan.states})
+
+    @property
+    def shared_cache(self) -> SharedCache | None:
+        """Under search, the earlier entries of the layer's `cache_states`. The states then hold only the latest."""
+        return self.store.shared_caches.get(self.layer.path)
 
     @property
     def frames(self) -> PackedSequences:

@@ -464,6 +464,10 @@ class Layer(Configurable, Traits, Declarations):
 
     # Running
 
+    def fastest_order(self, source: Layer) -> tuple[Dim, ...] | None:
+        """The order of an input's dims that `call` needs no transposition for. A search lays it out so, once."""
+        return None
+
     def matrices(self, run: Call) -> dict[str, Matrix]:
         """What `run.matrices` gives. It is computed from parameters alone, once, before any loop."""
         return {}

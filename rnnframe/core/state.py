@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from rnnframe.core.shared_cache import SharedCache
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.align import aligned
@@ -91,6 +92,8 @@ class StateStore:
         self.state_vars: dict[str, StateVar] = {}
         self.prepared: dict[str, Any] = {}
         """By a layer's path, what its `first_state` has computed for all steps."""
+        self.shared_caches: dict[str, SharedCache] = {}
+        """By a layer's path, where a search keeps the earlier entries of the layer's `cache_states`."""
         self._extents = {dim.size: (data, dim) for data in known for dim in data.dynamic_dims}
 
     def create_state_var(self, name: str, initial_value: Any = None, data_shape: Data | None = None) -> Tensor:

@@ -48,6 +48,10 @@ class Traits:
     keeps_padding = False
     """Whether it gets its inputs' padding even where that is extreme, to read it or to pass it on. It must then
     multiply the padding with no parameter and no other input."""
+    reads_beam = False
+    """Whether, under search, it must run on all places of the beam, those of ended hypotheses included."""
+    cache_states: tuple[str, ...] = ()
+    """Its states [B, heads, past, size] whose earlier entries a search may move to a `Call.shared_cache`."""
     has_effect = False
     """Whether it must run though nothing reads its output."""
     varies_by_step = False

@@ -42,12 +42,19 @@ class Contraction:
         self.own_dims = dims[len(common) : len(common) + len(kept[0])], dims[len(common) + len(kept[0]) :]
         self.template = Data.of(dims, left.dtype)
         self.reduced = reduced
+        self._shared = common, list(shared)
         self._matches = {**shared, **dict(zip(reduced[1], reduced[0], strict=True))}
         self.pairs = pairs_in(self._matches)
         self._results = [{dim: dim for dim in common}, dict(shared)]
         for side in (0, 1):
             self._results[side].update(zip(kept[side], self.own_dims[side], strict=True))
             self._results[side][INNER_BATCH] = INNER_BATCH
+
+    def fastest_order(self, side: int, operand: Data) -> tuple[Dim, ...]:
+        """The dims of the left (0) or the right (1) operand, the shared ones first, as in a batched product."""
+        shared = [dim for dim in operand.dims if dim.is_batch or dim in self._shared[side]]
+        shared.sort(key=lambda dim: not dim.is_batch)
+        return (*shared, *(dim for dim in operand.dims if dim not in shared))
 
     def __call__(self, left: Data, right: Data) -> Data:
         """Only `left` is masked, which is enough because padding is finite. Pass the smaller operand as `left`."""

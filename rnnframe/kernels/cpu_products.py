@@ -11,6 +11,8 @@ from rnnframe.tensor.data import axis_size
 
 WORTH_SPLITTING = 1 << 18
 """From this many weights on, splitting a product saves more time than concatenating its two results costs."""
+WORTH_SWAPPING = 1 << 22
+"""Weights of this size no longer fit the processor's cache, and reading them across their rows is slow."""
 
 _OCTAVES = [64 << octave for octave in range(20)]
 _MULTIPLES = [4, *(size // 8 for size in _OCTAVES)]
@@ -35,6 +37,11 @@ def split_product(
         return result, lambda gradient: backward(rows, tf.convert_to_tensor(gradient))
 
     return multiply(rows, *params)
+
+
+def swapped_product(left: Tensor, right: Tensor) -> Tensor:
+    """`left` times the transposed `right`, by a product that reads `right` along its rows."""
+    return tf.linalg.matrix_transpose(tf.matmul(right, tf.linalg.matrix_transpose(left)))
 
 
 def pad_to_few_shapes(rows: Tensor) -> Tensor:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 
+from rnnframe.kernels.int8 import WORTH_QUANTIZING, Int8Weights, int8_product, quantized
 from rnnframe.kernels.policy import PLAIN_POLICY, DevicePolicy
 from rnnframe.lazy import Tensor, tf
+from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.rows import take
 
@@ -25,6 +28,8 @@ class Matrix:
     """How products are computed. `with_policy` sets it."""
     rounded: Tensor | None = None
     """The weights in the policy's precision. They are rounded once, and not in each step of a loop."""
+    integers: Int8Weights | None = None
+    """The weights, if the policy multiplies with them in int8."""
     look_up: Callable[[Tensor, Data], Tensor] | None = None
     """If the weights have a sparse gradient, the function that gives their rows for labels."""
 
@@ -40,10 +45,15 @@ class Matrix:
         return self.weights if self.rounded is None else self.rounded
 
     def with_policy(self, policy: DevicePolicy) -> Matrix:
-        return dataclasses.replace(self, policy=policy, rounded=policy.rounded(self.weights))
+        integers = None
+        if policy.quantizes and (self.weights.shape.num_elements() or 0) >= WORTH_QUANTIZING:
+            integers = quantized(self.weights, self.transposed, policy.in_xla)
+        return dataclasses.replace(self, policy=policy, rounded=policy.rounded(self.weights), integers=integers)
 
     def __call__(self, tensor: Tensor) -> Tensor:
         """Multiply along the last axis, as one large product whatever the rank."""
+        if len(tensor.shape) == 2 and self.integers:
+            return self._in_int8(tf.cast(tensor, tf.float32))
         if len(tensor.shape) == 2:
             return self.policy.multiply_rows(tensor, self.trained, self._forward, self._backward)
         *leading, width = sizes(tensor)
@@ -56,6 +66,15 @@ class Matrix:
         table = tf.transpose(self.weights) if self.transposed else self.weights
         rows = self.look_up(table, data) if self.look_up else take(table, tf.cast(data.placeholder, tf.int32))
         return self._biased(rows)
+
+    def _in_int8(self, rows: Tensor) -> Tensor:
+        @custom_gradient
+        def multiply(rows: Tensor, *_: Tensor) -> tuple[Tensor, Callable]:
+            assert self.integers is not None
+            # Rounding has no gradient, so a `gradient` layer gets that of the exact product.
+            return int8_product(rows, self.integers, self.bias, self.policy.in_xla), partial(self._backward, rows)
+
+        return multiply(rows, *self.trained)
 
     def _forward(self, rows: Tensor) -> Tensor:
         return self._biased(self.policy.product(rows, self.factor, transpose_b=self.transposed))

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rnnframe.kernels.cpu_products import WORTH_SPLITTING, pad_to_few_shapes, split_product
+from rnnframe.kernels.cpu_products import (
+    WORTH_SPLITTING,
+    WORTH_SWAPPING,
+    pad_to_few_shapes,
+    split_product,
+    swapped_product,
+)
 from rnnframe.kernels.loop_buffers import first_rows
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import axis_size
@@ -14,10 +21,12 @@ from rnnframe.tensor.data import axis_size
 
 @dataclasses.dataclass(frozen=True)
 class DevicePolicy:
-    """No field but `product_dtype` changes a result. The defaults are plain TensorFlow, which is right anywhere."""
+    """Only the first two fields change a result. The defaults are plain TensorFlow, which is right anywhere."""
 
     product_dtype: str = "float32"
     """The precision to which the factors of a product with weights are rounded."""
+    quantizes: bool = False
+    """Whether a `Matrix` multiplies in 8-bit integers."""
     fast_loops: bool = False
     """Whether loops may use hand-written gradients. Those need a traced graph, and XLA cannot compile them."""
     splits_products: bool = False
@@ -25,12 +34,18 @@ class DevicePolicy:
     operations, so where each operation has one thread, a second core would otherwise be idle."""
     pads_rows: bool = False
     """Whether a product in low precision is padded to one of a few shapes, as oneDNN compiles a kernel for each."""
+    avoids_transposed: bool = False
+    """Whether the larger factor of a product is never the transposed right one, which is slow without oneDNN."""
     argmax_by_top_k: bool = False
     """Whether `top_k` stands in for `argmax`. TensorFlow's CPU kernel for it is several times faster."""
     shortlists: bool = False
     """Whether a beam search narrows down a large vocabulary by maxima, which cost a CPU a tenth of a `top_k`."""
-    recomputes_values: bool = False
-    """Whether a value may be computed twice with different rounding, as XLA does, so that it need not equal itself."""
+    blocks_attention: bool = False
+    """Whether attention over long sequences takes a block of queries at a time, so that its memory is linear."""
+    shares_caches: bool = False
+    """Whether a search keeps attention caches in place, and skips ended hypotheses. Neither suits a gradient."""
+    in_xla: bool = False
+    """Whether XLA compiles the run. It may compute a value twice with different rounding, so that the two differ."""
     masks_by_product: bool = False
     """Whether a mask is cast and scaled. A select needs one operation less, but a CPU broadcasts for it slowly."""
     fuses_lstm: bool = False
@@ -46,6 +61,7 @@ class DevicePolicy:
         device: str | None = None,
         *,
         mixed_precision: str | None = None,
+        inference_precision: str | None = None,
         training: bool = False,
         compiled: bool = False,
         plain_loops: bool = False,
@@ -53,14 +69,21 @@ class DevicePolicy:
         """`device` is "CPU" or "GPU". By default it is the GPU if TensorFlow sees one. `compiled` means by XLA."""
         on_cpu = device == "CPU" if device else not tf.config.get_visible_devices("GPU")
         has_one_thread = on_cpu and tf.config.threading.get_intra_op_parallelism_threads() == 1
+        # A processor that multiplies in bfloat16 is faster still in int8. A GPU needs no scaling for bfloat16.
+        reduced = ("int8" if on_cpu else "bfloat16") if inference_precision == "reduced" else inference_precision
+        quantizes = reduced == "int8"
         return cls(
-            product_dtype=mixed_precision or "float32",
-            fast_loops=not compiled,
+            product_dtype="float32" if quantizes else reduced or mixed_precision or "float32",
+            quantizes=quantizes,
+            fast_loops=not (compiled or quantizes),
             splits_products=has_one_thread and training and not (compiled or plain_loops),
             pads_rows=on_cpu,
+            avoids_transposed=on_cpu and not compiled and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0",
             argmax_by_top_k=on_cpu and not compiled,
             shortlists=on_cpu,
-            recomputes_values=compiled,
+            blocks_attention=not (training or compiled),
+            shares_caches=not (training or compiled),
+            in_xla=compiled,
             masks_by_product=on_cpu,
             fuses_lstm=not (on_cpu or compiled),
             stages_loops=not (on_cpu or compiled),
@@ -70,12 +93,17 @@ class DevicePolicy:
     def for_eager_run(self) -> DevicePolicy:
         """This policy without the choices that need a traced graph."""
         return dataclasses.replace(
-            self, fast_loops=False, splits_products=False, stages_loops=False, searches_on_device=False
+            self,
+            fast_loops=False,
+            splits_products=False,
+            shares_caches=False,
+            stages_loops=False,
+            searches_on_device=False,
         )
 
     def for_gradients(self) -> DevicePolicy:
         """This policy without the choices that cannot be differentiated."""
-        return dataclasses.replace(self, searches_on_device=False)
+        return dataclasses.replace(self, searches_on_device=False, shares_caches=False)
 
     def rounded(self, weights: Tensor) -> Tensor:
         """`weights` in the precision of products."""
@@ -84,6 +112,8 @@ class DevicePolicy:
     def product(self, left: Tensor, right: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
         """A matrix product in the precision of `right`. The result is float32."""
         left = tf.cast(left, right.dtype)
+        if transpose_b and self.avoids_transposed and (right.shape.num_elements() or 0) >= WORTH_SWAPPING:
+            return tf.cast(swapped_product(left, right), tf.float32)
         if right.dtype == tf.float32 or not self.pads_rows:
             return tf.cast(tf.matmul(left, right, transpose_a, transpose_b), tf.float32)
         padded = pad_to_few_shapes(left), pad_to_few_shapes(right) if transpose_a else right

@@ -74,6 +74,7 @@ class Program:
         self.policy = DevicePolicy.choose(
             device,
             mixed_precision=settings.mixed_precision,
+            inference_precision=None if plan.mode.has_losses else settings.inference_precision,
             training=plan.mode is Mode.TRAIN,
             compiled=self.compiled,
             plain_loops=not settings.optimize_move_layers_out,

@@ -21,6 +21,10 @@ class NetworkSettings(Configurable):
     eager: bool = option(False, "Run operation by operation, so that a debugger can step through the layers.")
     jit_compile: bool = option(False, "Compile the network with XLA, on batches padded to a few sizes.")
     mixed_precision: Literal["bfloat16", "float16"] | None = option(None, "The precision of matrix products.")
+    inference_precision: Literal["int8", "bfloat16", "reduced"] | None = option(
+        None,
+        'That in search and forwarding. "reduced" is [the faster one](performance.md#reduced-precision).',
+    )
     decouple_constraints: bool = option(
         False, "`L2` leaves the objective. Instead, each step multiplies the layer's parameters by 1 - 2 `L2`."
     )

@@ -17,10 +17,10 @@ from rnnframe.kernels.scan import unknown_shapes
 from rnnframe.kernels.uneven_steps import padded_to_longest
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.runner import Values
+from rnnframe.rec.carried import Carried, CarriedTensors
 from rnnframe.rec.ended_hypotheses import HypothesisState, best_of, is_settled, penalized
 from rnnframe.rec.nodes import with_batch
 from rnnframe.rec.schedule import Schedule
-from rnnframe.rec.step import Step
 from rnnframe.search.beam import DEAD, Beam, is_alive
 from rnnframe.search.choice import Choice
 from rnnframe.search.guide import Guide
@@ -30,13 +30,11 @@ from rnnframe.tensor.masking import masked
 from rnnframe.tensor.rows import (
     Hypotheses,
     Rows,
+    UnfinishedHypotheses,
     dtypes_and_shapes,
     expecting_all_lengths,
-    flatten,
     per_row,
-    shape_invariants,
     take,
-    unflatten,
     with_all_lengths,
 )
 
@@ -49,7 +47,7 @@ class SearchState(NamedTuple):
     hypotheses: HypothesisState
     ended: list[HypothesisState]
     """If ended hypotheses leave the beam, its one entry holds the best of them."""
-    state: list
+    state: CarriedTensors
     records: list
     recorded: Tensor
     last_record: Tensor
@@ -71,8 +69,6 @@ class BeamSearch:
     capacity: Tensor | None
 
     def __post_init__(self) -> None:
-        assert self.environment.store is not None
-        self.step = Step(self.schedule.body, self.environment.store)
         self.sequences = self.environment.rows
         self.fixed = self.capacity is not None
         self.on_device = self.environment.policy.searches_on_device and not self.fixed
@@ -81,6 +77,10 @@ class BeamSearch:
         self.width = self.last_choice.width(self.environment) if self.last_choice else 1
         self.guide = guide = self.last_choice.guide if self.last_choice else None
         self.closes, self.sets_aside = bool(guide and guide.closes), bool(guide and guide.sets_aside)
+        self.carried = Carried(self.schedule.body, self.environment, self.values, not self.keeps_finished)
+        may_end = self.end is not None and self.last_choice is not None and not (self.closes or self.sets_aside)
+        self.skips_ended = may_end and self.carried.may_skip_rows
+        """Whether the layers before the choice run only on the hypotheses that have not ended."""
         self.prompt_lengths = None
         """If there is a prompt, the steps of each sequence that read it."""
         if guide and "prompt" in guide.numbers:
@@ -91,7 +91,7 @@ class BeamSearch:
         """The schedule's results, as sequences over `time`."""
         start = self._start()
         vector, scalar = tf.TensorShape([None]), tf.TensorShape([])
-        state, records = shape_invariants(self.step.first_state), unknown_shapes(start.records)
+        state, records = self.carried.shapes, unknown_shapes(start.records)
         vectors = HypothesisState(*[vector] * 5)
         ended = [vectors for _ in start.ended]
         shapes = SearchState(scalar, vector, scalar, vectors, ended, state, records, scalar, vector, vector)
@@ -111,7 +111,7 @@ class BeamSearch:
         width = self.width if self.fixed else 1
         rows = Beam.first(Rows(axis_size(running, 0), self.sequences, running), width).rows
         hypotheses = _first_hypotheses(rows)
-        state = flatten([rows.lift(value) for value in self.step.first_state])
+        state = self.carried.first(rows, rows.sequences)
         kinds = [dtypes_and_shapes(like) for like in self.like]
         ended = [_no_hypotheses(rows.sequences.count * self.width)] if self.sets_aside else []
         kinds.append([(tensor.dtype, ()) for each in (hypotheses, *ended) for tensor in each])
@@ -182,12 +182,18 @@ class BeamSearch:
 
     def _advance(self, now: SearchState) -> SearchState:
         running = self.sequences if self.keeps_finished else Rows(tf.size(now.running), self.sequences, now.running)
-        before = Hypotheses(running, self.width if self.fixed else now.width)
+        width = self.width if self.fixed else now.width
+        computed: UnfinishedHypotheses | Hypotheses
+        if self.skips_ended:
+            computed = UnfinishedHypotheses(running, width, now.hypotheses.finished)
+            before = Hypotheses(running, width, computed, computed.row_in_place)
+        else:
+            before = computed = Hypotheses(running, width)
         before.scores, before.log_probs, before.finished = now.hypotheses[:3]
         beam = self._beam(now, before)
-        values = self.values | {feed: feed.one_step(now.index, running, self.values) for feed in self.schedule.feeds}
-        environment = self.environment.in_step(now.index, before).replace(search=beam)
-        state = self.step(environment, values, unflatten(self.step.first_state, now.state, before))
+        values = self.carried.outer_values(now.state, running)
+        values |= {feed: feed.one_step(now.index, running, self.values) for feed in self.schedule.feeds}
+        state = self.carried.step(now.state, self.environment.in_step(now.index, computed).replace(search=beam), values)
 
         rows = beam.rows
         ends = per_row(values[self.end], rows).placeholder if self.end else tf.zeros_like(rows.finished)
@@ -222,20 +228,21 @@ class BeamSearch:
             tf.convert_to_tensor(self.width),
             hypotheses,
             ended,
-            [],
+            now.state,
             records,
             now.recorded + rows.count,
             last_record,
             steps,
         )
-        going_on: Rows = rows
-        if not self.keeps_finished:
-            kept = tf.cast(tf.where(self._goes_on(after))[:, 0], tf.int32)
-            index = tf.reshape(kept[:, None] * self.width + tf.range(self.width), [-1])
-            going_on = Rows(tf.size(index), rows, index)
-            hypotheses, ended = tf.nest.map_structure(lambda x: take(x, index), (hypotheses, ended))
-            after = after._replace(running=tf.gather(now.running, kept), hypotheses=hypotheses, ended=ended)
-        return after._replace(state=flatten([going_on.lift(value) for value in state]))
+        if self.keeps_finished:
+            return after._replace(state=self.carried.after(now.state, state, rows))
+        kept = tf.cast(tf.where(self._goes_on(after))[:, 0], tf.int32)
+        index = tf.reshape(kept[:, None] * self.width + tf.range(self.width), [-1])
+        hypotheses, ended = tf.nest.map_structure(lambda x: take(x, index), (hypotheses, ended))
+        if self.skips_ended:
+            index = tf.gather(index, tf.where(~hypotheses.finished)[:, 0])
+        carried = self.carried.after(now.state, state, Rows(tf.size(index), rows, index), kept)
+        return after._replace(running=tf.gather(now.running, kept), hypotheses=hypotheses, ended=ended, state=carried)
 
     def _results(self, done: SearchState, time: Dim) -> list[Data]:
         *recorded, fields = done.records

@@ -72,6 +72,7 @@ class ChoiceGetBeamScores(Layer):
     """
 
     layer_class = "choice_get_beam_scores"
+    reads_beam = True
 
     def plan(self) -> Data:
         return Data.of([BATCH])

@@ -119,6 +119,7 @@ class Choice(Layer):
         self.scores_target = may_score and self.add_to_beam_scores is not False and self._loop_has_beam()
         self.selects_rows = self.prunes or self.scores_target
         self.varies_by_step = self.selects_rows or self.samples
+        self.reads_beam = bool(self.custom_score_combine)
         self.peeks_at_targets = self.prunes and bool(self.cheating)
         if key is None and (self.peeks_at_targets or not searches):
             raise ConfigError("expected a 'target', whose labels it gives outside search")
@@ -262,14 +263,15 @@ class Choice(Layer):
         return [beam.rows.lift(target) for target in targets]
 
     def _candidates(self, run: Call, beam: Beam) -> Candidates:
-        source, classes, guide = beam.rows.lift(run.input), self.input.dim, self.guide
+        classes, guide = self.input.dim, self.guide
         needs_all = self.custom_score_combine or self.random_sample_scale or self.cheating or self.prob_scale <= 0
         needs_all = needs_all or self.keep_beams
         may_shortlist = run.environment.policy.shortlists and not needs_all and not (guide and guide.samples)
         size = block_size(classes, self.beam_size) if classes and may_shortlist else None
         is_steered = guide and guide.choice == self.path and guide.changes_scores
         if size and not is_steered:
-            return self._shortlisted(run, beam, source.placeholder, size)
+            return self._shortlisted(run, beam, size)
+        source = beam.rows.lift(run.input)
         log_probs = self.log_probs(source.placeholder)
         if classes is None:  # The labels are positions in a sequence, as in hard attention.
             log_probs = masked(source.replace(placeholder=log_probs), DEAD).placeholder
@@ -291,9 +293,14 @@ class Choice(Layer):
             number = tf.minimum(number, beam.rows.width * blocks.count)
         return number, *blocks.best(rough.scores, beam.rows, number)
 
-    def _shortlisted(self, run: Call, beam: Beam, given: Tensor, size: int) -> Candidates:
+    def _shortlisted(self, run: Call, beam: Beam, size: int) -> Candidates:
+        given = run.input.placeholder
         blocks = Blocks(given, size)
         log_sum = _log_sum(given, blocks.peaks) if self.reads_logits else tf.zeros_like(blocks.peaks[:, :1])
+        if not beam.rows.equals(run.rows):
+            origins = beam.rows.index_in(run.rows)
+            blocks.lift(origins)
+            log_sum = take(log_sum, origins)
         rough = self._scored(run, beam, blocks.first_labels, blocks.classes, self._logarithm(blocks.peaks) - log_sum)
         number, parents, label, entries = self._best_blocks(run, beam, blocks, rough)
         log_probs = self._logarithm(entries) - take(log_sum, parents)

@@ -125,6 +125,7 @@ class ScorerLayer(AfterChoice):
 
     layer_class = "scorer"
     varies_by_step = True
+    reads_beam = True
 
     def link(self) -> None:
         super().link()

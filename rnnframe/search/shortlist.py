@@ -33,6 +33,11 @@ class Blocks:
         self.entries = tf.reshape(scores, [-1, size])
         self.peaks = tf.reshape(tf.reduce_max(tf.stop_gradient(self.entries), 1), [-1, self.count])
         self.first_labels = tf.range(self.count)[None] * size
+        self._origins: Tensor = None
+
+    def lift(self, origins: Tensor) -> None:
+        """Let each hypothesis read the row of the scores that `origins` names. The scores are not copied."""
+        self.peaks, self._origins = take(self.peaks, origins), origins
 
     def best(self, ranking: Tensor, rows: Hypotheses, number: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each sequence the `number` blocks that `ranking` puts first: their hypotheses, labels and scores."""
@@ -41,4 +46,7 @@ class Blocks:
         # In their first order, so that ties still go to the earlier candidate.
         index = tf.reshape(tf.sort(chosen) + tf.range(sequences)[:, None] * each, [-1])
         labels = index[:, None] % self.count * self.size + tf.range(self.size)
-        return index // self.count, labels, take(self.entries, index)
+        parents = index // self.count
+        if self._origins is not None:
+            index += (tf.gather(self._origins, parents) - parents) * self.count
+        return parents, labels, take(self.entries, index)

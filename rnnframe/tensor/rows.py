@@ -45,8 +45,19 @@ class GridRows(Rows):
         return data.replace(dims=dims, placeholder=self.from_grid(data.placeholder), lengths=lengths, rows=self)
 
 
-class Hypotheses(GridRows):
-    """A beam of `width` hypotheses for each of `sequences`, best first. Scores and flags have one entry per row."""
+class BeamRows(GridRows):
+    """Hypotheses in a beam of `width` places for each of `sequences`."""
+
+    width: Tensor
+
+    @property
+    def places(self) -> Tensor:
+        """Each row's place in its sequence's beam."""
+        raise NotImplementedError
+
+
+class Hypotheses(BeamRows):
+    """All places of a beam, best first. Scores and flags have one entry per row."""
 
     scores: Tensor
     log_probs: Tensor
@@ -57,6 +68,10 @@ class Hypotheses(GridRows):
         super().__init__(count, parent or sequences, tf.range(count) // width if index is None else index)
         self.sequences = sequences
         self.width = width
+
+    @property
+    def places(self) -> Tensor:
+        return tf.range(self.count) % self.width
 
     def to_grid(self, tensor: Tensor) -> Tensor:
         return tf.reshape(tensor, [self.sequences.count, self.width, *sizes(tensor)[1:]])
@@ -72,6 +87,28 @@ class Hypotheses(GridRows):
         rows.scores = self.from_grid(best)
         rows.log_probs, rows.finished = take(self.log_probs, index), take(self.finished, index)
         return rows
+
+
+class UnfinishedHypotheses(BeamRows):
+    """Only the places of a beam that have not `finished`. Each sequence must have one."""
+
+    def __init__(self, sequences: Rows, width: Tensor, finished: Tensor) -> None:
+        self._cells = tf.cast(tf.where(~finished)[:, 0], tf.int32)
+        super().__init__(tf.size(self._cells), sequences, self._cells // width)
+        self.sequences, self.width = sequences, width
+        earlier = tf.reshape(tf.cumsum(tf.cast(~finished, tf.int32), exclusive=True), [-1, width])
+        self.row_in_place = tf.reshape(tf.where(tf.reshape(finished, [-1, width]), earlier[:, :1], earlier), [-1])
+        """For each place its row. One that has finished gets another row of its sequence."""
+
+    @property
+    def places(self) -> Tensor:
+        return self._cells % self.width
+
+    def to_grid(self, tensor: Tensor) -> Tensor:
+        return tf.reshape(take(tensor, self.row_in_place), [self.sequences.count, self.width, *sizes(tensor)[1:]])
+
+    def from_grid(self, tensor: Tensor) -> Tensor:
+        return take(tf.reshape(tensor, [self.sequences.count * self.width, *sizes(tensor)[2:]]), self._cells)
 
 
 def finest(candidates: Iterable[Rows | None], default: Rows) -> Rows:

@@ -59,7 +59,8 @@ def run_task(config: ConfigVariables) -> None:
 def _choose_kernels(experiment: Experiment) -> None:
     with contextlib.suppress(UserError):  # The task will raise the same error, in its proper order.
         shapes = [param.shape for param in experiment.final_plan().params.values()]
-        want_onednn_for(shapes, experiment.settings.mixed_precision)
+        settings = experiment.settings
+        want_onednn_for(shapes, bool(settings.mixed_precision) or settings.inference_precision == "bfloat16")
 
 
 def warn_of_unread_variables(experiment: Experiment, task: str) -> None:

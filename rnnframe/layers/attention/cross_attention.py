@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rnnframe.core.call import Call
@@ -32,6 +32,16 @@ class Contracting(Layer):
 
     broadcasts = True
     contraction: Contraction
+
+    @property
+    def operands(self) -> Sequence[Layer | None]:
+        """The layers whose values are the left and the right operand."""
+        raise NotImplementedError
+
+    def fastest_order(self, source: Layer) -> tuple[Dim, ...] | None:
+        if self.inputs.count(source) != 1 or source not in self.operands:
+            return None
+        return self.contraction.fastest_order(self.operands.index(source), source.output)
 
     def multiply_adds(self, size: Callable[[Dim], Any]) -> Any:
         return math.prod(size(dim) for dim in (*self.contraction.template.dims, *self.contraction.reduced[0]))
@@ -84,6 +94,10 @@ class Dot(Contracting):
 
     def streaming(self, time: Dim) -> Streaming:
         return FrameWise()
+
+    @property
+    def operands(self) -> Sequence[Layer | None]:
+        return self.source_layers
 
     def call(self, run: Call) -> Data:
         result = self.contraction(*map(_one_hot, run.sources, self.classes))
@@ -184,6 +198,10 @@ class GenericAttention(Contracting):
     def streaming(self, time: Dim) -> Streaming:
         return FrameWise()
 
+    @property
+    def operands(self) -> Sequence[Layer | None]:
+        return self.links[self.weights], self.links[self.base]
+
     def call(self, run: Call) -> Data:
         return self.contraction(run[self.weights], run[self.base])
 
@@ -205,6 +223,10 @@ class WholeAttention(Contracting):
 
     base: Ref = option(help="The values.")
     base_ctx: Ref = option(help="The keys.")
+
+    @property
+    def operands(self) -> Sequence[Layer | None]:
+        return None, self.links[self.base]
 
     def plan_energies(self, query: Data, keys: Data) -> Data:
         raise NotImplementedError

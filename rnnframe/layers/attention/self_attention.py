@@ -13,6 +13,7 @@ from rnnframe.core.call import Call
 from rnnframe.core.common_options import Ref
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
+from rnnframe.core.shared_cache import SharedCache
 from rnnframe.core.streaming import (
     FrameWise,
     Recurrent,
@@ -22,7 +23,7 @@ from rnnframe.core.streaming import (
 )
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
-from rnnframe.kernels.query_blocks import in_blocks_of_queries
+from rnnframe.kernels.query_blocks import in_blocks_if_long, in_blocks_of_queries
 from rnnframe.layers.attention.positional_encoding import distance_index, rotated
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -30,7 +31,7 @@ from rnnframe.tensor.data import Data, at_least, axis_size, sizes
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.gathering import reindexed
 from rnnframe.tensor.masking import lowest
-from rnnframe.tensor.rows import take
+from rnnframe.tensor.rows import BeamRows, take
 
 
 @register_layer_class
@@ -43,6 +44,7 @@ class SelfAttention(Layer):
     """
 
     layer_class = "self_attention"
+    cache_states: tuple[str, ...] = ()
     unrunnable_options = {"restrict_state_to_last_seq": "no state is kept from one batch to the next"}
 
     num_heads: int = option(help="The number of heads.", minimum=1)
@@ -61,7 +63,9 @@ class SelfAttention(Layer):
     energy_factor: float | None = option(None, "Multiplies the energies. Default: 1 / sqrt(a head's key size).")
     with_bias: bool = option(False, "Whether to add the bias `b` to queries, keys and values.")
     queries_at_once: int | None = option(
-        None, "Outside training, so many frames attend at a time. Memory is then linear in the length.", minimum=1
+        None,
+        "Outside training, so many frames attend at a time. Default: as many as have 4 million energies.",
+        minimum=1,
     )
     forward_weights_init: Any = option("glorot_uniform", "The initial value of `QKV`.")
     initial_state: float | str | None = option(None, 'A number, "zeros" or "ones". It fills a cache of no frames.')
@@ -109,6 +113,7 @@ class SelfAttention(Layer):
                 )
             for name, template in self._cache_templates().items():
                 self.declare_state(name, template)
+            self.cache_states = ("keys", "values")
         return source.with_features(features).with_first()
 
     def _check_positions(self) -> None:
@@ -153,11 +158,36 @@ class SelfAttention(Layer):
         if self.time:
             return self._over_time(run, projected, run.input.lengths_of(self.time), self.attention_left_only)
         query, key, value = self._heads(projected[:, None])
+        if run.shared_cache:
+            return self._over_shared_cache(run, run.shared_cache, query, key, value)
         place = run.state_vars["keys"].current.lengths[self.past][:, None, None]
         keys = run.state_vars["keys"].append(self._placed(key, place)[:, :, 0], self.past)
         values = run.state_vars["values"].append(value[:, :, 0], self.past)
         visible = tf.range(keys.size(self.past)) <= place
         return self._attend(run, query, keys.placeholder, values.placeholder, visible, place)[:, 0]
+
+    def _over_shared_cache(self, run: Call, cache: SharedCache, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """One softmax over the sequence's pool and the hypothesis's latest entries."""
+        assert isinstance(run.rows, BeamRows)
+        states = [run.state_vars[name] for name in self.cache_states]
+        past, latest = cache.step(run.rows, [state.current for state in states])
+        places = past.first_latest[:, None, None] + tf.range(axis_size(latest[0], 2) + 1)
+        own_place = places[:, :, -1:]
+        query, key = self._placed(query, own_place), self._placed(key, own_place)
+        keys, values = (tf.concat(pair, 2) for pair in zip(latest, (key, value), strict=True))
+        for state, tensor in zip(states, (keys, values), strict=True):
+            state.final = state.current.replace(placeholder=tensor)
+
+        shared = past.by_row(self._product(past.side_by_side(query), past.entries[0], transposed=True))
+        rows, heads, blocks, block = sizes(shared)
+        energies = tf.reshape(shared, [rows, heads, 1, blocks * block]), self._product(query, keys, transposed=True)
+        visible = tf.concat([past.visible[:, None], tf.ones_like(places, tf.bool)], 2)
+        places = tf.concat([past.positions[:, None], places], 2)
+        weights = self._weights(run, query, tf.concat(energies, 3), visible, own_place, places)
+        of_pool, of_latest = tf.split(weights, [blocks * block, -1], 3)
+        by_block = self._product(past.side_by_side(tf.reshape(of_pool, sizes(shared))), past.entries[1])
+        mixed = past.by_row(tf.reduce_sum(by_block, 1, keepdims=True)) + self._product(of_latest, values)
+        return tf.reshape(mixed, [rows, self.output.width])
 
     def call_sequence(self, run: Call) -> Tensor:
         projected = run.frames.to_grid(run.matrices["QKV"].apply(run.input))
@@ -213,8 +243,11 @@ class SelfAttention(Layer):
             visible = place <= query_place if left_only or lengths is None else place < lengths[:, None, None]
             return self._attend(run, query, keys, values, visible, query_place)
 
-        if self.queries_at_once and not (run.training or self.key_shift in self.links):
-            return in_blocks_of_queries(attended, query, self.queries_at_once)
+        if not (run.training or self.key_shift in self.links):
+            if self.queries_at_once:
+                return in_blocks_of_queries(attended, query, self.queries_at_once)
+            if run.environment.policy.blocks_attention:
+                return in_blocks_if_long(attended, query)
         return attended(query, place[None, :, None])
 
     def _heads(self, projected: Tensor) -> list[Tensor]:
@@ -240,10 +273,10 @@ class SelfAttention(Layer):
         """A matrix product for each head. The heads that share keys and values are stacked, so those are not copied."""
         if self.key_heads == self.num_heads:
             return tf.matmul(by_head, by_key_head, transpose_b=transposed)
-        batch, heads, queries, width = sizes(by_head)
-        stacked = tf.reshape(by_head, [batch, self.key_heads, heads // self.key_heads * queries, width])
+        *batch, heads, queries, width = sizes(by_head)
+        stacked = tf.reshape(by_head, [*batch, self.key_heads, heads // self.key_heads * queries, width])
         product = tf.matmul(stacked, by_key_head, transpose_b=transposed)
-        return tf.reshape(product, [batch, heads, queries, axis_size(product, 3)])
+        return tf.reshape(product, [*sizes(product)[:-3], heads, queries, axis_size(product, -1)])
 
     def _attend(
         self,
@@ -255,20 +288,34 @@ class SelfAttention(Layer):
         query_place: Tensor,
         start: Tensor = 0,
     ) -> Tensor:
-        """`visible` broadcasts to [B, queries, keys], and `query_place` to [B, queries, 1].
-
-        The keys come with their rotary positions, and the queries without. `start` is a place at which a chunk begins.
-        """
-        if self.chunk_size or self.left_context is not None:
-            place, first = tf.range(axis_size(keys, 2)), query_place - (query_place - start) % (self.chunk_size or 1)
-            visible &= place < first + self.chunk_size if self.chunk_size else True
-            visible &= True if self.left_context is None else place >= first - self.left_context
+        """The keys are in order and come with their rotary positions. The queries come without."""
         query = self._placed(query, query_place)
         energy = self._product(query, keys, transposed=True)
+        weights = self._weights(run, query, energy, visible, query_place, tf.range(axis_size(keys, 2)), start)
+        mixed = tf.transpose(self._product(weights, values), [0, 2, 1, 3])
+        return tf.reshape(mixed, [*sizes(mixed)[:2], self.output.width])
+
+    def _weights(
+        self,
+        run: Call,
+        query: Tensor,
+        energy: Tensor,
+        visible: Tensor,
+        query_place: Tensor,
+        place: Tensor,
+        start: Tensor = 0,
+    ) -> Tensor:
+        """`visible` and the keys' `place` broadcast to [B, queries, keys], and `query_place` to [B, queries, 1].
+
+        `start` is a place at which a chunk begins.
+        """
+        if self.chunk_size or self.left_context is not None:
+            first = query_place - (query_place - start) % (self.chunk_size or 1)
+            visible &= place < first + self.chunk_size if self.chunk_size else True
+            visible &= True if self.left_context is None else place >= first - self.left_context
         if "table" in self.links:
             table = run["table"].placeholder
-            index = distance_index(query_place, tf.range(axis_size(keys, 2)), table.shape[0] // 2)
-            shifts = take(table, index)
+            shifts = take(table, distance_index(query_place, place, table.shape[0] // 2))
             energy += (
                 tf.einsum("bhqd,qkd->bhqk", query, shifts[0])
                 if query_place.shape[0] == 1
@@ -280,8 +327,5 @@ class SelfAttention(Layer):
         energy *= self.key_size**-0.5 if self.energy_factor is None else self.energy_factor
         if self.position_bias:
             table = run[self.position_bias].placeholder
-            index = distance_index(query_place, tf.range(axis_size(keys, 2)), table.shape[0] // 2)
-            energy += tf.transpose(take(table, index), [0, 3, 1, 2])
-        weights = run.dropout(tf.nn.softmax(energy + hidden), self.attention_dropout)
-        mixed = tf.transpose(self._product(weights, values), [0, 2, 1, 3])
-        return tf.reshape(mixed, [*sizes(mixed)[:2], self.output.width])
+            energy += tf.transpose(take(table, distance_index(query_place, place, table.shape[0] // 2)), [0, 3, 1, 2])
+        return run.dropout(tf.nn.softmax(energy + hidden), self.attention_dropout)

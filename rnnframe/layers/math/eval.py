@@ -97,6 +97,7 @@ class Eval(Elementwise, Activated):
         if self.with_bias:
             self.declare_param("b", [template.width], 0.0)
         self._fill_in(self.dialect.options_in_planning(self))
+        self.reads_beam = not self.elementwise
         self.needs_whole_sequences = self.in_loop and self.whole_sequences
         self.varies_by_step = self.in_loop and self.is_random
         # One draw for all steps at once would differ from the plain loop's, and a scalar would be the same in each.

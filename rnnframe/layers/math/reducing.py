@@ -37,7 +37,7 @@ def reduced(data: Data, dims: tuple[Dim, ...], mode: Mode, policy: DevicePolicy 
     if mode in ("argmax", "argmin"):
         return tf.expand_dims(getattr(tf, mode)(tensor, axes[0], tf.int32), axes[0])
     is_mean = mode in ("mean", "avg")
-    if policy.recomputes_values and (mode == "max" or mode == "min"):
+    if policy.in_xla and (mode == "max" or mode == "min"):
         result = extremum(mode, tensor, axes)
     else:
         result = (tf.reduce_sum if is_mean else getattr(tf, f"reduce_{mode}"))(tensor, axes, keepdims=True)
