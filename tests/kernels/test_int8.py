@@ -76,5 +76,5 @@ def test_reduced_follows_the_device():
 
 
 def test_another_format_is_refused():
-    with pytest.raises(ConfigError, match="inference_precision.*int8"):
+    with pytest.raises(ConfigError, match=r"inference_precision.*int8"):
         product(inference_precision="int4")
