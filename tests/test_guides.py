@@ -26,6 +26,7 @@ def test_speech_recognition(tmp_path, write):
         "layers=8, width=144": "layers=1, width=8",
         "width=320": "width=4, length_ratio=0, length_extra=4",
         "num_epochs = 60": "num_epochs, eager = 1, True",
+        "recognizer talk.wav": "recognizer talk.wav ++eager true",
     }
     run_page("docs/speech-recognition.md", tmp_path, replaced=tiny)
     assert Model.load(tmp_path / "recognizer").takes_audio
@@ -40,6 +41,7 @@ def test_translation(tmp_path, write):
         "layers=3": "layers=1",
         "layers=2": "layers=1, length_ratio=0, length_extra=3",
         "num_epochs = 16": "num_epochs, eager = 2, True",
+        "translator test.en": "translator test.en ++eager true",
     }
     run_page("docs/translation.md", tmp_path, replaced=tiny)
     vocabulary = Model.load(tmp_path / "translator").vocabulary("data")
@@ -54,6 +56,7 @@ def test_pronunciation(tmp_path, write, monkeypatch):
         "layers=2": "layers=1",
         "length_ratio=4": "length_ratio=0",
         "num_epochs = 30": "num_epochs, eager = 2, True",
+        "pronouncer words.txt": "pronouncer words.txt ++eager true",
     }
     several_languages = run_page("docs/pronunciation.md", tmp_path, replaced=tiny)["train"]
     write("fr.tsv", "<fr>eau\to\n")
