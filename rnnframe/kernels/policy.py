@@ -41,7 +41,8 @@ class DevicePolicy:
     shortlists: bool = False
     """Whether a beam search narrows down a large vocabulary by maxima, which cost a CPU a tenth of a `top_k`."""
     blocks_attention: bool = False
-    """Whether attention over long sequences takes a block of queries at a time, so that its memory is linear."""
+    """Whether attention over long sequences takes a block of queries at a time, so that its memory is linear.
+    Training does so only where a layer asks for it, since tracing both gradients would slow every start."""
     shares_caches: bool = False
     """Whether a search keeps attention caches in place, and skips ended hypotheses. Neither suits a gradient."""
     in_xla: bool = False

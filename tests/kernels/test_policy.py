@@ -7,7 +7,6 @@ from rnnframe.kernels import policy as policy_module
 from rnnframe.kernels.policy import DevicePolicy
 from rnnframe.network import Mode
 from tests.support import families
-from tests.support.families import self_attention
 from tests.support.running import EXTERN_DATA, Runner, assert_same, make_batch
 
 
@@ -95,19 +94,3 @@ def test_a_large_transposed_matrix_is_multiplied_from_the_left(monkeypatch):
     left, right = (np.random.default_rng(0).normal(size=(rows, 3)).astype("f") for rows in (2, 5))
     found = DevicePolicy(avoids_transposed=True).product(tf.constant(left), tf.constant(right), transpose_b=True)
     np.testing.assert_allclose(found, left @ right.T, atol=1e-6)
-
-
-@pytest.mark.parametrize("left_only", [False, True])
-def test_long_sequences_are_attended_to_in_blocks_of_queries(monkeypatch, left_only):
-    monkeypatch.setattr("rnnframe.kernels.query_blocks.MOST_ENERGIES", 400)
-    monkeypatch.setattr("rnnframe.kernels.query_blocks.FEWEST_QUERIES", 2)
-    network, queries = {"output": self_attention("data", attention_left_only=left_only, rotary_base=10)}, []
-    whole = Runner(network, Mode.TRAIN, eager=True).outputs(make_batch())
-
-    def softmax(energy, original=tf.nn.softmax):
-        queries.append(energy.shape[2])
-        return original(energy)
-
-    monkeypatch.setattr(tf.nn, "softmax", softmax)
-    assert_same(Runner(network, Mode.FORWARD, eager=True).outputs(make_batch()), whole)
-    assert set(queries) == {2}

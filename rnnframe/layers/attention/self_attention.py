@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from rnnframe.core.streaming import (
 )
 from rnnframe.errors import ConfigError
 from rnnframe.kernels.matrix import Matrix
-from rnnframe.kernels.query_blocks import in_blocks_if_long, in_blocks_of_queries
+from rnnframe.kernels.query_blocks import in_blocks_of_queries, is_long
 from rnnframe.layers.attention.positional_encoding import distance_index, rotated
 from rnnframe.lazy import Tensor, tf
 from rnnframe.options import option
@@ -64,7 +64,7 @@ class SelfAttention(Layer):
     with_bias: bool = option(False, "Whether to add the bias `b` to queries, keys and values.")
     queries_at_once: int | None = option(
         None,
-        "Outside training, so many frames attend at a time. Default: as many as have 4 million energies.",
+        "So many frames attend at a time, to save memory. Outside training, long batches do so anyway.",
         minimum=1,
     )
     forward_weights_init: Any = option("glorot_uniform", "The initial value of `QKV`.")
@@ -238,17 +238,26 @@ class SelfAttention(Layer):
         query, keys, values = self._heads(projected)
         keys = self._placed(keys)
 
-        def attended(query: Tensor, query_place: Tensor) -> Tensor:
+        def attended(run: Call, query: Tensor, query_place: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             # A valid frame that attends only to earlier frames never sees padding, so the lengths are not needed then.
             visible = place <= query_place if left_only or lengths is None else place < lengths[:, None, None]
             return self._attend(run, query, keys, values, visible, query_place)
 
-        if not (run.training or self.key_shift in self.links):
-            if self.queries_at_once:
-                return in_blocks_of_queries(attended, query, self.queries_at_once)
-            if run.environment.policy.blocks_attention:
-                return in_blocks_if_long(attended, query)
-        return attended(query, place[None, :, None])
+        tables = {key: run[key] for key in ("table", self.position_bias) if key in self.links}
+
+        def of_block(index: Tensor, query: Tensor, query_place: Tensor, shared: Sequence[Tensor]) -> Tensor:
+            links = {key: tables[key].with_placeholder(x) for key, x in zip(tables, shared[2:], strict=True)}
+            own = Call(self, run.environment.in_step(index, run.environment.rows), run.rows, [], links)
+            return attended(own, query, query_place, *shared[:2])
+
+        shared = [keys, values, *(table.placeholder for table in tables.values())]
+        in_blocks = functools.partial(in_blocks_of_queries, of_block, query, shared, self.queries_at_once)
+        at_once = functools.partial(attended, run, query, place[None, :, None], keys, values)
+        if self.key_shift in self.links:
+            return at_once()
+        if self.queries_at_once:
+            return in_blocks()
+        return tf.cond(is_long(query), in_blocks, at_once) if run.environment.policy.blocks_attention else at_once()
 
     def _heads(self, projected: Tensor) -> list[Tensor]:
         """Split the projection [B, T, F] into queries, keys and values, each [B, its heads, T, size]."""
