@@ -139,3 +139,19 @@ def test_inconsistent_entries_get_one_message(changes, problem, tmp_path):
     write_manifest(folder, content)
     with pytest.raises(DataError, match=f"cannot load the model folder .*'output/W' is damaged: {problem}"):
         Model.load(folder)
+
+
+def test_a_model_that_the_search_names_is_stored_alike(tmp_path):
+    step = {
+        "embedded": linear("prev:output", 64),
+        "probs": {"class": "softmax", "from": "embedded", "target": "classes", "loss": "ce"},
+        "output": {"class": "choice", "from": "probs", "target": "classes", "beam_size": 2},
+        "end": {"class": "compare", "from": "output", "value": 0},
+    }
+    network = {"output": {"class": "rec", "from": [], "unit": step, "target": "classes", "max_seq_len": 3}}
+    extern_data, name = LABELS | {"classes": LABELS["data"]}, "output/rec/probs/W"
+    (member := Model(network, extern_data, random_seed=7)).save(tmp_path / "member")
+    host = Model(network, extern_data, search_options={"ensemble": [str(tmp_path / "member")]})
+    host.save(tmp_path / "host", weights="int8")
+    [inner] = (tmp_path / "host" / "files").rglob("model.json")
+    np.testing.assert_array_equal(read_checkpoint(str(inner.parent))[name], rounded(member.params[name]))
