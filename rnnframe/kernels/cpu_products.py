@@ -9,7 +9,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.custom_gradient import custom_gradient
 from rnnframe.tensor.data import axis_size
 
-WORTH_SPLITTING = 1 << 18
+WORTH_SPLITTING = 1 << 17
 """From this many weights on, splitting a product saves more time than concatenating its two results costs."""
 WORTH_SWAPPING = 1 << 22
 """Weights of this size no longer fit the processor's cache, and reading them across their rows is slow."""

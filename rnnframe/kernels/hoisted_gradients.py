@@ -23,7 +23,8 @@ class HoistedMatrix:
         self.matrix = matrix
         # A product with few rows is up to twice as fast if its matrix need not be transposed on the way.
         stored, flipped = matrix.factor, tf.transpose(matrix.factor)
-        self.forward, self.backward = (flipped, stored) if matrix.transposed else (stored, flipped)
+        factors = (flipped, stored) if matrix.transposed else (stored, flipped)
+        self.forward, self.backward = map(matrix.policy.multiplier, factors)
         self.inputs = SavedActivation(matrix.shape[:1])
         self.products = GradientHook(frames, matrix.shape[1:], matrix.trained, self._gradients)
         self.buffers = [self.inputs, self.products]
@@ -40,9 +41,9 @@ class HoistedMatrix:
 
         @custom_gradient
         def multiply(rows: Tensor) -> tuple[Tensor, Callable]:
-            result = self.matrix.policy.product(rows, self.forward)
+            result = self.forward(rows)
             result = result if self.matrix.bias is None else tf.nn.bias_add(result, self.matrix.bias)
-            return result, lambda gradient: self.matrix.policy.product(gradient, self.backward)
+            return result, lambda gradient: self.backward(gradient)
 
         def apply(rows: Tensor) -> Tensor:
             if self.is_applied or len(rows.shape) != 2:

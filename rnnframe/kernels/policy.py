@@ -129,7 +129,7 @@ class DevicePolicy:
         backward: Callable[[Tensor, Tensor], list[Tensor]],
     ) -> Tensor:
         """`forward(rows)`, which multiplies each row by `params[0]`. See `split_product` for `backward`."""
-        if self.splits_products and (params[0].shape.num_elements() or 0) >= WORTH_SPLITTING:
+        if self._splits(params[0]):
             return split_product(rows, params, forward, backward)
         return forward(rows)
 
@@ -138,6 +138,17 @@ class DevicePolicy:
         if self.masks_by_product:
             return tf.cast(mask, dtype) * scale
         return tf.where(mask, tf.constant(scale, dtype), tf.constant(0, dtype))
+
+    def multiplier(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        """rows -> rows * weights, for the steps of a loop. A step has few rows, so a split takes the weights apart."""
+        if not self._splits(weights):
+            return lambda rows: self.product(rows, weights)
+        half = weights.shape[1] // 2
+        halves = weights[:, :half], weights[:, half:]
+        return lambda rows: tf.concat([self.product(rows, each) for each in halves], 1)
+
+    def _splits(self, weights: Tensor) -> bool:
+        return self.splits_products and (weights.shape.num_elements() or 0) >= WORTH_SPLITTING
 
     def argmax(self, scores: Tensor) -> Tensor:
         """The int32 index of the first maximum along the last axis."""

@@ -94,3 +94,10 @@ def test_a_large_transposed_matrix_is_multiplied_from_the_left(monkeypatch):
     left, right = (np.random.default_rng(0).normal(size=(rows, 3)).astype("f") for rows in (2, 5))
     found = DevicePolicy(avoids_transposed=True).product(tf.constant(left), tf.constant(right), transpose_b=True)
     np.testing.assert_allclose(found, left @ right.T, atol=1e-6)
+
+
+@pytest.mark.parametrize("outputs", [1, 5])
+def test_a_loop_multiplies_by_two_halves_of_its_weights(outputs):
+    rows, weights = (np.random.default_rng(0).normal(size=size).astype("f") for size in [(2, 3), (3, outputs)])
+    found = DevicePolicy(splits_products=True).multiplier(tf.constant(weights))(tf.constant(rows))
+    np.testing.assert_allclose(found, rows @ weights, atol=1e-6)

@@ -26,10 +26,11 @@ def traced(function: Callable[..., Any], signature: list[Any], eager: bool = Fal
 
     # Flat tensors into a concrete function skip most of the Python that a call of a `tf.function` costs.
     run = flat_function if eager else tf.function(flat_function, autograph=False).get_concrete_function(*specs)
-    convert, flatten = tf.convert_to_tensor, tf.nest.flatten
+    convert, flatten, tensor = tf.convert_to_tensor, tf.nest.flatten, tf.Tensor
 
     def call(*arguments: Any) -> Any:
-        return run(*(convert(value, spec.dtype) for value, spec in zip(flatten(arguments), specs, strict=True)))
+        pairs = zip(flatten(arguments), specs, strict=True)
+        return run(*(value if isinstance(value, tensor) else convert(value, spec.dtype) for value, spec in pairs))
 
     return call
 
