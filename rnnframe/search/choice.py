@@ -27,7 +27,7 @@ from rnnframe.search.joint_labels import best_combinations
 from rnnframe.search.sampling import draw, gumbel_noise
 from rnnframe.search.scorer import Scorer
 from rnnframe.search.scorer_layers import scorer_links, summed_scores
-from rnnframe.search.shortlist import Blocks, block_size
+from rnnframe.search.shortlist import Blocks, block_size, log_sum_exp
 from rnnframe.search.steering import steered
 from rnnframe.tensor.data import Data, axis_size, labels
 from rnnframe.tensor.dim import BATCH
@@ -296,7 +296,9 @@ class Choice(Layer):
     def _shortlisted(self, run: Call, beam: Beam, size: int) -> Candidates:
         given = run.input.placeholder
         blocks = Blocks(given, size)
-        log_sum = _log_sum(given, blocks.peaks) if self.reads_logits else tf.zeros_like(blocks.peaks[:, :1])
+        log_sum = tf.zeros_like(blocks.peaks[:, :1])
+        if self.reads_logits:
+            log_sum = log_sum_exp(given, blocks.peaks, run.environment.policy.in_xla)
         if not beam.rows.equals(run.rows):
             origins = beam.rows.index_in(run.rows)
             blocks.lift(origins)
@@ -413,9 +415,3 @@ class Choice(Layer):
 
 def _target_link(index: int) -> str:
     return f"target {index}" if index else "target"
-
-
-def _log_sum(logits: Tensor, best: Tensor) -> Tensor:
-    """The softmax's log-denominator. `best` holds each row's maximum."""
-    top = tf.stop_gradient(tf.reduce_max(best, 1, keepdims=True))
-    return top + tf.math.log(tf.reduce_sum(tf.exp(logits - top), 1, keepdims=True))

@@ -12,6 +12,8 @@ from rnnframe.search.beam import DEAD
 from rnnframe.tensor.rows import Hypotheses, take
 
 SMALLEST_BLOCK = 8
+MODERATE_LOGIT = 60.0
+"""If the best logit of a row is within this, the sum of its exponentials fits a float32 with all its digits."""
 
 
 def block_size(classes: int, beam_size: int) -> int | None:
@@ -20,6 +22,19 @@ def block_size(classes: int, beam_size: int) -> int | None:
     if largest < SMALLEST_BLOCK:
         return None
     return next((size for size in range(largest, largest // 3, -1) if classes % size == 0), largest)
+
+
+def log_sum_exp(logits: Tensor, peaks: Tensor, in_xla: bool = False) -> Tensor:
+    """The softmax's log-denominator. Subtracting each row's maximum doubles the time, so it is done only if needed."""
+    top = tf.stop_gradient(tf.reduce_max(peaks, 1, keepdims=True))
+
+    def unshifted(values: Tensor) -> Tensor:
+        return tf.math.log(tf.reduce_sum(tf.exp(values), 1, keepdims=True))
+
+    if in_xla:  # It fuses the subtraction.
+        return top + unshifted(logits - top)
+    is_moderate = tf.reduce_all(tf.abs(top) < MODERATE_LOGIT)
+    return tf.cond(is_moderate, lambda: unshifted(logits), lambda: top + unshifted(logits - top))
 
 
 class Blocks:

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from rnnframe.network import Mode
-from rnnframe.search.shortlist import block_size
+from rnnframe.search.shortlist import block_size, log_sum_exp
 from tests.support.plain_search import Toy, assert_beam, beam_search, hypotheses_in, toy_network
 from tests.support.running import Runner, make_batch
 
@@ -42,3 +43,10 @@ def test_ties_go_to_the_earlier_label_even_if_a_later_block_is_better():
     network = toy_network(classes=60, choice={"beam_size": 2}, max_seq_len=1)
     for found, _ in searched(network, bias, 0, eager=True):
         assert [x.labels for x in found] == [(59,), (3,)]
+
+
+@pytest.mark.parametrize("offset", [0, 55, -62, 200, -200])
+def test_the_normaliser_is_exact_for_logits_of_any_size(offset):
+    logits = (np.random.default_rng(0).normal(size=(3, 50)) + offset).astype("f")
+    found = log_sum_exp(tf.constant(logits), tf.constant(logits))
+    np.testing.assert_allclose(found[:, 0], np.logaddexp.reduce(logits.astype(float), 1), rtol=1e-6)
