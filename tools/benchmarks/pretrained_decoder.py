@@ -26,6 +26,7 @@ def rnnframe_decoder(task, settings):
     options = {"beam_size": task.beam_size, "max_length": task.max_length} | (
         {"language": "en"} if task.is_speech else {}
     )
+    options |= {} if task.may_end else {"min_length": task.max_length}
     return lambda inputs: model.decode(inputs, **options)
 
 
@@ -41,6 +42,7 @@ def transformers_decoder(task):
     model = (AutoModelForSpeechSeq2Seq if task.is_speech else AutoModelForSeq2SeqLM).from_pretrained(task.name)
     processor = AutoProcessor.from_pretrained(task.name)
     reading, options = ({"sampling_rate": task.rate}, {"language": "en"}) if task.is_speech else ({"padding": True}, {})
+    options |= {} if task.may_end else {"min_new_tokens": task.max_length}
 
     def decode(inputs):
         for batch in batches(inputs, task.batch_size):
@@ -62,11 +64,13 @@ def ctranslate2_decoder(task, folder, precision):
         model = ctranslate2.Translator(folder, compute_type=precision, inter_threads=CORES, intra_threads=1)
 
     def labels_of_speech(signals):
+        # It leaves half of `max_length` to the prompt, and -1 stands for the labels that the model always suppresses.
+        suppressed = [-1] if task.may_end else [-1, processor.tokenizer.eos_token_id]
+        limits = {"max_length": 2 * task.max_length, "suppress_tokens": suppressed}
         for batch in batches(signals, task.batch_size):
             features = processor(batch, sampling_rate=task.rate, return_tensors="np")["input_features"]
             given = ctranslate2.StorageView.from_array(features), [WHISPER_START] * len(batch)
-            # It leaves half of `max_length` to the prompt.
-            for result in model.generate(*given, beam_size=task.beam_size, max_length=2 * task.max_length):
+            for result in model.generate(*given, beam_size=task.beam_size, **limits):
                 yield result.sequences_ids[0]
 
     def labels_of_texts(texts):

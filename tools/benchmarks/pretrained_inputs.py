@@ -28,7 +28,7 @@ def sentences(count):
 
 
 def babble(count):
-    """Recordings of 3 to 10 seconds. They hold no words, so a recogniser's time goes mostly into its encoder."""
+    """Recordings of 3 to 10 seconds. They hold no words."""
     chooser = np.random.default_rng(0)
     times = np.arange(SAMPLE_RATE // 4) / SAMPLE_RATE
 

@@ -14,6 +14,8 @@ from rnnframe.datasets.audio.resampling import signal_of
 
 DECODER = Path(__file__).with_name("pretrained_decoder.py")
 MAX_LENGTH, WHISPER_SECONDS = 60, 30
+BABBLE_LENGTH = 20
+"""What a model hears in sound without words hangs on rounding. So that all do equal work, all write so many labels."""
 # The name on the hub, the beam, and the inputs in a peer's batch.
 MODELS = {"t5-small": ("google-t5/t5-small", 4, 32), "whisper-tiny": ("openai/whisper-tiny", 1, 8)}
 
@@ -21,8 +23,10 @@ MODELS = {"t5-small": ("google-t5/t5-small", 4, 32), "whisper-tiny": ("openai/wh
 def race(name, arguments, folder):
     hub_name, beam_size, batch_size = MODELS[name]
     task, converted = folder / "task.pickle", folder / "converted"
-    content = {"name": hub_name, "beam_size": beam_size, "batch_size": batch_size, "max_length": MAX_LENGTH}
+    content = {"name": hub_name, "beam_size": beam_size, "batch_size": batch_size}
     content |= {"inputs": inputs_for(name, arguments), "is_speech": name == "whisper-tiny", "rate": SAMPLE_RATE}
+    content["may_end"] = not content["is_speech"] or bool(arguments.audio)
+    content["max_length"] = MAX_LENGTH if content["may_end"] else BABBLE_LENGTH
     task.write_bytes(pickle.dumps(content))
     programs = {}
     for precision in arguments.precision:
