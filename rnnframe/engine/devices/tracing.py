@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -54,10 +55,19 @@ def in_threads(
     running: collections.deque[tuple[Item, Future[Answer]]] = collections.deque()
     try:
         for item in items:
-            running.append((item, pool.submit(function, item)))
+            running.append((item, _started(pool, function, item)))
             if len(running) > 2 * threads:
                 first, answer = running.popleft()
                 yield first, answer.result()
         yield from ((item, answer.result()) for item, answer in running)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _started(pool: ThreadPoolExecutor, function: Callable[[Item], Answer], item: Item) -> Future[Answer]:
+    """A pool takes no work once a program's main thread has ended, though its other threads may go on decoding."""
+    with contextlib.suppress(RuntimeError):
+        return pool.submit(function, item)
+    done: Future[Answer] = Future()
+    done.set_result(function(item))
+    return done
