@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection
 
 from rnnframe.core.call import Call
@@ -54,7 +55,10 @@ class Gradient(Layer):
     def call(self, run: Call) -> Data:
         values = {layer: run[key] for key, layer in self.links.items() if layer not in self.between}
         x = run[self.x].with_placeholder(tf.identity(run[self.x].placeholder))
-        environment = run.environment.replace(policy=run.environment.policy.for_gradients())
+        policy = run.environment.policy.for_gradients()
+        if run.training:  # Training differentiates this gradient again, which a loop's written-out one does not allow.
+            policy = dataclasses.replace(policy, fast_loops=False)
+        environment = run.environment.replace(policy=policy)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x.placeholder)
             values = run_layers(self.between, environment, values | {self.links[self.x]: x})

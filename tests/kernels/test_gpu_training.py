@@ -161,3 +161,16 @@ def test_a_dropout_launches_four_operations():
     assert len(one.operations) - len(none.operations) == 9, "four more for the shared counter, and one saves the mask"
     assert len(two.operations) - len(one.operations) == 5
     assert len(one.uploads) == len(two.uploads) == 1
+
+
+@pytest.mark.parametrize("device", ["CPU", "GPU"])
+def test_training_differentiates_the_gradient_of_a_loop(device):
+    network = {
+        "start": linear("data", 3),
+        "lstm": lstm("start"),
+        "loop": loop({"output": linear(["data:source", "prev:output"], 3, "tanh")}, "lstm"),
+        "slope": {"class": "gradient", "y": "loop", "x": "start"},
+        "output": linear("slope", 2, "square", loss="as_is"),
+    }
+    batch = make_batch(frames=(3, 1))
+    assert_same(Runner(network, device=device)(batch), Runner(network, **PLAIN)(batch))
