@@ -97,6 +97,7 @@ class OldLayer(Layer):
     old_class: ClassVar[type[LayerBase]]
     defines_type = True
     compiles = False
+    reads_beam = True  # Its code may ask a source for `search_choices`.
     rehearsal: LayerBase | None = None
 
     def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, place: Place[Layer] | None = None) -> None:

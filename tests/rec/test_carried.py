@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from rnnframe.compat import old_layers
 from rnnframe.core import shared_cache
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.network import Mode
-from tests.support.families import add, decoder, linear, self_attention, transformer
+from rnnframe.options import own_classes
+from rnnframe.tensor import dim
+from tests.support.families import add, decoder, linear, loop, self_attention, transformer
 from tests.support.running import EXTERN_DATA, PLAIN, Runner, assert_same, make_batch
 
 BATCH = make_batch(frames=(11, 2, 0, 8, 14), labels=(4, 1, 0, 6, 2))
@@ -77,3 +80,33 @@ def test_only_unfinished_hypotheses_are_computed_and_only_their_latest_entries_m
     assert any(count % 4 for count in rows[1:])
     assert max(moved) == shared_cache.BLOCK - 1
     assert 12 <= max(pooled) < 4 * 12, "12 steps have reached the pool, and the hypotheses share some"
+
+
+class WithBeamScores(old_layers.CopyLayer):
+    layer_class = "with_beam_scores"
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        if self.network._run:
+            self.output.placeholder *= tf.tanh(tf.reshape(self.sources[0].search_choices.beam_scores, [-1, 1]))
+
+
+NOISE = {"class": "random", "from": "data:source", "shape": [dim.BATCH, 4], "distribution": "normal"}
+READING_THE_BEAM = [
+    {"readout": {"class": "with_beam_scores", "from": "embedding"}},
+    {
+        "inner": loop(
+            {"noise": NOISE, "output": add("noise", "base:embedding")}, "base:encoder", optimize_move_layers_out=False
+        ),
+        "readout": {"class": "reduce", "from": "inner", "mode": "max", "axis": "T"},
+    },
+]
+
+
+@pytest.mark.parametrize("steps", READING_THE_BEAM, ids=["scores", "noise"])
+def test_skipping_ended_hypotheses_changes_neither_the_beam_scores_nor_the_noise_that_a_layer_sees(steps):
+    steps = {"embedding": linear("prev:output", 4), **steps}
+    network = {"encoder": linear("data", 4), "output": decoder(steps, beam_size=4, max_seq_len=4)}
+    with own_classes({}):
+        old_layers.register_layer_class(WithBeamScores)
+        assert_same(rarely_ending(network, device="CPU"), rarely_ending(network, **PLAIN))
