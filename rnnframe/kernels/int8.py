@@ -6,6 +6,7 @@ TensorFlow reaches a processor's integer instructions through XLA, which also fu
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -49,7 +50,9 @@ def _compiled(function: Callable) -> Callable:
 
 
 def _rounded(tensor: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    scales = tf.reduce_max(tf.abs(tensor), axis, keepdims=True) / LARGEST
+    # XLA's maximum may pass over a NaN, and the cast would hide it. An infinite scale makes the product NaN.
+    magnitudes = tf.where(tf.math.is_nan(tensor), math.inf, tf.abs(tensor))
+    scales = tf.reduce_max(magnitudes, axis, keepdims=True) / LARGEST
     return tf.cast(tf.round(tensor / tf.where(scales > 0, scales, 1.0)), tf.int8), scales
 
 

@@ -36,6 +36,16 @@ def test_each_row_and_each_column_has_its_own_scale(settings):
     assert np.abs(found[2] - (FRAMES[2] @ WEIGHTS + BIAS)).max() > 10
 
 
+def test_a_nan_reaches_the_results_that_it_would_in_float32():
+    frames, weights = FRAMES.copy(), WEIGHTS.copy()
+    frames[0, 1, 5] = weights[7, 9] = np.nan
+    model = Model(
+        {"output": linear("data", 80)}, EXTERN_DATA, {"output/W": weights, "output/b": BIAS}, inference_precision="int8"
+    )
+    found = model.forward({"data": (frames, np.full(3, 5))})["output"].values
+    np.testing.assert_array_equal(np.isnan(found), np.isnan(frames @ weights))
+
+
 def test_bfloat16_is_the_rounding_of_mixed_precision():
     found, mixed, exact = (
         product(**settings).forward(INPUTS)["output"].values
