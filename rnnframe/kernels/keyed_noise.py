@@ -13,7 +13,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data, sizes
 from rnnframe.tensor.masking import masked
 from rnnframe.tensor.packed_sequences import PackedSequences
-from rnnframe.tensor.rows import BeamRows, Rows
+from rnnframe.tensor.rows import Hypotheses, Rows
 
 # These are the constants of SplitMix64, as signed integers.
 _INCREMENT = 0x9E3779B97F4A7C15 - 2**64
@@ -52,13 +52,13 @@ def row_keys(rows: Rows, of_sequences: Data | None, step: Tensor) -> Tensor:
         if of_sequences and of_sequences.rows is rows:
             return of_sequences.placeholder
         return mixed(tf.cast(tf.range(rows.count), tf.int64), step)
-    parent = rows.sequences if isinstance(rows, BeamRows) else rows.parent
+    parent = rows.sequences if isinstance(rows, Hypotheses) else rows.parent
     index, place = rows.index_in(parent), tf.range(rows.count)
     keys = tf.gather(row_keys(parent, of_sequences, step), index)
     if isinstance(rows, PackedSequences | StepRows):
         return mixed(keys, rows.step)
-    if isinstance(rows, BeamRows):
-        return mixed(mixed(keys, step), rows.places)
+    if isinstance(rows, Hypotheses):
+        return mixed(mixed(keys, step), place % rows.width)
     order = tf.argsort(index, stable=True)
     first = tf.math.unsorted_segment_min(place, tf.gather(index, order), parent.count)
     return mixed(keys, tf.argsort(order) - tf.gather(first, index))

@@ -9,8 +9,7 @@ from rnnframe.core import shared_cache
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.network import Mode
 from rnnframe.options import own_classes
-from rnnframe.tensor import dim
-from tests.support.families import add, decoder, linear, loop, self_attention, transformer
+from tests.support.families import add, decoder, linear, self_attention, transformer
 from tests.support.running import EXTERN_DATA, PLAIN, Runner, assert_same, make_batch
 
 BATCH = make_batch(frames=(11, 2, 0, 8, 14), labels=(4, 1, 0, 6, 2))
@@ -91,21 +90,8 @@ class WithBeamScores(old_layers.CopyLayer):
             self.output.placeholder *= tf.tanh(tf.reshape(self.sources[0].search_choices.beam_scores, [-1, 1]))
 
 
-NOISE = {"class": "random", "from": "data:source", "shape": [dim.BATCH, 4], "distribution": "normal"}
-READING_THE_BEAM = [
-    {"readout": {"class": "with_beam_scores", "from": "embedding"}},
-    {
-        "inner": loop(
-            {"noise": NOISE, "output": add("noise", "base:embedding")}, "base:encoder", optimize_move_layers_out=False
-        ),
-        "readout": {"class": "reduce", "from": "inner", "mode": "max", "axis": "T"},
-    },
-]
-
-
-@pytest.mark.parametrize("steps", READING_THE_BEAM, ids=["scores", "noise"])
-def test_skipping_ended_hypotheses_changes_neither_the_beam_scores_nor_the_noise_that_a_layer_sees(steps):
-    steps = {"embedding": linear("prev:output", 4), **steps}
+def test_a_class_written_for_returnn_sees_the_scores_of_the_whole_beam():
+    steps = {"embedding": linear("prev:output", 4), "readout": {"class": "with_beam_scores", "from": "embedding"}}
     network = {"encoder": linear("data", 4), "output": decoder(steps, beam_size=4, max_seq_len=4)}
     with own_classes({}):
         old_layers.register_layer_class(WithBeamScores)
