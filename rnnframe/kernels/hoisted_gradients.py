@@ -43,7 +43,7 @@ class HoistedMatrix:
         def multiply(rows: Tensor) -> tuple[Tensor, Callable]:
             result = self.forward(rows)
             result = result if self.matrix.bias is None else tf.nn.bias_add(result, self.matrix.bias)
-            return result, lambda gradient: self.backward(gradient)
+            return result, self.backward
 
         def apply(rows: Tensor) -> Tensor:
             if self.is_applied or len(rows.shape) != 2:
