@@ -17,17 +17,19 @@ from rnnframe.tensor.masking import fit
 from rnnframe.tensor.rows import BeamRows, Rows
 
 BLOCK = 16
-"""So many entries follow their hypothesis, and then join the pool as one block. Products with such small blocks are
-also several times faster on a CPU than one with a whole pool."""
+"""So many entries follow their hypothesis, and then join the pool."""
+SMALL_PRODUCT = 128 * 128
+"""TensorFlow's batched product is several times faster on a CPU if no matrix needs more multiplications than this.
+So a pool is stored in blocks."""
 
 
 class Pools(NamedTuple):
     """A slot holds one sequence's pool."""
 
     entries: list[Tensor]
-    """Each [slots, blocks, heads, BLOCK, size]."""
+    """Each [slots, blocks, heads, block, size]."""
     positions: Tensor
-    """[slots, blocks * BLOCK]: each entry's position in the output."""
+    """[slots, blocks * block]: each entry's position in the output."""
     slots: Tensor
     """For each sequence of the batch that is still running, its slot."""
     steps: Tensor
@@ -40,7 +42,7 @@ class _Own(NamedTuple):
     latest: list[Tensor]
     """Each [rows, heads, steps, size]."""
     reads: Tensor
-    """[rows, blocks * BLOCK]: which entries of the pool are its past."""
+    """[rows, blocks * block]: which entries of the pool are its past."""
     writers: Tensor
     """[rows, steps]: the place in the beam that wrote each of the latest entries. As floats they stay on a GPU."""
 
@@ -79,7 +81,7 @@ class SharedCache:
         With `prunes`, a pool keeps only the entries that are still read. Its size then depends on values.
         """
         self.sequences, self.prunes, past = sequences, prunes, first[0].dims[2]
-        blocks, self._first_lengths = _blocks_for(first[0].size(past)), first[0].lengths_of(past)
+        blocks, self._first_lengths = (first[0].size(past) + BLOCK - 1) // BLOCK, first[0].lengths_of(past)
 
         def in_blocks(tensor: Tensor) -> Tensor:
             count, heads, _, size = sizes(tensor)
@@ -98,7 +100,7 @@ class SharedCache:
     @property
     def shapes(self) -> Pools:
         """The `tf.while_loop` shape invariants of `pools`."""
-        entries = [tf.TensorShape([None, None, *x.shape[2:]]) for x in self.pools.entries]
+        entries = [tf.TensorShape([None, None, x.shape[2], None, x.shape[4]]) for x in self.pools.entries]
         return Pools(entries, *(tf.TensorShape([None] * rank) for rank in (2, 1, 0)))
 
     def step(self, rows: BeamRows, states: Sequence[Data]) -> tuple[SharedPast, list[Tensor]]:
@@ -114,14 +116,13 @@ class SharedCache:
         return SharedPast(self.pools, own.reads, slot, rows, first_latest), own.latest
 
     def _moved(self, pools: Pools, own: _Own, rows: BeamRows) -> tuple[Pools, _Own]:
-        """With the latest entries of each place in the beam as a further block."""
-        entries, positions, slots, first_lengths = pools.entries, pools.positions, pools.slots, self._first_lengths
+        """With the latest entries of each place in the beam behind those of the pool."""
         sequence, places, beam = rows.index_in(rows.sequences), rows.places[:, None], tf.range(rows.width)[:, None]
+        positions, first_lengths = pools.positions, self._first_lengths
         if self.prunes:
             running = rows.sequences.index_in(self.sequences)
-            *entries, positions = (tf.gather(x, tf.gather(slots, running)) for x in (*entries, positions))
-            slots = tf.scatter_nd(running[:, None], tf.range(tf.size(running)), tf.shape(slots))
-            first_lengths = tf.gather(first_lengths, running)
+            old_slots = tf.gather(pools.slots, running)
+            positions, first_lengths = tf.gather(positions, old_slots), tf.gather(first_lengths, running)
             # Hypotheses with a common ancestor all read the first copy of its entry.
             is_same = tf.equal(tf.gather(rows.to_grid(own.writers), sequence), own.writers[:, None])
             places = tf.reduce_min(tf.where(is_same, beam, rows.width), 1)
@@ -129,30 +130,42 @@ class SharedCache:
         reads = tf.concat([own.reads, tf.reshape(is_own, [rows.count, rows.width * BLOCK])], 1)
         new_positions = first_lengths[:, None] + pools.steps + tf.range(rows.width * BLOCK) % BLOCK
         positions = tf.concat([positions, new_positions], 1)
-        entries = [tf.concat([old, rows.to_grid(new)], 1) for old, new in zip(entries, own.latest, strict=True)]
+        pairs, slots = zip(pools.entries, map(rows.to_grid, own.latest), strict=True), pools.slots
         if self.prunes:
-            entries, positions, reads = _still_read(entries, positions, reads, sequence)
+            kept, is_kept = _still_read(reads, sequence, tf.size(running), _fastest_block(rows.width, own.latest[0]))
+            entries = [_chosen(old, old_slots, new, kept) for old, new in pairs]
+            kept = tf.reshape(kept, tf.shape(is_kept))
+            positions = tf.gather(positions, kept, batch_dims=1)
+            reads = tf.gather(reads, tf.gather(kept, sequence), batch_dims=1) & tf.gather(is_kept, sequence)
+            slots = tf.scatter_nd(running[:, None], tf.range(tf.size(running)), tf.shape(slots))
+        else:
+            entries = [tf.concat(pair, 1) for pair in pairs]
         emptied = _Own([x[:, :, :0] for x in own.latest], reads, own.writers[:, :0])
         return Pools(entries, positions, slots, pools.steps + BLOCK), emptied
 
 
-def _blocks_for(entries: Tensor) -> Tensor:
-    return (entries + BLOCK - 1) // BLOCK
+def _fastest_block(width: Tensor, latest: Tensor) -> Tensor:
+    return BLOCK * tf.clip_by_value(SMALL_PRODUCT // (width * BLOCK * latest.shape[3]), 1, 4)
 
 
-def _still_read(
-    entries: list[Tensor], positions: Tensor, reads: Tensor, sequence: Tensor
-) -> tuple[list[Tensor], Tensor, Tensor]:
-    """The same without the entries that no hypothesis reads. `sequence` is that of each hypothesis."""
-    count, blocks, heads, *_ = sizes(entries[0])
+def _still_read(reads: Tensor, sequence: Tensor, count: Tensor, block: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sequence's entries that a hypothesis reads, as [count, blocks, 1, block], and which are not only filling."""
     is_read = tf.math.unsorted_segment_max(tf.cast(reads, tf.int32), sequence, count)
-    needed = _blocks_for(tf.reduce_max(tf.reduce_sum(is_read, 1)))
-    kept = tf.math.top_k(is_read, needed * BLOCK).indices
-    old = tf.reshape(kept, [count, needed, 1, BLOCK])
-    block = tf.range(count)[:, None, None, None] * blocks + old // BLOCK
-    index = (block * heads + tf.range(heads)[:, None]) * BLOCK + old % BLOCK
-    return (
-        [tf.gather(tf.reshape(x, [-1, x.shape[4]]), index) for x in entries],
-        tf.gather(positions, kept, batch_dims=1),
-        tf.gather(reads, tf.gather(kept, sequence), batch_dims=1),
-    )
+    most = tf.reduce_max(tf.reduce_sum(is_read, 1))
+    blocks = (most + block - 1) // block
+    flags, kept = (tf.pad(x, [[0, 0], [0, blocks * block - most]]) for x in tf.math.top_k(is_read, most))
+    return tf.reshape(kept, [count, blocks, 1, block]), flags > 0
+
+
+def _chosen(old: Tensor, old_slots: Tensor, new: Tensor, kept: Tensor) -> Tensor:
+    """The `kept` entries, which count through the blocks of an old slot and then through the new blocks."""
+
+    def flat_index(blocked: Tensor, slots: Tensor, entry: Tensor) -> Tensor:
+        _, blocks, heads, block, _ = sizes(blocked)
+        first = slots[:, None, None, None] * blocks + entry // block
+        return (first * heads + tf.range(heads)[:, None]) * block + entry % block
+
+    flat = [tf.reshape(x, [-1, x.shape[4]]) for x in (old, new)]
+    in_old = axis_size(old, 1) * axis_size(old, 3)
+    of_new = axis_size(flat[0], 0) + flat_index(new, tf.range(tf.size(old_slots)), kept - in_old)
+    return tf.gather(tf.concat(flat, 0), tf.where(kept < in_old, flat_index(old, old_slots, kept), of_new))
