@@ -5,7 +5,7 @@ import pytest
 
 from rnnframe import ConfigError, Layer, Model, register_layer_class
 from rnnframe.errors import nearest, unknown
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 
 NAMES = ["math_norm", "layer_norm", "batch_norm", "linear", "beam_size", "n_out", "TextPairsDataset", "HDFDataset"]
 

@@ -15,7 +15,7 @@ from rnnframe.inspection.reference import NOT_COMPILED
 from rnnframe.losses import LOSSES
 from rnnframe.losses.base import LossError
 from rnnframe.network import Mode
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from rnnframe.tensor import BATCH
 from tests.support.registry import (
     all_examples,

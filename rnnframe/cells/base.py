@@ -8,7 +8,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.lazy import Tensor
-from rnnframe.options import Configurable, Registry
+from rnnframe.options import Configurable
+from rnnframe.registry import Registry
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.packed_sequences import PackedSequences
 

@@ -19,8 +19,8 @@ from rnnframe.compat.own_variables import shadowed_settings
 from rnnframe.compat.tensorflow_names import ForVersion1
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.errors import ConfigError, UserError, blame
-from rnnframe.options import Classes
 from rnnframe.pretrained.sources import open_model
+from rnnframe.registry import Classes
 from rnnframe.storage import has_config_suffix
 
 WORDS = {"true": True, "false": False, "none": None}

@@ -25,7 +25,7 @@ from rnnframe.core.initializers import initializer
 from rnnframe.core.layer import Layer
 from rnnframe.engine.config.pretrain import WrapEpochValue
 from rnnframe.layers.math.eval import Eval
-from rnnframe.options import Classes
+from rnnframe.registry import Classes
 from rnnframe.tensor import Data
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,8 @@ from typing import Any
 
 from rnnframe.core.user_files import is_users_path
 from rnnframe.errors import ConfigError
-from rnnframe.options import Classes, Configurable, own_classes
+from rnnframe.options import Configurable
+from rnnframe.registry import Classes, own_classes
 
 # A process has only one `sys.modules`, so configs take turns. It holds the modules of the last entry of `_ACTIVE`.
 _ACTIVE: list[HelperModules] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rnnframe.core.refused import NEEDS_RASR
-from rnnframe.options import Registry
+from rnnframe.registry import Registry
 
 REFUSED_LOSSES = {
     **dict.fromkeys(("sprint", "fast_bw"), NEEDS_RASR),

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from rnnframe.core.layer import Layer
 from rnnframe.core.refused import REFUSED_LAYERS
-from rnnframe.options import Registry
+from rnnframe.registry import Registry
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
 

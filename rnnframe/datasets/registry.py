@@ -14,7 +14,8 @@ from rnnframe.datasets.io.json_lines import first_keys
 from rnnframe.datasets.io.kinds import is_hdf, is_plain_text
 from rnnframe.datasets.model_files import ModelFiles, Texts
 from rnnframe.errors import ConfigError, DataError
-from rnnframe.options import Configurable, Registry, option
+from rnnframe.options import Configurable, option
+from rnnframe.registry import Registry
 
 _DUMP_IT = 'dump it to HDF where it does run, then pass ++train \'{"class": "HDFDataset", "files": ["train.hdf"]}\''
 _UNSUPPORTED = {

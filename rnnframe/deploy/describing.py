@@ -32,7 +32,7 @@ from rnnframe.engine.stage import TrainingStage
 from rnnframe.errors import ConfigError, DataError, unknown
 from rnnframe.network.lora import merged
 from rnnframe.network.matrix_params import output_axes
-from rnnframe.options import Classes, own_classes, visible_classes
+from rnnframe.registry import Classes, own_classes, visible_classes
 from rnnframe.search.options import SearchOptions
 from rnnframe.search.text_scorers import names_ngram_model
 from rnnframe.storage import PathLike

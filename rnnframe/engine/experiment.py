@@ -31,7 +31,7 @@ from rnnframe.engine.model_folder.reading import read_preprocessing
 from rnnframe.engine.stage import TrainingStage, output_layers, same
 from rnnframe.errors import ConfigError, UserError, unknown
 from rnnframe.network import Mode, Network, Plan
-from rnnframe.options import Classes
+from rnnframe.registry import Classes
 
 MODES = {
     "train": Mode.TRAIN,

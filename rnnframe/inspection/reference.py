@@ -14,8 +14,9 @@ from rnnframe.core.registry import LAYERS
 from rnnframe.inspection.settings_page import table
 from rnnframe.losses import LOSSES, Loss
 from rnnframe.network.parameter_sharing import Reuse
-from rnnframe.options import REQUIRED, Configurable, Option, Registry, describe_type
+from rnnframe.options import REQUIRED, Configurable, Option, describe_type
 from rnnframe.rec import RecLayer  # noqa: F401  (the package registers the loop's layers)
+from rnnframe.registry import Registry
 from rnnframe.tensor.data_options import DataOptions
 
 INTRODUCTION = """\

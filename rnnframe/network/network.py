@@ -23,7 +23,7 @@ from rnnframe.network.plan import Mode, Plan, PlannedLoss
 from rnnframe.network.scopes import ExtraScope, Input, NetScope, RootScope
 from rnnframe.network.settings import NetworkSettings
 from rnnframe.network.templates import blame_layer, plan_beams, plan_templates
-from rnnframe.options import own_classes, visible_classes
+from rnnframe.registry import own_classes, visible_classes
 from rnnframe.tensor.data import Data
 
 LIKELIHOOD = ":likelihood"

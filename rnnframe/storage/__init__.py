@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import IO, cast
 
 from rnnframe.errors import UserError
-from rnnframe.storage.guard import check_write, is_input, note_replaced
+from rnnframe.storage.guard import PathLike, check_write, is_input, note_replaced
 
-PathLike = str | os.PathLike[str]
 GZIP_MAGIC = b"\x1f\x8b"
 _SCRATCH = re.compile(r"\.(.+)\.[0-9a-f]{8}\.part")
 

@@ -3,7 +3,7 @@ import pytest
 from rnnframe import register_layer_class
 from rnnframe.blocks import LayerBlock, Placeholder, Recurrence, net_dict
 from rnnframe.core.registry import LAYERS
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 
 
 def composed(prefix):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from rnnframe import ConfigError, Layer, Model, register_layer_class
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from tests.support.doc_examples import ROOT
 
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")

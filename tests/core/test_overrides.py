@@ -7,7 +7,7 @@ import tensorflow as tf
 from rnnframe import ConfigError, Data, RecLayer, register_layer_class
 from rnnframe.core.registry import LAYERS
 from rnnframe.network import Mode
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from tests.support.families import linear, loop
 from tests.support.running import PLAIN, Runner, assert_close, assert_same, make_batch, plan_of
 

@@ -7,7 +7,7 @@ from demos.numpy_beam_search import beam_search
 from rnnframe import ConfigError, DataError, Model
 from rnnframe.core.registry import register_layer_class
 from rnnframe.network import Mode
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from rnnframe.search.choice import Choice
 from tests.support import families
 from tests.support.families import linear

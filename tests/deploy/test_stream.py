@@ -5,7 +5,7 @@ from rnnframe import ConfigError, DataError, Model, blocks
 from rnnframe.core.registry import LAYERS, register_layer_class
 from rnnframe.lazy import tf
 from rnnframe.network import Mode
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from tests.support.families import add, linear, loop, lstm, self_attention
 from tests.support.registry import all_examples
 from tests.support.running import EXTERN_DATA, assert_close, make_batch, plan_of, seeded_params

@@ -10,7 +10,7 @@ from rnnframe import ConfigError, Data, Layer, Model, RecLayer, get_concat_sourc
 from rnnframe.compat import load_config
 from rnnframe.core.registry import LAYERS
 from rnnframe.network import Mode
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from tests.support.families import loop
 from tests.support.registry import with_subclasses
 from tests.support.running import PLAIN, Runner, assert_close, assert_independent_of_batch, assert_same, make_batch

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 import rnnframe
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from tests.support.doc_examples import run_page
 
 

@@ -8,7 +8,7 @@ from rnnframe.compat import old_layers
 from rnnframe.core import shared_cache
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.network import Mode
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from tests.support.families import add, decoder, linear, self_attention, transformer
 from tests.support.running import EXTERN_DATA, PLAIN, Runner, assert_same, make_batch
 

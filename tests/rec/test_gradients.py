@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from rnnframe import Cell, Matrix, Weights
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from tests.support.examples.shapes import layer
 from tests.support.families import add, linear, loop, lstm
 from tests.support.running import PLAIN, Runner, assert_same, make_batch

@@ -18,7 +18,8 @@ from rnnframe.datasets.io.files import FileName, path_of
 from rnnframe.datasets.savable import Savable, SavedFile
 from rnnframe.datasets.vocabularies.files import Numbers, read_entries
 from rnnframe.errors import ConfigError, DataError, blame
-from rnnframe.options import Registry, option
+from rnnframe.options import option
+from rnnframe.registry import Registry
 
 END, UNKNOWN = "</s>", "<unk>"
 END_LABELS = (END, "</S>", "<sb>", "<eos>", "<EOS>", "[END]")

@@ -16,7 +16,7 @@ from rnnframe.errors import ConfigError
 from rnnframe.losses import LOSSES
 from rnnframe.losses.ctc import Ctc, ctc_blank_index, ctc_merges_repeats
 from rnnframe.network import Plan, Result
-from rnnframe.options import own_classes
+from rnnframe.registry import own_classes
 from rnnframe.tensor.labels import blank_among
 
 DEAD_SCORE = -1e29

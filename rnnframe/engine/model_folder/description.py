@@ -11,7 +11,7 @@ import numpy as np
 from rnnframe.datasets import Vocabulary
 from rnnframe.datasets.dataset import InputEncoder
 from rnnframe.network import NetworkSettings
-from rnnframe.options import Classes
+from rnnframe.registry import Classes
 
 MODEL_SETTINGS = (
     *(name for name in NetworkSettings.options() if name not in ("eager", "jit_compile", "freeze", "lora")),
