@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from rnnframe.datasets.dataset import Dataset
+from rnnframe.datasets.io.columns import Column
 from rnnframe.datasets.io.files import FileName, existing
 from rnnframe.datasets.io.hdf_arrays import HDFArray, OpenFiles, check_links, reading
-from rnnframe.datasets.io.ragged import Column, Padded, merged
+from rnnframe.datasets.io.ragged import Padded, merged
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.templates import array_template, describe
 from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary

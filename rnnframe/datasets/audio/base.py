@@ -15,7 +15,8 @@ import numpy as np
 from rnnframe.datasets.audio.features import AudioFeatures
 from rnnframe.datasets.audio.segment_list import SegmentList, Utterance
 from rnnframe.datasets.dataset import Dataset, InputEncoder
-from rnnframe.datasets.io.ragged import Padded, Strings, pad
+from rnnframe.datasets.io.columns import Strings
+from rnnframe.datasets.io.ragged import Padded, pad
 from rnnframe.datasets.model_files import Texts
 from rnnframe.datasets.templates import feature_template, label_template
 from rnnframe.datasets.text.base import TextColumn

@@ -12,7 +12,7 @@ import numpy as np
 from rnnframe.datasets.audio.recordings import AudioHeader, Segment
 from rnnframe.datasets.audio.resampling import resampled
 from rnnframe.datasets.io.archives import Archive
-from rnnframe.datasets.io.ragged import Strings
+from rnnframe.datasets.io.columns import Strings
 from rnnframe.errors import DataError
 from rnnframe.limits import MAX_SEQUENCE_LENGTH
 

@@ -20,8 +20,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from rnnframe.datasets.io.columns import ByteFile
 from rnnframe.datasets.io.files import decode_lines, existing, opened
-from rnnframe.datasets.io.ragged import ByteFile
 from rnnframe.errors import DataError
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rnnframe.datasets.io.ragged import ByteFile, StoredFrames
+from rnnframe.datasets.io.columns import ByteFile, StoredFrames
 from rnnframe.errors import DataError
 from rnnframe.storage.guard import note_input
 

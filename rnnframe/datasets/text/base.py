@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from rnnframe.datasets.dataset import Dataset
-from rnnframe.datasets.io.ragged import ColumnBuilder, Padded, Strings
+from rnnframe.datasets.io.columns import ColumnBuilder, Strings
+from rnnframe.datasets.io.ragged import Padded
 from rnnframe.datasets.templates import label_template
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
 from rnnframe.errors import DataError
