@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from rnnframe import Model
 from rnnframe.datasets.io.ragged import pad
-from rnnframe.datasets.vocabularies.subwords import learn_pieces
+from rnnframe.datasets.vocabularies.sentence_pieces import learn_pieces
 from rnnframe.datasets.vocabularies.vocabulary import open_vocabulary
 from rnnframe.engine.devices.startup import prepare_process
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE

@@ -14,7 +14,7 @@ from rnnframe.datasets.io.hdf_writer import HDFWriter
 from rnnframe.datasets.model_files import ModelFiles
 from rnnframe.datasets.registry import describe_dataset, model_files_for, open_dataset, register_dataset
 from rnnframe.datasets.text import language_model, text_pairs  # noqa: F401
-from rnnframe.datasets.vocabularies import delimited_characters, numbered_pieces, subwords, whisper_tokenizer  # noqa: F401
+from rnnframe.datasets.vocabularies import byte_pairs, delimited_characters, numbered_pieces, whisper_tokenizer  # noqa: F401
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary, open_vocabulary
 
 __all__ = [

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rnnframe import ConfigError, DataError, Model, blocks
-from rnnframe.datasets.vocabularies.subwords import learn_pieces
+from rnnframe.datasets.vocabularies.sentence_pieces import learn_pieces
 from rnnframe.datasets.vocabularies.vocabulary import open_vocabulary
 from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints.files import write_checkpoint

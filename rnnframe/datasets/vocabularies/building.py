@@ -13,7 +13,7 @@ import numpy as np
 
 from rnnframe.datasets.model_files import SHARED_KEY, ModelFiles
 from rnnframe.datasets.vocabularies.files import format_entries, parse_entries
-from rnnframe.datasets.vocabularies.subwords import SentencePieces, learn_pieces
+from rnnframe.datasets.vocabularies.sentence_pieces import SentencePieces, learn_pieces
 from rnnframe.datasets.vocabularies.vocabulary import (
     END,
     UNKNOWN,

@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from rnnframe.datasets.io.files import FileName
-from rnnframe.datasets.vocabularies.subwords import SentencePieces
+from rnnframe.datasets.vocabularies.sentence_pieces import WORD_START, SentencePieces
 from rnnframe.datasets.vocabularies.vocabulary import END, UNKNOWN, Vocabulary
 from rnnframe.errors import DataError
 from rnnframe.options import option
 
 _LANGUAGE_TAG = re.compile(r">>\S+?<<")
-_WORD_START = "▁"
 _UNSPOKEN = (END, UNKNOWN, "<pad>")
 
 
@@ -42,7 +41,7 @@ class NumberedPieces(Vocabulary):
 
     def spell(self, ids: Iterable[int]) -> str:
         pieces = (self.labels[label] for label in ids)
-        return "".join(piece for piece in pieces if piece not in _UNSPOKEN).replace(_WORD_START, " ").strip()
+        return "".join(piece for piece in pieces if piece not in _UNSPOKEN).replace(WORD_START, " ").strip()
 
     def merged(self, spelt: str) -> str:
         return spelt

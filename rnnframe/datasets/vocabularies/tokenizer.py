@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rnnframe.datasets.io.files import FileName, opened, path_of
+from rnnframe.datasets.io.files import FileName
 from rnnframe.datasets.io.optional_packages import needed
 from rnnframe.datasets.savable import SavedFile
 from rnnframe.datasets.vocabularies.vocabulary import Vocabulary
@@ -42,14 +42,9 @@ class Tokenizer(Vocabulary):
         self.end_ids |= set(self._suffix)
 
     def _entries(self) -> dict[str, int]:
-        content = self.tokenizer_file
-        if not isinstance(content, bytes):
-            self.source = str(path_of(content))
-            with opened(content) as file:
-                content = file.read()
-        self._content, library = content, needed("tokenizers", "pretrained")
+        self._content, library = self._read_source(self.tokenizer_file), needed("tokenizers", "pretrained")
         try:
-            self._tokenizer = library.Tokenizer.from_str(content.decode("utf-8-sig"))
+            self._tokenizer = library.Tokenizer.from_str(self._content.decode("utf-8-sig"))
         except Exception as error:  # The library has no error class of its own.
             raise DataError(f"{self.source} is no tokenizer.json: {error}") from None
         self._tokenizer.no_truncation()

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from rnnframe.datasets.io.files import FileName, path_of
+from rnnframe.datasets.io.files import FileName, opened, path_of
 from rnnframe.datasets.savable import Savable, SavedFile
 from rnnframe.datasets.vocabularies.files import Numbers, read_entries
 from rnnframe.errors import ConfigError, DataError, blame
@@ -209,6 +209,14 @@ class Vocabulary(Savable):
         by_id = {number: label for label, number in sorted(ids.items())}
         self.labels = [by_id.get(number, f"<unused {number}>") for number in range(max(by_id) + 1)]
         return ids
+
+    def _read_source(self, given: FileName | bytes) -> bytes:
+        """The content of an option that is a file or its bytes. A file becomes the `source` that messages name."""
+        if isinstance(given, bytes):
+            return given
+        self.source = str(path_of(given))
+        with opened(given) as file:
+            return file.read()
 
     def _special(self, name: str) -> int | None:
         label = getattr(self, name)

@@ -9,7 +9,7 @@ import sentencepiece
 import tokenizers
 
 from rnnframe.datasets import Batching, open_dataset, open_vocabulary, plan_batches
-from rnnframe.datasets.vocabularies import subwords
+from rnnframe.datasets.vocabularies import sentence_pieces
 from rnnframe.datasets.vocabularies.building import VocabularyRecipe
 from rnnframe.datasets.vocabularies.sampling import unigram_sample
 
@@ -35,8 +35,8 @@ def test_byte_fallback_spells_any_character():
 
 
 def test_a_large_corpus_is_sampled_to_its_end(monkeypatch):
-    monkeypatch.setattr(subwords, "MOST_SENTENCES_LEARNT_FROM", 20)
-    assert "b" in open_vocabulary({"model_file": subwords.learn_pieces(["a"] * 50 + ["b"] * 50, 10)}).ids
+    monkeypatch.setattr(sentence_pieces, "MOST_SENTENCES_LEARNT_FROM", 20)
+    assert "b" in open_vocabulary({"model_file": sentence_pieces.learn_pieces(["a"] * 50 + ["b"] * 50, 10)}).ids
 
 
 def test_sampling_depends_on_the_epoch_and_the_sequence_alone(write):
@@ -60,7 +60,7 @@ def test_sampling_depends_on_the_epoch_and_the_sequence_alone(write):
 
 
 def test_no_dropout_is_the_plain_split_and_full_dropout_gives_letters():
-    model = subwords.learn_pieces(TEXTS, 50)
+    model = sentence_pieces.learn_pieces(TEXTS, 50)
     never, always = (open_vocabulary({"model_file": model, "enable_sampling": True, "alpha": x}) for x in (0.0, 1.0))
     for text in TEXTS:
         assert never.sampled(ids := never.encode(text), random.Random(0)) == ids

@@ -5,7 +5,7 @@ import pytest
 
 from rnnframe.datasets import open_vocabulary
 from rnnframe.datasets.vocabularies.building import VocabularyRecipe
-from rnnframe.datasets.vocabularies.subwords import learn_pieces
+from rnnframe.datasets.vocabularies.sentence_pieces import learn_pieces
 from rnnframe.errors import ConfigError, DataError
 
 COMPOSED, DECOMPOSED = "\u00e9", "e\u0301"
