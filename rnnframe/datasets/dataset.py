@@ -171,6 +171,10 @@ class Dataset(Configurable):
         sequences = [self.sequence(index) for index in indices.tolist()]
         return {key: self._sampled(key, indices, self._stack(indices, sequences, key)) for key in keys}
 
+    def _read_one(self, index: int) -> dict[str, np.ndarray]:
+        """`sequence`, for a class whose own `read` does the work."""
+        return {key: values[0] for key, (values, _) in self.read(np.array([index]), list(self.templates)).items()}
+
     def at_epoch(self, epoch: int, seed: int = 0, training: bool = False) -> Dataset:
         """The dataset as it is in one epoch. One that generates or perturbs its data returns a changed copy."""
         if not (training and self._is_random):

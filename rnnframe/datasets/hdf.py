@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ import numpy as np
 
 from rnnframe.datasets.dataset import Dataset
 from rnnframe.datasets.io.columns import Column
-from rnnframe.datasets.io.files import FileName, existing
+from rnnframe.datasets.io.files import Files, paths_of
 from rnnframe.datasets.io.hdf_arrays import HDFArray, OpenFiles, check_links, reading
-from rnnframe.datasets.io.ragged import Padded, merged
+from rnnframe.datasets.io.ragged import Padded, by_part, merged
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.datasets.templates import array_template, describe
 from rnnframe.datasets.vocabularies.vocabulary import CharacterTargets, Vocabulary
@@ -109,16 +109,16 @@ def _text(stored: Any) -> str:
 class HDFDataset(Dataset):
     """Sequences in HDF files, which are read as needed."""
 
-    files: list[FileName] | FileName = option(help="The files, which hold the same data keys.")
+    files: Files = option(help="The files, which hold the same data keys.")
 
     def open(self) -> None:
         open_files = OpenFiles()
         self._files: list[HDFFile] = []
-        names = self.files if isinstance(self.files, list) else [self.files]
-        for name in names:
-            if (file := HDFFile(existing(name), open_files)).size:
+        paths = paths_of(self.files)
+        for path in paths:
+            if (file := HDFFile(path, open_files)).size:
                 self._add(file)
-        if names and not self._files:
+        if paths and not self._files:
             raise DataError(f"{file.path} has no sequences")
         self._starts = [0, *itertools.accumulate(file.size for file in self._files)]
 
@@ -145,9 +145,9 @@ class HDFDataset(Dataset):
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
         parts: dict[str, list[Any]] = {key: [] for key in keys}
-        for file, rows, positions in self._by_file(indices):
+        for number, rows, positions in by_part(self._starts, indices):
             for key in keys:
-                parts[key].append((rows, file.columns[key].read(positions)))
+                parts[key].append((rows, self._files[number].columns[key].read(positions)))
         return {key: each[0][1] if len(each) == 1 else merged(each) for key, each in parts.items()}
 
     def lengths(self, key: str) -> np.ndarray:
@@ -159,8 +159,8 @@ class HDFDataset(Dataset):
 
     def tags_of(self, indices: np.ndarray) -> list[str]:
         tags = np.empty(len(indices), object)
-        for file, rows, positions in self._by_file(indices):
-            tags[rows] = file.tags(positions) or list(map(super().tag, indices[rows].tolist()))
+        for number, rows, positions in by_part(self._starts, indices):
+            tags[rows] = self._files[number].tags(positions) or list(map(super().tag, indices[rows].tolist()))
         return tags.tolist()
 
     def place(self, index: int) -> str:
@@ -169,13 +169,6 @@ class HDFDataset(Dataset):
     def __str__(self) -> str:
         files = getattr(self, "_files", None)
         return f"{super().__str__()} ({files[0].path})" if files else super().__str__()
-
-    def _by_file(self, indices: np.ndarray) -> Iterator[tuple[HDFFile, np.ndarray, np.ndarray]]:
-        """Each file that holds some of the sequences, their rows in `indices`, and their positions in it."""
-        numbers = np.searchsorted(self._starts, indices, "right") - 1
-        for number in np.unique(numbers).tolist():
-            rows = np.flatnonzero(numbers == number)
-            yield self._files[number], rows, indices[rows] - self._starts[number]
 
     def _find(self, index: int) -> tuple[HDFFile, int]:
         number = bisect.bisect(self._starts, index) - 1

@@ -16,7 +16,7 @@ from rnnframe.datasets.io.files import FileName, is_pickle, names_in, path_of, r
 from rnnframe.datasets.io.ragged import Padded
 from rnnframe.datasets.model_files import ModelFiles, Texts
 from rnnframe.datasets.registry import open_dataset, register_dataset, vocabulary_texts_of
-from rnnframe.datasets.templates import array_template
+from rnnframe.datasets.templates import renamed_template
 from rnnframe.errors import ConfigError, DataError, unknown, warn_of_no_effect
 from rnnframe.options import option
 
@@ -93,10 +93,7 @@ class MetaDataset(CompositeDataset):
                 raise ConfigError(f"{self}: {unknown('dataset', name, self.datasets)}")
             self._parts[name] = opener(self.datasets[name], name, self.model_files.part(name))
         for key, (name, inner) in self.data_map.items():
-            found = self._parts[name].template(inner)
-            self.templates[key] = array_template(
-                key, found.shape, np.dtype(found.dtype), found.dim if found.sparse else None
-            )
+            self.templates[key] = renamed_template(key, self._parts[name].template(inner))
             if inner in self._parts[name].vocabularies:
                 self.vocabularies[key] = self._parts[name].vocabularies[inner]
 

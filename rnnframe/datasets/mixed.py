@@ -13,10 +13,10 @@ import numpy as np
 from rnnframe.datasets.batching.mixing import MixedSelection
 from rnnframe.datasets.composite import CompositeDataset
 from rnnframe.datasets.dataset import Dataset, InputEncoder
-from rnnframe.datasets.io.ragged import Padded, merged
+from rnnframe.datasets.io.ragged import Padded, by_part, merged
 from rnnframe.datasets.model_files import ModelFiles, Texts
 from rnnframe.datasets.registry import open_dataset, register_dataset, vocabulary_texts_of
-from rnnframe.datasets.templates import array_template, describe, has_time
+from rnnframe.datasets.templates import describe, empty_batch, has_time, renamed_template
 from rnnframe.errors import ConfigError, DataError, unknown, warn_of_no_effect
 from rnnframe.options import option
 
@@ -82,8 +82,7 @@ class MixedDataset(CompositeDataset):
                 self._add_key(key, part, inner)
 
     def _add_key(self, key: str, part: Dataset, inner: str) -> None:
-        found = part.template(inner)
-        found = array_template(key, found.shape, np.dtype(found.dtype), found.dim if found.sparse else None)
+        found = renamed_template(key, part.template(inner))
         known = self.templates.setdefault(key, found)
         first = next(each for each, keys in zip(self.parts, self._inner_keys, strict=False) if key in keys)
         if (found.shape, found.sparse) != (known.shape, known.sparse):
@@ -100,20 +99,17 @@ class MixedDataset(CompositeDataset):
         return int(self.starts[-1]) + len(self.parts[-1])
 
     def sequence(self, index: int) -> dict[str, np.ndarray]:
-        return {key: values[0] for key, (values, _) in self.read(np.array([index]), list(self.templates)).items()}
+        return self._read_one(index)
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
         pieces: dict[str, list[Any]] = {key: [] for key in keys}
-        for number, rows, own in self._by_part(indices):
+        for number, rows, own in by_part(self.starts, indices):
             inner = self._inner_keys[number]
             batch = self.parts[number].read(own, [inner[key] for key in keys if key in inner])
             for key in keys:
-                pieces[key].append((rows, batch[inner[key]] if key in inner else self._empty(key, len(rows))))
+                piece = batch[inner[key]] if key in inner else empty_batch(self.templates[key], len(rows))
+                pieces[key].append((rows, piece))
         return {key: merged(each) if has_time(self.templates[key]) else _stacked(each) for key, each in pieces.items()}
-
-    def _empty(self, key: str, rows: int) -> Padded:
-        template = self.templates[key]
-        return np.zeros((rows, *(size or 0 for size in template.shape)), template.dtype), np.zeros(rows, np.int32)
 
     def lengths(self, key: str) -> np.ndarray:
         missing = 0 if has_time(self.templates[key]) else 1
@@ -134,7 +130,7 @@ class MixedDataset(CompositeDataset):
 
     def tags_of(self, indices: np.ndarray) -> list[str]:
         tags = np.empty(len(indices), object)
-        for number, rows, own in self._by_part(indices):
+        for number, rows, own in by_part(self.starts, indices):
             prefix = f"{self._names[number]}/" if self._tags_clash() else ""
             tags[rows] = [prefix + tag for tag in self.parts[number].tags_of(own)]
         return tags.tolist()
@@ -173,13 +169,6 @@ class MixedDataset(CompositeDataset):
             if inner.get("data") == "data":
                 return part.input_encoder()
         return super().input_encoder()
-
-    def _by_part(self, indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """For each part that has some of these sequences: its number, their positions, and their indices in it."""
-        owners = np.searchsorted(self.starts, indices, "right") - 1
-        for number in np.unique(owners).tolist():
-            rows = np.flatnonzero(owners == number)
-            yield number, rows, indices[rows] - self.starts[number]
 
     def _locate(self, index: int) -> tuple[Dataset, int, Mapping[str, str]]:
         number = int(np.searchsorted(self.starts, index, "right")) - 1

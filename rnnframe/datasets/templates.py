@@ -33,6 +33,17 @@ def array_template(key: str, shape: Sequence[int | None], dtype: np.dtype, class
     return Data(name=key, shape=tuple(shape), dtype=dtype.name, sparse=sparse, **dim)
 
 
+def renamed_template(key: str, template: Data) -> Data:
+    """The template that a data key of a part has in the whole, under the name `key`."""
+    return array_template(key, template.shape, np.dtype(template.dtype), template.dim if template.sparse else None)
+
+
+def empty_batch(template: Data, rows: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values and lengths of sequences without frames. Without a time axis, the values are zeros."""
+    values = np.zeros((rows, *(size or 0 for size in template.shape)), template.dtype)
+    return values, np.zeros(rows, np.int32) if has_time(template) else None
+
+
 def describe(template: Data) -> str:
     shape = ", ".join("time" if size is None else str(size) for size in template.shape)
     return f"{'labels' if template.sparse else 'features'} of shape [{shape}]"

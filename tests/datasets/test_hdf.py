@@ -67,11 +67,15 @@ def test_no_tag_is_read_for_a_batch(tmp_path, monkeypatch):
     assert read.count("/seqTags") == 1
 
 
+def add(writer, sequence, tag):
+    writer.add_batch({key: (values[None], [len(values)]) for key, values in sequence.items()}, [tag])
+
+
 def test_what_is_written_is_read_back(tmp_path):
     templates = {"data": feature_template("data", 3), "classes": label_template("classes", 4)}
     with HDFWriter(tmp_path / "out.hdf", templates, {"classes": list("aäcd")}) as writer:
         for number, sequence in enumerate(sequences()):
-            writer.add(sequence, f"tåg-{number}")
+            add(writer, sequence, f"tåg-{number}")
     dataset = open_dataset(tmp_path / "out.hdf")
     np.testing.assert_equal([dataset.sequence(index) for index in range(11)], sequences())
     assert (dataset.tag(10), dataset.vocabularies["classes"].labels) == ("tåg-10", list("aäcd"))
@@ -81,8 +85,8 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path):
     (tmp_path / "out.hdf").write_text("earlier")
     with pytest.raises(DataError, match="only the time axis may vary"):  # noqa: SIM117
         with HDFWriter(tmp_path / "out.hdf", {"data": feature_template("data", 3)}) as writer:
-            writer.add({"data": np.ones((2, 3))}, "a")
-            writer.add({"data": np.ones((2, 4))}, "b")
+            add(writer, {"data": np.ones((2, 3))}, "a")
+            add(writer, {"data": np.ones((2, 4))}, "b")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
@@ -173,5 +177,5 @@ def test_more_files_than_a_process_may_open(tmp_path):
 def test_labels_of_one_character_are_joined_without_spaces(tmp_path, labels, text):
     templates = {"data": feature_template("data", 1), "classes": label_template("classes", 3)}
     with HDFWriter(tmp_path / "x.hdf", templates, {"classes": labels}) as writer:
-        writer.add({"data": np.zeros((2, 1), "float32"), "classes": np.array([0, 1, 2, 0])}, "tag")
+        add(writer, {"data": np.zeros((2, 1), "float32"), "classes": np.array([0, 1, 2, 0])}, "tag")
     assert open_dataset(str(tmp_path / "x.hdf")).text(0, "classes") == text

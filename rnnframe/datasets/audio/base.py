@@ -100,7 +100,7 @@ class AudioDataset(Dataset):
         return len(self._segments)
 
     def sequence(self, index: int) -> dict[str, np.ndarray]:
-        return {key: values[0] for key, (values, _) in self.read(np.array([index]), list(self.templates)).items()}
+        return self._read_one(index)
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
         return {

@@ -8,7 +8,7 @@ import numpy as np
 
 from rnnframe.datasets.audio.features import DELTA_WIDTH, PER_SEQUENCE, AudioFeatures
 from rnnframe.datasets.audio.framing import Framing
-from rnnframe.datasets.audio.resampling import resampled_length, signal_of
+from rnnframe.datasets.audio.resampling import mixed, resampled_length
 from rnnframe.datasets.io.optional_packages import needed
 from rnnframe.errors import ConfigError, DataError
 
@@ -41,7 +41,7 @@ def mono_piece(given: Any) -> np.ndarray:
         raise DataError(f"expected [samples], or [samples, up to {MOST_CHANNELS} channels], not {list(samples.shape)}")
     if not len(samples):
         return np.zeros(0)
-    return signal_of((samples.ravel(), 1), None)[0].reshape(len(samples), -1).mean(1)
+    return mixed(samples.reshape(len(samples), -1))
 
 
 class IncrementalFeatures:

@@ -10,7 +10,7 @@ from pathlib import Path
 from rnnframe.datasets.audio.base import OwnSpeechDataset
 from rnnframe.datasets.audio.segment_list import RECORDINGS_REMEMBERED, Utterance
 from rnnframe.datasets.io.archives import Archive
-from rnnframe.datasets.io.files import FileName, existing
+from rnnframe.datasets.io.files import FileName, Files, existing, paths_of
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.options import option
 
@@ -42,7 +42,7 @@ class Recordings:
 class ManifestDataset(OwnSpeechDataset):
     """A subclass reads one manifest in `listed_in`."""
 
-    path: list[FileName] | FileName = option(help="The manifest or data directory, or several.")
+    path: Files = option(help="The manifest or data directory, or several.")
     audio_path: FileName | None = option(None, "The folder, zip or tar file from which relative names start.")
 
     def listed_in(self, path: Path) -> Iterator[Utterance]:
@@ -70,4 +70,4 @@ class ManifestDataset(OwnSpeechDataset):
     def _paths(self) -> list[Path]:
         if not self.path:
             raise ConfigError(f"{self}: 'path' names nothing")
-        return [existing(path) for path in (self.path if isinstance(self.path, list) else [self.path])]
+        return paths_of(self.path)

@@ -13,7 +13,7 @@ from rnnframe.datasets.audio.base import AudioDataset
 from rnnframe.datasets.audio.recordings import Segment
 from rnnframe.datasets.audio.segment_list import Utterance
 from rnnframe.datasets.io.archives import Archive
-from rnnframe.datasets.io.files import FileName, existing, parse_literal, path_of
+from rnnframe.datasets.io.files import FileName, Files, existing, parse_literal, path_of, paths_of
 from rnnframe.datasets.registry import register_dataset
 from rnnframe.errors import DataError
 from rnnframe.options import option
@@ -29,11 +29,11 @@ _UTTERANCE = re.compile(r"(\d+)-(\d+)-(\d+)(?:\s+(.*))?")
 class OggZipDataset(AudioDataset):
     """Zip files: `NAME.zip` holds `NAME.txt`, a list of dicts with `file`, `text` and `duration`, and the audio."""
 
-    path: list[FileName] | FileName = option(help="The zip files, or folders `NAME` that lie beside `NAME.txt`.")
+    path: Files = option(help="The zip files, or folders `NAME` that lie beside `NAME.txt`.")
     zip_audio_files_have_name_as_prefix: bool = option(True, "The audio lies in the folder `NAME` of the zip file.")
 
     def utterances(self) -> Iterator[Utterance]:
-        for path in map(existing, self.path if isinstance(self.path, list) else [self.path]):
+        for path in paths_of(self.path):
             archive, name = (Archive(path.parent), path.name) if path.is_dir() else (Archive(path), path.stem)
             index = _index_name(archive, name, is_zip=not path.is_dir())
             folder = index.removesuffix(".txt") + "/" if self.zip_audio_files_have_name_as_prefix else ""

@@ -18,7 +18,7 @@ from rnnframe.datasets.batching.selection import SelectedRows
 from rnnframe.datasets.batching.source import BatchSource
 from rnnframe.datasets.batching.validation import check_template, conform
 from rnnframe.datasets.io.ragged import Padded
-from rnnframe.datasets.templates import has_time
+from rnnframe.datasets.templates import empty_batch, has_time
 from rnnframe.errors import ConfigError, DataError, nearest, unknown
 from rnnframe.limits import MAX_SEQUENCE_LENGTH, memory_shortage
 from rnnframe.options import Configurable, option
@@ -109,7 +109,7 @@ class BatchPlan:
         rows = self._rows(number, worker, workers)
         indices = self.order[rows]
         if not len(indices):
-            return Batch({key: _no_rows(template) for key, template in self.templates.items()}, indices, self.dataset)
+            return Batch({key: empty_batch(x, 0) for key, x in self.templates.items()}, indices, self.dataset)
         try:
             inputs = self.dataset.read(indices, list(self.templates))
             if self.chunks:
@@ -271,8 +271,3 @@ def _bounds(capacities: np.ndarray) -> np.ndarray:
             elif bounds[-1] + capacity < end:
                 end = bounds[-1] + capacity
     return np.array([*bounds, len(capacities)])
-
-
-def _no_rows(template: Data) -> Padded:
-    values = np.zeros((0, *(size or 0 for size in template.shape)), template.dtype)
-    return values, np.zeros(0, np.int32) if has_time(template) else None

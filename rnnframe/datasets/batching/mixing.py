@@ -8,7 +8,6 @@ from typing import Protocol, cast
 
 import numpy as np
 
-from rnnframe.datasets.batching.ordering import Ordering
 from rnnframe.datasets.batching.selection import Selectable, SelectedRows, Selection
 from rnnframe.datasets.batching.source import BatchSource
 
@@ -52,9 +51,7 @@ class MixedSelection(Selection):
             owners = np.searchsorted(mix.starts, rows.indices, "right") - 1
             order = _interleaved(owners) if text == "interleave" else _shuffled(owners, mix.seed_at(number + 1, seed))
         else:
-            ordering = Ordering.parse(text)
-            pass_seed = mix.seed_at(number // ordering.passes + 1, seed)
-            order = ordering.order(len(rows.indices), lambda: self._lengths(mix)[rows.indices], pass_seed)
+            order = self._order(mix, rows.indices, text, number, seed)
         rows.indices = rows.indices[order]
         return rows
 

@@ -95,11 +95,15 @@ class Selection:
 
     def full_pass(self, dataset: Selectable, default_ordering: str, epoch: int, seed: int) -> SelectedRows:
         """The pass over the corpus that an epoch belongs to."""
-        ordering = Ordering.parse(dataset.seq_ordering or default_ordering)
         number = (epoch - 1) // (dataset.partition_epoch or 1)
-        pass_seed = dataset.seed_at(number // ordering.passes + 1, seed)
-        order = ordering.order(len(self._subset), lambda: self._lengths(dataset)[self._subset], pass_seed)
+        order = self._order(dataset, self._subset, dataset.seq_ordering or default_ordering, number, seed)
         return SelectedRows(self._subset[order])
+
+    def _order(self, dataset: Selectable, indices: np.ndarray, text: str, number: int, seed: int) -> np.ndarray:
+        """The permutation of `indices` that the ordering `text` gives in the pass `number`, counted from 0."""
+        ordering = Ordering.parse(text)
+        pass_seed = dataset.seed_at(number // ordering.passes + 1, seed)
+        return ordering.order(len(indices), lambda: self._lengths(dataset)[indices], pass_seed)
 
     def _filter(self, rows: SelectedRows, chosen: EpochFilter, dataset: Selectable) -> None:
         reason = "left out by epoch_wise_filter"

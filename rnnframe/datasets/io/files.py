@@ -22,6 +22,7 @@ from rnnframe.storage.guard import note_input
 
 FileName = str | os.PathLike | Callable[[], Any]
 """A path, or a function that gives it when the dataset is opened."""
+Files = list[FileName] | FileName
 
 PICKLE_SUFFIXES = (".pkl", ".pickle", ".pkl.gz")
 TEXT_SUFFIXES = (".tsv", ".csv", ".txt", ".dict")
@@ -41,6 +42,12 @@ def existing(name: FileName) -> Path:
         raise DataError(f"{path} does not exist" + (f". Did you mean {match!r}?" if match else ""))
     note_input(path)
     return path
+
+
+def paths_of(names: Files | None) -> list[Path]:
+    """The paths of an option that names one file or several. All must be there."""
+    given = names() if callable(names) else names
+    return [existing(name) for name in (given if isinstance(given, list | tuple) else [given] if given else [])]
 
 
 class FileVersion(NamedTuple):

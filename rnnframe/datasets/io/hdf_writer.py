@@ -83,11 +83,6 @@ class HDFWriter:
             stored.lengths.append(np.ones(len(tags), np.int32) if lengths is None else np.array(lengths, np.int32))
         self._tags.append(_strings(tags))
 
-    def add(self, sequence: Mapping[str, np.ndarray], tag: str) -> None:
-        """Append one sequence, time first."""
-        arrays = {key: np.atleast_1d(sequence[key]) for key in self.templates}
-        self.add_batch({key: (array[None], np.array([len(array)])) for key, array in arrays.items()}, [tag])
-
     def __enter__(self) -> HDFWriter:
         return self
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -37,6 +37,17 @@ def merged(parts: Sequence[tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]]) ->
     for rows, (values, lengths) in parts:
         whole[rows, : values.shape[1]], all_lengths[rows] = values, lengths
     return whole, all_lengths
+
+
+def by_part(starts: Sequence[int] | np.ndarray, indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Sort the sequences of a batch into consecutive parts of a corpus, which begin at `starts`.
+
+    For each part that has some: its number, their rows in the batch, and their indices in the part.
+    """
+    owners = np.searchsorted(starts, indices, "right") - 1
+    for number in np.unique(owners).tolist():
+        rows = np.flatnonzero(owners == number)
+        yield number, rows, indices[rows] - starts[number]
 
 
 def split(frames: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

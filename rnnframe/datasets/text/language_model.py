@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rnnframe.datasets.dataset import InputEncoder
-from rnnframe.datasets.io.files import FileName, existing, path_of, read_lines, read_literal
+from rnnframe.datasets.io.files import FileName, Files, path_of, paths_of, read_lines, read_literal
 from rnnframe.datasets.io.kinds import is_plain_text
 from rnnframe.datasets.io.ragged import Padded, frame_mask
 from rnnframe.datasets.model_files import ModelFiles, Texts
@@ -96,7 +96,7 @@ class LmDataset(TextDataset):
     For a pretrained language model, the sentence is `classes`, and continues an empty prompt in `data`.
     """
 
-    corpus_file: list[FileName] | FileName = option(help="The text files, maybe gzipped.")
+    corpus_file: Files = option(help="The text files, maybe gzipped.")
     orth_vocab: VocabularySpec | None = option(None, "The vocabulary, or how to build it. By default the model's.")
     orth_symbols_map_file: FileName | None = option(None, "In its place, a vocabulary file for the next six options.")
     word_based: bool = option(False, "The symbols are words, not characters.")
@@ -167,7 +167,7 @@ class LmDataset(TextDataset):
         return {}
 
     def sequence(self, index: int) -> dict[str, np.ndarray]:
-        return {key: values[0] for key, (values, _) in self.read(np.array([index]), list(self.templates)).items()}
+        return self._read_one(index)
 
     def read(self, indices: np.ndarray, keys: Sequence[str]) -> dict[str, Padded]:
         inputs = self._text.with_delayed(super().read(indices, list(self._columns)))
@@ -187,10 +187,9 @@ class LmDataset(TextDataset):
         return self._text.with_delayed(super().encode_inputs(inputs))
 
     def _files(self) -> Iterator[Path]:
-        names = self.corpus_file() if callable(self.corpus_file) else self.corpus_file
-        if not names:
+        if not (paths := paths_of(self.corpus_file)):
             raise ConfigError(f"{self}: 'corpus_file' names no file")
-        for path in map(existing, names if isinstance(names, list | tuple) else [names]):
+        for path in paths:
             if ".xml" in path.suffixes:
                 raise DataError(f"{path}: a corpus in XML is not supported; write its text with a sentence a line")
             yield path
