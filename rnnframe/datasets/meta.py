@@ -64,7 +64,7 @@ class MetaDataset(CompositeDataset):
             }
         if self.seq_order_control_dataset:
             for name in _ORDER_OPTIONS:
-                if getattr(lead, name) is not None:
+                if getattr(lead, name) is not self.options()[name].default:
                     setattr(self, name, getattr(lead, name))
             self.selection = Selection(self)
         self._warn_of_unused_options(self if self.seq_list_file else lead)

@@ -35,6 +35,12 @@ def test_the_control_dataset_chooses_orders_and_partitions(write):
     assert (first_labels(spec, 1), first_labels(spec, 2)) == ([("c", 3, 6), ("b", 2, 5)], [("a", 1, 4)])
 
 
+def test_the_whole_keeps_an_order_option_that_the_control_dataset_leaves_out():
+    text = part({"a": [4, 4, 4, 4], "b": [5], "c": [6]})
+    spec = meta(text, seq_order_control_dataset="speech", seq_ordering="sorted", sort_by_longest=True)
+    assert [tag for tag, *_ in first_labels(spec)] == ["b", "c", "a"]
+
+
 def test_a_list_pairs_different_tags(write):
     lists = write("list.pkl", pickle.dumps({"speech": ["b", "a"], "text": ["x", "c"]}))
     assert first_labels(meta(part(TEXT), seq_list_file=lists, seq_lens_file="")) == [("b", 2, 9), ("a", 1, 6)]

@@ -28,7 +28,7 @@ class Tokenizer(Vocabulary):
     clean_up_spaces: bool = option(False, "Decoding drops a space before punctuation and English contractions.")
     continues_text: bool = option(False, "Sequences continue a prompt, so decoding keeps a space at their start.")
 
-    vocab_file = None
+    vocab_file = vocab_numbers = None
     labels: list[str] = []
     unknown_label = None
     any_case = False

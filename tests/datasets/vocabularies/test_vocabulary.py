@@ -164,3 +164,9 @@ def test_many_texts_get_the_labels_that_each_gets_alone(postfix, texts):
     ids, lengths = vocabulary.encode_all(texts)
     alone = [vocabulary.encode(text) for text in texts]
     assert (ids.tolist(), lengths.tolist()) == ([label for each in alone for label in each], list(map(len, alone)))
+
+
+@pytest.mark.parametrize("file", ["model_file", "tokenizer_file"])
+def test_a_vocabulary_without_a_vocab_file_refuses_its_options(file):
+    with pytest.raises(ConfigError, match="unknown option 'vocab_numbers'"):
+        open_vocabulary({file: b"", "vocab_numbers": "counts"})
