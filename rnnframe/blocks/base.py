@@ -6,7 +6,6 @@ block finds its output shape by applying itself to placeholders.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 import math
@@ -17,11 +16,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+from rnnframe.blocks.adding import added, added_part, reapplied
 from rnnframe.blocks.axes import axis_name, missing_axes, unit_axes
-from rnnframe.blocks.context import blamed, changed, checked_name, current, prefixed, users_line
-from rnnframe.blocks.graph import Applied, Given, Loop, Node, PartOf, Unit, ancestors, enclosing, mapped, with_nodes
+from rnnframe.blocks.context import blamed, changed, checked_name, current, prefixed
+from rnnframe.blocks.graph import Applied, Given, Node, ancestors, mapped
 from rnnframe.blocks.nesting import NotATupleError, leaves, nesting_mismatch
-from rnnframe.blocks.planning import check_options, names_its_sources, plan_node, plan_part
+from rnnframe.blocks.planning import check_options, names_its_sources
 from rnnframe.blocks.shapes import output_shape, placeholder_template
 from rnnframe.core.layer import TemplateOnly
 from rnnframe.core.registry import LAYERS
@@ -236,10 +236,7 @@ class Value(Block):
 
     def part(self, name: str) -> Value:
         """A further output of the layer, such as an LSTM's "c" or a piece of a `Split`."""
-        node = PartOf(name=str(name), owner=self.node, loop=self.node.loop)
-        with blamed(self.name):
-            plan_part(node)
-        return Value(node)
+        return Value(added_part(self.node, str(name)))
 
     @functools.cached_property
     def _placeholders(self) -> list[Node]:
@@ -253,7 +250,7 @@ class Value(Block):
         given = [value.node for value in leaves(inputs)]
         if len(given) != len(self._placeholders):
             return self(*leaves(inputs))
-        return Value(_reapplied(self.node, dict(zip(self._placeholders, given, strict=True))))
+        return Value(reapplied(self.node, dict(zip(self._placeholders, given, strict=True))))
 
     def _combined(self, other: Any, kind: str, is_left: bool = True) -> Any:
         if isinstance(other, Value):
@@ -376,44 +373,6 @@ def _without_unit_axes(value: Value, template: Data, operands: Sequence[Data]) -
     for axis, times in multiples.items():
         value = LayerBlock("tile", {axis: times}, name="stretched")(value)
     return LayerBlock("squeeze", dropped, name="squeezed")(value) if dropped else value
-
-
-def added(node: Applied) -> Applied:
-    """Check and plan a new node, and return it."""
-    node.line = node.line or users_line()
-    visible = [None, *enclosing(node.unit.loop if node.unit else node.loop)]
-    if hidden := [other for other in node.inputs if other.loop not in visible]:
-        raise ConfigError(f"{hidden[0].name!r} is a value of one step, and cannot be read outside its loop")
-    plan_node(node)
-    if node.loop and node.options.get("loss"):
-        node.loop.losses.append(node)
-    return node
-
-
-def _reapplied(result: Node, replacements: Mapping[Node, Node]) -> Node:
-    """Rebuild the graph of `result` on other inputs, with the same parameters."""
-    context, nodes, new = current(), ancestors([result]), dict(replacements)
-    loops: dict[Loop | None, Loop] = {}
-    for holder in reversed(nodes):
-        if isinstance(holder, Applied) and holder.unit:
-            loops[holder.unit.loop] = Loop(loops.get(holder.loop, context.loop))
-    for node in (node for node in nodes if node not in replacements):
-        loop = loops.get(node.loop, context.loop)
-        if isinstance(node, Applied):
-            options = with_nodes(node.options, new.__getitem__)
-            if isinstance(unit := options.get("unit"), Unit):
-                options["unit"] = dataclasses.replace(unit, loop=loops[unit.loop])
-            identity = node.identity and context.cloned(node.identity)
-            name = node.name if node.loop in loops else prefixed(node.name)
-            loop = None if issubclass(LAYERS[node.layer_class], Variable) else loop
-            changes = {"name": name, "loop": loop, "options": options, "identity": identity}
-            new[node] = added(dataclasses.replace(node, layer=None, line=users_line(), **changes))
-        elif isinstance(node, PartOf):
-            with changed(trace=None):
-                new[node] = Value(new[node.owner]).part(node.name).node
-        else:  # This is an input that a loop provides. Its shape is inferred when the whole loop is planned again.
-            new[node] = Given(name=node.name, loop=loop) if node.loop in loops else node
-    return new[result]
 
 
 def _literal(number: numbers.Real) -> str:

@@ -6,7 +6,8 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rnnframe.blocks.base import Block, LayerBlock, Value, added, as_block
+from rnnframe.blocks.adding import added
+from rnnframe.blocks.base import Block, LayerBlock, Value, as_block
 from rnnframe.blocks.context import blamed, changed, checked_name, current, prefixed
 from rnnframe.blocks.graph import Applied, Given, Loop, Phrase, Unit, mapped
 from rnnframe.blocks.nesting import leaves

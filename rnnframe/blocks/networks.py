@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from rnnframe.blocks.adding import check_visible
 from rnnframe.blocks.base import Block, Placeholder, Value
 from rnnframe.blocks.context import blamed
 from rnnframe.blocks.graph import Given, Node, ancestors, mapped, with_nodes
@@ -31,8 +32,7 @@ def net_dict(layers: Mapping[str, Any] | None = None, /, **named: Any) -> dict[s
         given = {name: _nodes_of(name, value) for name, value in {**(layers or {}), **named}.items()}
         roots: list[Node] = []
         with_nodes(given, roots.append)
-        if hidden := [node for node in roots if node.loop]:
-            raise ConfigError(f"{hidden[0].name!r} is a value of one step, and cannot be read outside its loop")
+        check_visible(roots, None)
         nodes = ancestors(roots)
         if sum(isinstance(node, Given) and not node.name for node in nodes) > 1:
             raise ConfigError("of several placeholders, all but that for 'data' need a name, such as 'data:classes'")

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from rnnframe.blocks.base import Block, FunctionBlock, LayerBlock, Value, block
 from rnnframe.blocks.context import blamed
-from rnnframe.errors import ConfigError
 from rnnframe.options import Configurable, option
 
 
@@ -71,8 +70,3 @@ def scoped(name: str, function: Any, *inputs: Any) -> Any:
 def holds_labels(value: Value) -> bool | None:
     """Whether a value holds labels, or None while its shape is unknown."""
     return value.node.template.sparse if value.node.template else None
-
-
-def check_multiple(name: str, size: int, heads: int) -> None:
-    if size % heads:
-        raise ConfigError(f"expected {name!r} to be a multiple of the {heads} heads, found {size}")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 from rnnframe.blocks.base import Block, LayerBlock, Value
-from rnnframe.blocks.ready_made import ReadyMade, check_multiple, linear
+from rnnframe.blocks.ready_made import ReadyMade, linear
 from rnnframe.errors import ConfigError
 from rnnframe.options import option
 
@@ -39,8 +39,8 @@ class SelfAttending(ReadyMade):
     hidden_dropout: float | None = option(None, "Inside a feed-forward part. Default: `dropout`.", minimum=0, maximum=1)
 
     def check(self) -> None:
-        if self.head_size is None:
-            check_multiple("width", self.width, self.heads)
+        if self.head_size is None and self.width % self.heads:
+            raise ConfigError(f"expected 'width' to be a multiple of the {self.heads} heads, found {self.width}")
         self.key_size = self.head_size or self.width // self.heads
         if self.attention_dropout is None:
             self.attention_dropout = self.dropout
