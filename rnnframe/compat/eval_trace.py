@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rnnframe.compat.old_data import recording_time_queries
+from rnnframe.compat.placeholders import on_placeholders, over_time
 from rnnframe.compat.views import LayerView
 from rnnframe.core.tf_proxy import drawing_from
 from rnnframe.layers.math.eval import Eval
@@ -16,15 +17,15 @@ from rnnframe.tensor.dim import Dim
 
 def asks_about_time(layer: Eval) -> bool | None:
     """None means that the code fails on placeholders before it asks."""
-    asks = _trace(layer, layer.sources, over_time=False)
+    asks = _trace(layer, layer.sources, whole_sequences=False)
     # Code that was written for sequences may fail on one step before it comes to its question.
-    return _trace(layer, _over_time(layer), over_time=True) if asks is None else asks
+    return _trace(layer, _over_time(layer), whole_sequences=True) if asks is None else asks
 
 
-def _trace(layer: Eval, templates: Sequence[Data], over_time: bool) -> bool | None:
+def _trace(layer: Eval, templates: Sequence[Data], whole_sequences: bool) -> bool | None:
     with tf.Graph().as_default(), drawing_from(lambda: tf.zeros([2], tf.int64)), recording_time_queries() as queries:
-        values = [_placeholder(template) for template in templates]
-        source = sequence_sources(values.__getitem__, layer.dialect) if over_time else layer.step_sources(values)
+        values = [on_placeholders(template, {}) for template in templates]
+        source = sequence_sources(values.__getitem__, layer.dialect) if whole_sequences else layer.step_sources(values)
         try:
             layer.evaluate(source, LayerView(layer, None))
         except Exception:  # A real mistake is reported when the layer runs.
@@ -32,16 +33,6 @@ def _trace(layer: Eval, templates: Sequence[Data], over_time: bool) -> bool | No
     return bool(queries)
 
 
-def _placeholder(template: Data) -> Data:
-    lengths = {dim: tf.compat.v1.placeholder(tf.int32, [None]) for dim in template.dynamic_dims}
-    return template.replace(placeholder=tf.compat.v1.placeholder(template.dtype, template.batch_shape), lengths=lengths)
-
-
 def _over_time(layer: Eval) -> list[Data]:
     time = Dim.dynamic(f"time:{layer.path}", "T")
-
-    def sequence(template: Data) -> Data:
-        batch, *rest = template.with_first().dims
-        return template.with_dims((batch, time, *rest), time)
-
-    return [sequence(x.output) if x.scope.loop is layer.scope.loop else x.output for x in layer.source_layers]
+    return [over_time(x.output, time) if x.scope.loop is layer.scope.loop else x.output for x in layer.source_layers]

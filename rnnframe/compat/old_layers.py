@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from rnnframe.compat.old_data import OldData
+from rnnframe.compat.placeholders import on_placeholders, over_time
 from rnnframe.compat.variables import Provider, provided_by
 from rnnframe.compat.views import LayerView, NetworkView
 from rnnframe.core import registry
@@ -125,7 +126,7 @@ class OldLayer(Layer):
     def plan(self) -> Data:
         if "target" in self.template_links:
             self.arguments["n_out"] = self.out_features().dimension
-        views = {key: _view(x, None, self._over_time(x.output, self._steps)) for key, x in self.links.items()}
+        views = {key: _view(x, None, self._as_seen(x.output)) for key, x in self.links.items()}
         with self._blamed():
             stated = self.old_class.get_out_data_from_opts(**self._arguments(views, None))
         self._stated = OldData.like(stated).plain().copy_template()
@@ -142,14 +143,7 @@ class OldLayer(Layer):
             return tf.compat.v1.placeholder(dtype, shape)
 
         def stand_in(template: Data) -> Data:
-            template = self._over_time(template, self._steps)
-            own = {
-                dim: lengths.setdefault(dim, tf.compat.v1.placeholder(tf.int32, [None]))
-                for dim in template.dynamic_dims
-            }
-            return template.replace(
-                placeholder=tf.compat.v1.placeholder(template.dtype, template.batch_shape), lengths=own
-            )
+            return on_placeholders(self._as_seen(template), lengths)
 
         lengths: dict[Dim, Tensor] = {}
         with tf.Graph().as_default():
@@ -208,11 +202,10 @@ class OldLayer(Layer):
         given = {key: filled(value) for key, value in self.arguments.items()}
         return {**given, "name": self.name, "network": NetworkView(self, run)}
 
-    def _over_time(self, template: Data, time: Dim) -> Data:
-        if not self.needs_whole_sequences or template.batch_dim is None:
-            return template
-        batch, *rest = template.with_first().dims
-        return template.with_dims((batch, time, *rest), time)
+    def _as_seen(self, template: Data) -> Data:
+        """A source's template as the class sees it: with the loop's steps, if it needs whole sequences."""
+        is_stepped = self.needs_whole_sequences and template.batch_dim is not None
+        return over_time(template, self._steps) if is_stepped else template
 
     @contextlib.contextmanager
     def _blamed(self) -> Iterator[None]:
