@@ -17,9 +17,10 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from benchmarks.memory import peak_megabytes
+
 from rnnframe.datasets import Batching, HDFWriter, model_files_for, open_dataset, plan_batches
 from rnnframe.datasets.templates import label_template
-from tools.benchmarks.memory import peak_megabytes
 
 BATCHING = Batching({"batch_size": 2000, "max_seqs": 128, "batching": "laplace:.1000"})
 MILLION = 1_000_000

@@ -13,9 +13,10 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from benchmarks.memory import peak_megabytes
+
 from rnnframe import Model
 from rnnframe.engine.devices.startup import prepare_process
-from tools.benchmarks.memory import peak_megabytes
 
 SEQUENCES = 8
 CASES = [("gradients", 20, 8), ("gradients", 200, 8), ("search", 20, 8), ("search", 200, 8), ("search", 400, 8)]

@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 import soundfile
 from benchmarks.memory import peak_megabytes
-from rapidfuzz.distance import Levenshtein
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from rnnframe import Model
 from rnnframe.datasets.audio.resampling import signal_of
 from rnnframe.engine.devices.startup import prepare_process
+from rnnframe.metrics.error_rates import corpus_score
 
 
 def write_recording(path, sentences, minutes, arguments):
@@ -39,8 +39,8 @@ def write_recording(path, sentences, minutes, arguments):
 
 
 def word_error(texts, spoken):
-    reference = " ".join(text for text, *_ in spoken).lower().split()
-    return 100 * Levenshtein.distance(" ".join(texts).lower().split(), reference) / len(reference)
+    reference = " ".join(text for text, *_ in spoken).lower()
+    return corpus_score("wer", [" ".join(texts).lower()], [[reference]])
 
 
 def measure(sentences, minutes, arguments):

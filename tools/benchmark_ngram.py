@@ -12,6 +12,9 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from benchmarks import ngram_data
+from benchmarks.memory import peak_megabytes
+
 from rnnframe import Model
 from rnnframe.datasets.io.ragged import pad
 from rnnframe.datasets.vocabularies.sentence_pieces import learn_pieces
@@ -21,8 +24,6 @@ from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE
 from rnnframe.metrics.error_rates import closest_edit_distance
 from rnnframe.search.ngram.cache import SUFFIX
 from rnnframe.search.options import SearchOptions
-from tools.benchmarks import ngram_data
-from tools.benchmarks.memory import peak_megabytes
 
 CHARACTERS = {"class": "CharacterTargets", "labels": [" ", *ngram_data.LETTERS]}
 OPTIONS = {"beam_size": 16, "lm_scale": 0.5, "word_bonus": 1.5}

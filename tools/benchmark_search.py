@@ -10,9 +10,10 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from benchmarks.memory import peak_megabytes
+
 from rnnframe import Model
 from rnnframe.engine.devices.startup import prepare_process
-from tools.benchmarks.memory import peak_megabytes
 
 STEPS, INPUTS, INPUT_LENGTH, ROUNDS = 30, 16, 100, 3
 OPTIONS: dict[str, dict[str, Any]] = {

@@ -3,8 +3,6 @@
 Each program goes from texts or samples to texts, so tokenizing and features count for all.
 """
 
-import ast
-import contextlib
 import json
 import pickle
 import sys
@@ -21,6 +19,7 @@ WHISPER_START = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimes
 def rnnframe_decoder(task, settings):
     sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
     from rnnframe import Model
+    from rnnframe.compat.config_file import literal
 
     model = Model.load(task.name, **{key: literal(text) for key, text in json.loads(settings).items()})
     options = {"beam_size": task.beam_size, "max_length": task.max_length} | (
@@ -28,12 +27,6 @@ def rnnframe_decoder(task, settings):
     )
     options |= {} if task.may_end else {"min_length": task.max_length}
     return lambda inputs: model.decode(inputs, **options)
-
-
-def literal(text):
-    with contextlib.suppress(ValueError, SyntaxError):
-        return ast.literal_eval(text)
-    return text
 
 
 def transformers_decoder(task):
