@@ -11,8 +11,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rnnframe.engine.checkpoints.files import checkpoint_files, existing_checkpoints, files_of
+from rnnframe.engine.checkpoints.files import CHECKPOINT_SUFFIX, checkpoint_files, existing_checkpoints, files_of
+from rnnframe.engine.checkpoints.frozen import FROZEN_NAME
 from rnnframe.engine.checkpoints.history import history_path, read_history
+from rnnframe.engine.checkpoints.vocabularies import VOCABULARY_SUFFIX
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment import DATASET_SETTINGS, Experiment
 from rnnframe.errors import ConfigError, DataError
@@ -28,9 +30,10 @@ from rnnframe.storage.guard import (
     reading_as,
 )
 
+_OF_TRAINING = r"state(\.previous)?|lock"
 _MODEL_SUFFIX = (
-    r"\.(state(\.previous)?|lock|(.*\.)?sample_rate|.*\.(words|characters|subwords)\.(json|model)"
-    r"|(pretrain\.)?(\d{3,}|average|frozen-[0-9a-f]{8})\.(index|meta|data-\d+-of-\d+|labels\.json|abandoned))"
+    rf"\.({_OF_TRAINING}|(.*\.)?sample_rate|.*{VOCABULARY_SUFFIX}"
+    rf"|(pretrain\.)?(\d{{3,}}|average|{FROZEN_NAME}){CHECKPOINT_SUFFIX})"
 )
 
 
@@ -85,7 +88,7 @@ def claim_beside_model(settings: Settings, what: str, path: str) -> None:
 def check_training_outputs(settings: Settings) -> None:
     """Claim the model's files and the learning-rate file, which training both reads and writes."""
     allow_rewriting(MODEL)
-    for path, _ in files_of(settings.model, r"\.(state(\.previous)?|lock)") if settings.model else ():
+    for path, _ in files_of(settings.model, rf"\.({_OF_TRAINING})") if settings.model else ():
         with reading_as(MODEL):  # A config may read its own training state.
             claim_output(path, "a file of 'model'", MODEL, is_own=zipfile.is_zipfile(path))
     if not (history := history_path(settings)):

@@ -28,7 +28,7 @@ META_SUFFIX = ".meta"
 """RETURNN loads a checkpoint only if this file exists, and does not read it."""
 LABELS_SUFFIX, LABELS_VERSION = ".labels.json", 1
 ABANDONED_SUFFIX = ".abandoned"
-_ANY_SUFFIX = r"\.(index|meta|data-\d+-of-\d+|labels\.json|abandoned)"
+CHECKPOINT_SUFFIX = r"\.(index|meta|data-\d+-of-\d+|labels\.json|abandoned)"
 
 
 def checkpoint_path(model: str, epoch: int) -> str:
@@ -53,12 +53,12 @@ def files_of(model: str, suffix_pattern: str) -> list[tuple[str, re.Match[str]]]
 
 def prefix_of(path: str) -> str:
     """A checkpoint's path without the suffix of any of its files, such as `.index`."""
-    return re.sub(_ANY_SUFFIX + "$", "", path)
+    return re.sub(CHECKPOINT_SUFFIX + "$", "", path)
 
 
 def checkpoint_files(path: str) -> list[str]:
     """The files of a checkpoint that exist."""
-    return [name for name, _ in files_of(prefix_of(path), _ANY_SUFFIX)]
+    return [name for name, _ in files_of(prefix_of(path), CHECKPOINT_SUFFIX)]
 
 
 def behind_links(path: str) -> str:

@@ -18,6 +18,7 @@ from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.errors import DataError
 from rnnframe.network.lora import merged
 
+FROZEN_NAME = r"frozen-[0-9a-f]{8}"
 RECORD, RECORD_VERSION = "#frozen", 1
 """The record is JSON, stored as bytes among the weights. No parameter's name can begin as this one does."""
 

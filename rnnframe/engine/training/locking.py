@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from rnnframe.engine.checkpoints.frozen import FROZEN_NAME
 from rnnframe.errors import ConfigError
 from rnnframe.storage import failed_write, scratch_in
 
@@ -53,5 +54,5 @@ def _acquired(path: Path, model: str) -> contextlib.AbstractContextManager[objec
 def _remove_unfinished_saves(lock: Path) -> None:
     """Delete the temporary files of runs that were killed while saving. Each may be as large as the model."""
     for scratch, name in scratch_in(lock.parent).items():
-        if re.fullmatch(rf"{re.escape(lock.stem)}\.(state|scores|\d+)", name):
+        if re.fullmatch(rf"{re.escape(lock.stem)}\.(state|scores|\d+|{FROZEN_NAME})", name):
             shutil.rmtree(scratch) if scratch.is_dir() else scratch.unlink()

@@ -6,6 +6,7 @@ import pytest
 
 from rnnframe.engine.training.locking import locked
 from rnnframe.errors import ConfigError
+from rnnframe.storage import scratch_beside
 
 fcntl = pytest.importorskip("fcntl")
 
@@ -25,3 +26,12 @@ def test_without_flock_only_a_living_run_blocks(tmp_path, monkeypatch, caplog, c
     with locked(f"{tmp_path}/model"), pytest.raises(ConfigError, match="another run"), locked(f"{tmp_path}/model"):
         pass
     assert "has no file locks" in caplog.text
+
+
+@pytest.mark.parametrize("suffix", ["state", "003", "frozen-0a1b2c3d"])
+def test_what_a_killed_run_was_writing_is_removed(tmp_path, suffix):
+    own, other = (scratch_beside(tmp_path / f"{model}.{suffix}") for model in ("model", "other"))
+    own.mkdir()
+    other.mkdir()
+    with locked(f"{tmp_path}/model"):
+        assert not own.exists() and other.exists()
