@@ -30,7 +30,7 @@ COMMANDS = {
         collects_garbage=False,
     ),
     "inspect": Command("inspection.dataset_tools:inspect_dataset", "show a dataset's sizes and statistics"),
-    "vocabulary": Command("inspection.dataset_tools:build_vocabulary", "build a vocabulary from texts"),
+    "vocabulary": Command("cli.vocabulary:build_vocabulary", "build a vocabulary from texts"),
     "to-hdf": Command("inspection.dataset_tools:dataset_to_hdf", "write a dataset to an HDF file"),
     "plot-training": Command("inspection.training_plot:plot_training", "draw scores and learning rate by epoch"),
     "plot-attention": Command("inspection.attention_plot:plot_attention", "draw a model's attention weights"),

@@ -15,8 +15,7 @@ from rnnframe.cli.progress import AnswerPrinter
 from rnnframe.datasets.audio.blockwise import Recording
 from rnnframe.datasets.io.files import opened, split_lines
 from rnnframe.datasets.vocabularies.whisper_tokenizer import WhisperTokenizer
-from rnnframe.engine.config.settings import Settings
-from rnnframe.engine.experiment import STANDARD_INPUT
+from rnnframe.engine.config.settings import STANDARD_INPUT, Settings
 from rnnframe.engine.logging import logging_to
 from rnnframe.engine.tasks.answering import Answering
 from rnnframe.engine.tasks.input_lines import lines_as_they_come, text_of

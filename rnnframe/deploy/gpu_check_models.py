@@ -15,8 +15,8 @@ from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.decoding.guided_search import GuidedSearch
 from rnnframe.engine.decoding.inference import TrainedNetwork
 from rnnframe.engine.experiment import Experiment
+from rnnframe.engine.made_up_inputs import made_up_batch
 from rnnframe.engine.stage import output_layers
-from rnnframe.engine.tasks.check import made_up_batch
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.network import Mode, Network, Plan
 

@@ -17,7 +17,7 @@ from rnnframe.deploy.runtime import Runtime, TracedFunction
 from rnnframe.deploy.saved_model import Signatures
 from rnnframe.deploy.stepwise_decoder import LABELS, LOG_PROBS
 from rnnframe.engine.input_pipeline import program_inputs
-from rnnframe.engine.tasks.check import made_up_batch
+from rnnframe.engine.made_up_inputs import made_up_batch
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import tf
 

@@ -15,7 +15,7 @@ from rnnframe.deploy.flat import Tensors, flat_results, inputs_of
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.input_pipeline import program_inputs
-from rnnframe.engine.tasks.check import made_up_batch
+from rnnframe.engine.made_up_inputs import made_up_batch
 from rnnframe.errors import ConfigError, blame, unknown
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Plan, Program

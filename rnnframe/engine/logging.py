@@ -1,4 +1,4 @@
-"""What a run tells its user: the log, a progress bar on a terminal, and TensorBoard events."""
+"""The log of a run, on the console and in files."""
 
 from __future__ import annotations
 
@@ -14,16 +14,13 @@ import warnings
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from rnnframe.engine.config.settings import Settings
-from rnnframe.errors import UserError, printable, printable_message
-from rnnframe.lazy import tf
+from rnnframe.errors import UserError, printable_message
 from rnnframe.storage import GZIP_MAGIC, StorageError, is_named_gzip
 from rnnframe.storage.guard import claim_output, is_input, reading_as
 
 LEVELS = (logging.ERROR, logging.ERROR, logging.WARNING, logging.INFO, logging.INFO, logging.DEBUG)
-SECONDS_BETWEEN_LINES = 60.0
 _LOG_ROLE = "is also 'log'"
 
 log = logging.getLogger(__name__)
@@ -130,6 +127,13 @@ def logging_to(settings: Settings, is_chief: bool = True) -> Iterator[None]:
                 handler.finish(has_failed)
 
 
+def write_held_lines() -> None:
+    """Call it once the run has opened its inputs, so that it is known whether a log file is one of them."""
+    for handler in logging.getLogger("rnnframe").handlers:
+        if isinstance(handler, _LogFile):
+            handler.write_held()
+
+
 def log_files(settings: Settings) -> list[str]:
     if settings.task == "check":
         return []
@@ -155,69 +159,3 @@ def duration(seconds: float) -> str:
 
 def listed(scores: Mapping[str, float]) -> str:
     return ", ".join(f"{key} {value:.4f}" for key, value in scores.items())
-
-
-class ProgressMeter:
-    """Progress through some batches: a bar on a terminal, and a plain line now and then in the log."""
-
-    def __init__(self, title: str, batches: int, done: int = 0) -> None:
-        self.title, self.batches, self.done = printable(title), batches, done
-        self._first, self._sequences = done, 0
-        self._started = self._reported = time.monotonic()
-        self._bar: Any = None
-
-    def __enter__(self) -> ProgressMeter:
-        for handler in logging.getLogger("rnnframe").handlers:
-            if isinstance(handler, _LogFile):
-                handler.write_held()  # The work begins, so the inputs are open.
-        if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
-            from rich.console import Console
-            from rich.progress import BarColumn, Progress, TextColumn
-
-            columns = TextColumn("{task.description}", markup=False), BarColumn(20), TextColumn("{task.fields[status]}")
-            self._bar = Progress(
-                *columns,
-                console=Console(stderr=True),
-                transient=True,
-                refresh_per_second=2,
-                redirect_stdout=sys.stdout.isatty(),
-            )
-            self._task = self._bar.add_task(self.title, total=self.batches, completed=self.done, status="")
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._bar:
-            self._bar.stop()
-
-    def advance(self, sequences: int, loss: float | None = None) -> None:
-        self.done += 1
-        self._sequences += sequences
-        now = time.monotonic()
-        if self._bar:
-            self._bar.update(self._task, completed=self.done, status=self._status(now, loss))
-        elif now - self._reported >= SECONDS_BETWEEN_LINES:
-            self._reported = now
-            log.info("%s: %s", self.title, self._status(now, loss))
-
-    def _status(self, now: float, loss: float | None) -> str:
-        elapsed = max(now - self._started, 1e-9)
-        left = elapsed / (self.done - self._first) * (self.batches - self.done)
-        parts = [f"batch {self.done}/{self.batches}", *([] if loss is None else [f"loss {loss:.4f}"])]
-        return ", ".join([*parts, f"{self._sequences / elapsed:,.0f} sequences/s", f"{duration(left)} left"])
-
-
-class Events:
-    """Scalars for TensorBoard, which need not be installed to write them."""
-
-    def __init__(self, folder: str) -> None:
-        try:
-            self._writer = tf.summary.create_file_writer(folder)
-        except tf.errors.OpError as error:
-            raise StorageError(f"cannot write TensorBoard events to {folder}") from error
-
-    def add(self, values: Mapping[str, float], step: int) -> None:
-        with contextlib.suppress(tf.errors.OpError), self._writer.as_default(), tf.device("CPU"):
-            summary = tf.raw_ops.ScalarSummary(tags=list(values), values=[float(value) for value in values.values()])
-            tf.summary.experimental.write_raw_pb(summary, step=step)
-            self._writer.flush()

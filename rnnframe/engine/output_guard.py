@@ -15,8 +15,8 @@ from rnnframe.engine.checkpoints.files import CHECKPOINT_SUFFIX, checkpoint_file
 from rnnframe.engine.checkpoints.frozen import FROZEN_NAME
 from rnnframe.engine.checkpoints.history import history_path, read_history
 from rnnframe.engine.checkpoints.vocabularies import VOCABULARY_SUFFIX
-from rnnframe.engine.config.settings import Settings
-from rnnframe.engine.experiment import DATASET_SETTINGS, Experiment
+from rnnframe.engine.config.settings import DATASET_SETTINGS, Settings
+from rnnframe.engine.experiment import Experiment
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.storage import check_writable
 from rnnframe.storage.guard import (

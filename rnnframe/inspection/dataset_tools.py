@@ -1,9 +1,8 @@
-"""The command lines of the dataset inspector, the converter to HDF and the vocabulary builder."""
+"""The command lines of the dataset inspector and of the converter to HDF."""
 
 from __future__ import annotations
 
 import argparse
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,15 +13,11 @@ import numpy as np
 from rnnframe.compat.config_detection import is_config_file
 from rnnframe.datasets import Batch, Dataset, HDFWriter, open_dataset
 from rnnframe.datasets.batching.batches import Batching, BatchPlan, plan_batches
-from rnnframe.datasets.io.files import existing, is_named_like_text, parse_literal, read_lines
+from rnnframe.datasets.io.files import is_named_like_text, parse_literal
 from rnnframe.datasets.io.json_lines import first_keys
 from rnnframe.datasets.io.kinds import is_hdf
-from rnnframe.datasets.io.tables import Table, TableOptions
-from rnnframe.datasets.text.lexicon import entries_of
-from rnnframe.datasets.vocabularies.building import VocabularyRecipe
-from rnnframe.datasets.vocabularies.vocabulary import UNKNOWN
-from rnnframe.engine.experiment import DATASET_SETTINGS
-from rnnframe.errors import ConfigError, DataError, unknown
+from rnnframe.engine.config.settings import DATASET_SETTINGS
+from rnnframe.errors import ConfigError, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides
 from rnnframe.inspection.dataset_report import KeyReport, report_lines
 from rnnframe.storage import write_whole
@@ -82,43 +77,6 @@ def write_hdf(dataset: Dataset, path: str, epoch: int | None = None, part: slice
             writer.add_batch(inputs, dataset.tags_of(batch.indices[kept]))
             written += int(kept.sum())
     print(f"wrote {written:,} of {len(dataset):,} sequences to {path}")
-
-
-@guarded()
-def build_vocabulary(words: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="rnnframe vocabulary", description="Build a vocabulary, and print how a config names it."
-    )
-    parser.add_argument("texts", nargs="+", metavar="TEXT", help="files with a sentence a line, or tables")
-    parser.add_argument("--output", "-o", required=True, help="the file to write")
-    parser.add_argument("--units", choices=("words", "characters", "subwords"), default="words")
-    parser.add_argument("--column", type=int, choices=(1, 2), help="the files are tables; read this column")
-    for name in ("size", "min_count"):
-        parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=VocabularyRecipe.options()[name].help)
-    parser.add_argument("--decompose", action="store_true", help=VocabularyRecipe.options()["decompose"].help)
-    arguments = parser.parse_args(words)
-    claim_output(arguments.output)
-    given = {name: getattr(arguments, name) for name in ("units", "size", "min_count", "decompose")}
-    recipe = VocabularyRecipe({name: value for name, value in given.items() if value is not None})
-    texts = filter(None, (text.strip() for name in arguments.texts for text in _texts(name, arguments.column)))
-    if (first := next(texts, None)) is None:
-        raise DataError(f"there is no text in {', '.join(arguments.texts)}")
-    content = recipe.build(itertools.chain([first], texts))
-    write_whole(arguments.output, content)
-    vocabulary = recipe.vocabulary(content, arguments.output)
-    spec = {"model_file" if recipe.units == "subwords" else "vocab_file": arguments.output, "seq_postfix": [0]}
-    if recipe.units != "subwords":
-        spec = {"class": type(vocabulary).__name__, **spec, "unknown_label": UNKNOWN}
-    print(f"wrote {len(vocabulary):,} labels. In a config:\n{spec}")
-
-
-def _texts(name: str, column: int | None) -> Iterator[str]:
-    if column is None:
-        yield from read_lines(name)
-        return
-    table = Table(existing(name), TableOptions())
-    yield from (cells[column - 1] for _, *cells in entries_of(table, None))
-    table.report()
 
 
 def _parser(command: str, description: str) -> argparse.ArgumentParser:

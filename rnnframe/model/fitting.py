@@ -14,10 +14,10 @@ from rnnframe.deploy.runtime import device_of
 from rnnframe.engine.checkpoints.training_state import Progress
 from rnnframe.engine.checkpoints.weights import preloads
 from rnnframe.engine.config.new_labels import resized_network
-from rnnframe.engine.config.settings import CheckpointSettings, ModelSettings, Settings
+from rnnframe.engine.config.settings import DATASET_SETTINGS, CheckpointSettings, ModelSettings, Settings
 from rnnframe.engine.config.training_defaults import OPTIMIZER_SETTINGS, training_defaults
 from rnnframe.engine.devices.strategy import Cluster
-from rnnframe.engine.experiment import DATASET_SETTINGS, Experiment
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.logging import logging_to
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.engine.model_folder.inheritance import for_training

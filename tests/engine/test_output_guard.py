@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from rnnframe.cli import exit_status
+from rnnframe.cli.vocabulary import build_vocabulary
 from rnnframe.compat import load_config
 from rnnframe.errors import ConfigError
-from rnnframe.inspection.dataset_tools import build_vocabulary, inspect_dataset
+from rnnframe.inspection.dataset_tools import inspect_dataset
 from rnnframe.inspection.training_plot import plot_training
 from rnnframe.storage import write_whole
 from rnnframe.storage.guard import OutputConflict, claim_output, guarded

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rnnframe.cli.vocabulary import build_vocabulary
 from rnnframe.datasets import open_dataset, open_vocabulary
 from rnnframe.errors import ConfigError
 from rnnframe.inspection.dataset_report import Moments
-from rnnframe.inspection.dataset_tools import build_vocabulary, dataset_to_hdf, inspect_dataset
+from rnnframe.inspection.dataset_tools import dataset_to_hdf, inspect_dataset
 
 TOOLS = Path(__file__).parents[2] / "tools"
 

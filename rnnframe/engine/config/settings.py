@@ -17,6 +17,8 @@ from rnnframe.options import Configurable, Option, option
 
 Function = Callable[..., Any]
 CopyMode = Literal["ifpossible", "subset", "reset"]
+DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
+STANDARD_INPUT = "-"
 
 
 class TaskSettings(Configurable):

@@ -1,16 +1,15 @@
-"""From a layer's output under search to text, and the formats of the output file."""
+"""From a layer's output under search to hypotheses and text."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnnframe.datasets import Dataset, Vocabulary
 from rnnframe.engine.experiment import Experiment
-from rnnframe.engine.scores import as_json
 from rnnframe.engine.stage import TrainingStage
 from rnnframe.errors import ConfigError
 from rnnframe.losses import LOSSES
@@ -135,51 +134,3 @@ def _options_of(net_dict: Mapping[str, Any], path: str) -> Mapping[str, Any]:
     outer, _, inner = path.partition("/")
     inside = net_dict.get(outer, {}).get("unit") or net_dict.get(outer, {}).get("subnetwork")
     return _options_of(inside, inner) if isinstance(inside, Mapping) else {}
-
-
-class HypothesisWriter:
-    """Formats what the output layers give for each sequence."""
-
-    def __init__(
-        self, transcribers: Sequence[Transcriber], file_format: str, merges_subwords: bool, lists: Collection[str]
-    ) -> None:
-        """For the layers that `lists` names it writes all hypotheses, and for the others the best."""
-        if file_format == "txt" and len(transcribers) > 1:
-            raise ConfigError("format 'txt' takes one 'search_output_layer'; for several use 'py' or 'jsonl'")
-        self.transcribers, self.file_format, self.merges_subwords = transcribers, file_format, merges_subwords
-        self.lists = lists
-
-    def entries(self, tags: Sequence[str], beams: Mapping[str, Sequence[Beam]]) -> list[str]:
-        layers = self.transcribers
-        return [self._entry(tag, [(each, beams[each.layer][row]) for each in layers]) for row, tag in enumerate(tags)]
-
-    def _entry(self, tag: str, pairs: Sequence[tuple[Transcriber, Beam]]) -> str:
-        if self.file_format == "txt":
-            return " ".join(self._text(pairs[0][0], pairs[0][1][0]).splitlines()) + "\n"
-        if self.file_format == "jsonl":
-            records = {each.layer: self._record(each, beam) for each, beam in pairs}
-            fields = {"layers": records} if len(pairs) > 1 else next(iter(records.values()))
-            return as_json({"tag": tag, **fields}) + "\n"
-        if len(pairs) == 1:
-            return f"{tag!r}: {self._source(*pairs[0])},\n"
-        layers = "".join(f"{each.layer!r}: {self._source(each, beam)},\n" for each, beam in pairs)
-        return f"{tag!r}: {{\n{layers}}},\n"
-
-    def framed(self, entries: Iterable[str]) -> Iterator[str]:
-        """The entries, with the opening and closing lines that the file format needs."""
-        return itertools.chain(["{\n"], entries, ["}\n"]) if self.file_format == "py" else iter(entries)
-
-    def _text(self, transcriber: Transcriber, hypothesis: LabelHypothesis) -> str:
-        return (transcriber.plain if self.merges_subwords else transcriber.spelt)(hypothesis.labels)
-
-    def _source(self, transcriber: Transcriber, beam: Beam) -> str:
-        if transcriber.layer not in self.lists:
-            return repr(self._text(transcriber, beam[0]))
-        lines = (f"({np.float32(each.score)!r}, {self._text(transcriber, each)!r}),\n" for each in beam)
-        return f"[\n{''.join(lines)}]"
-
-    def _record(self, transcriber: Transcriber, beam: Beam) -> dict[str, Any]:
-        best = {"text": transcriber.plain(beam[0].labels), "labels": beam[0].labels}
-        if transcriber.layer not in self.lists:
-            return best
-        return best | {"beam": [{"text": transcriber.plain(each.labels), **each._asdict()} for each in beam]}

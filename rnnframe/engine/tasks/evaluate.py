@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
 
-from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.decoding.inference import TrainedNetwork
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.logging import listed
 from rnnframe.engine.output_guard import check_outputs
-from rnnframe.engine.scores import as_json
 from rnnframe.engine.tasks.hdf_dumps import dump_layers, write_dumps
+from rnnframe.engine.tasks.output_files import write_scores
 from rnnframe.engine.training.scoring import score
 from rnnframe.engine.training.step import BatchStep
 from rnnframe.engine.training.validation import Validation, planned_search, wanted_metrics
 from rnnframe.errors import ConfigError
 from rnnframe.network import Mode
-from rnnframe.storage import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +54,3 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
         log.info("%s", listed(own))
     if cluster.is_chief:
         write_scores(settings, scores)
-
-
-def write_scores(settings: Settings, scores: Mapping[str, object]) -> None:
-    if settings.eval_output_file:
-        write_whole(settings.eval_output_file, f"{as_json(scores, indent=2)}\n".encode())

@@ -13,8 +13,8 @@ from rnnframe.engine.decoding.inference import Outputs, TrainedNetwork
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, named, report_dropped
-from rnnframe.engine.logging import ProgressMeter
 from rnnframe.engine.output_guard import new_output_file
+from rnnframe.engine.progress import ProgressMeter
 from rnnframe.errors import ConfigError, DataError
 from rnnframe.network import Mode, Result
 from rnnframe.storage import write_whole

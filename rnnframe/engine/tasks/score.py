@@ -15,10 +15,10 @@ from rnnframe.engine.decoding.target_scores import TargetScores
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, report_dropped, within_memory
-from rnnframe.engine.logging import ProgressMeter
 from rnnframe.engine.output_guard import check_outputs
+from rnnframe.engine.progress import ProgressMeter
 from rnnframe.engine.stage import output_layers
-from rnnframe.engine.tasks.search import write_lines
+from rnnframe.engine.tasks.output_files import framed, write_lines
 from rnnframe.errors import DataError, blame
 from rnnframe.lazy import tf
 from rnnframe.network import Mode, Plan, Program
@@ -39,8 +39,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     total, labels = sum(row[2] for row in rows), sum(row[3] for row in rows)
     log.info("scored %s: log-probability %.4f per label", counted(len(rows), "sequence"), total / max(labels, 1))
     file_format = settings.search_output_file_format
-    lines = [_line(file_format, *row[1:]) for row in rows]
-    write_lines(settings.search_output_file, ["{\n", *lines, "}\n"] if file_format == "py" else lines)
+    write_lines(settings.search_output_file, framed(file_format, (_line(file_format, *row[1:]) for row in rows)))
 
 
 def _scored(experiment: Experiment, trained: TrainedNetwork, dataset: Dataset) -> Iterator[tuple[int, str, float, int]]:

@@ -6,30 +6,30 @@ import contextlib
 import logging
 import os
 import re
-import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rnnframe.datasets import Dataset, plan_batches
+from rnnframe.engine.config.settings import STANDARD_INPUT
 from rnnframe.engine.decoding.guided_search import GuidedSearch
-from rnnframe.engine.decoding.hypotheses import Beam, HypothesisWriter
+from rnnframe.engine.decoding.hypotheses import Beam
 from rnnframe.engine.decoding.inference import Outputs, TrainedNetwork
 from rnnframe.engine.decoding.references import compared, spells_words
 from rnnframe.engine.devices.strategy import Cluster, Devices
-from rnnframe.engine.experiment import STANDARD_INPUT, Experiment
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import MOST_INPUTS_AT_ONCE, Encoder, counted, encoded, report_dropped
-from rnnframe.engine.logging import ProgressMeter, duration
+from rnnframe.engine.logging import duration
 from rnnframe.engine.output_guard import check_output, check_outputs
+from rnnframe.engine.progress import ProgressMeter
 from rnnframe.engine.stage import output_layers, same
 from rnnframe.engine.tasks.answering import Answering, warn_of_nan
-from rnnframe.engine.tasks.evaluate import write_scores
 from rnnframe.engine.tasks.hdf_dumps import write_dumps
 from rnnframe.engine.tasks.input_lines import lines_as_they_come, text_of
+from rnnframe.engine.tasks.output_files import HypothesisWriter, framed, write_lines, write_scores
 from rnnframe.errors import ConfigError, DataError, blame
 from rnnframe.metrics.error_rates import Comparison, error_rates
 from rnnframe.network import Mode, Result
-from rnnframe.storage import writing
 
 log = logging.getLogger(__name__)
 
@@ -141,7 +141,8 @@ class SearchTask:
         texts = dict(entry for own, _, _ in shards for entry in own)
         self.answering.answered, self.answering.failures = len(texts), [each for *_, own in shards for each in own]
         self.answering.check_any()
-        write_lines(path, self.writer.framed(texts.get(index, self._gap) for index in sorted(batches.order.tolist())))
+        lines = (texts.get(index, self._gap) for index in sorted(batches.order.tolist()))
+        write_lines(path, framed(self.writer.file_format, lines))
         log.info("decoded %s in %s", counted(len(texts), "sequence"), duration(time.monotonic() - started))
         self.answering.check_all()  # Error rates over a part of the corpus would mislead.
         joined = {layer: [Comparison(*each) for _, own, _ in shards for each in own[layer]] for layer in comparisons}
@@ -152,7 +153,7 @@ class SearchTask:
     def decode_lines(self, encode: Encoder) -> None:
         outputs = Outputs(self.trained, self.plan, Devices(self.settings, Cluster()))
         log.info("reading lines from standard input")
-        write_lines(self.settings.search_output_file, self.writer.framed(self._answers(encode, outputs)))
+        write_lines(self.settings.search_output_file, framed(self.writer.file_format, self._answers(encode, outputs)))
         self.answering.check_all()
 
     @property
@@ -179,18 +180,6 @@ class SearchTask:
         return {
             each.layer: [beam[: self.n_best] for beam in each.beams(results[each.layer])] for each in self.transcribers
         }
-
-
-def write_lines(path: str | None, lines: Iterable[str]) -> None:
-    """Without a path they go to standard output, each as it comes."""
-    if not path:
-        for line in lines:
-            sys.stdout.buffer.write(line.encode())
-            sys.stdout.buffer.flush()
-        return
-    with writing(path) as file:
-        file.writelines(line.encode() for line in lines)
-    log.info("wrote %s", path)
 
 
 def _reported(layer: str, comparisons: list[Comparison], are_words: bool) -> dict[str, float]:

@@ -12,7 +12,7 @@ from rnnframe.engine.batch_shapes import BatchShapes
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.tracing import in_threads
 from rnnframe.engine.input_pipeline import report_dropped, shards
-from rnnframe.engine.logging import ProgressMeter
+from rnnframe.engine.progress import ProgressMeter
 from rnnframe.engine.scores import ScoreTotals
 from rnnframe.engine.training.step import BatchStep
 from rnnframe.network import Plan

@@ -29,10 +29,12 @@ from rnnframe.engine.config.settings import ScheduleSettings, TaskSettings
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import counted, report_dropped, shards
-from rnnframe.engine.logging import Events, ProgressMeter, duration, listed
+from rnnframe.engine.logging import duration, listed
 from rnnframe.engine.output_guard import check_training_outputs, claim_checkpoints, protect_inputs
+from rnnframe.engine.progress import ProgressMeter
 from rnnframe.engine.stage import TrainingStage, same
 from rnnframe.engine.training import early_stopping
+from rnnframe.engine.training.events import Events
 from rnnframe.engine.training.finite_weights import check_finite_weights
 from rnnframe.engine.training.first_weights import first_weights, fit_weights
 from rnnframe.engine.training.learner import Diverged, Learner, training_plans

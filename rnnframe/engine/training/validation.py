@@ -19,7 +19,7 @@ from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.devices.tracing import in_threads, scalar, to_numpy, traced
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import program_inputs, within_memory
-from rnnframe.engine.logging import ProgressMeter
+from rnnframe.engine.progress import ProgressMeter
 from rnnframe.engine.stage import TrainingStage, output_layers
 from rnnframe.engine.training.learner import with_adapters
 from rnnframe.errors import ConfigError, DataError, blame
