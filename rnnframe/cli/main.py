@@ -135,6 +135,7 @@ def _memory_errors() -> tuple[type[Exception], ...]:
 def _run_config(words: Sequence[str]) -> None:
     from rnnframe.compat import load_config, parse_overrides
     from rnnframe.engine.tasks.dispatch import run_task
+    from rnnframe.inspection.command_line import errors_naming
 
     if words and words[0].startswith("-"):
         raise ConfigError(unknown("option", words[0], OPTIONS))
@@ -146,10 +147,5 @@ def _run_config(words: Sequence[str]) -> None:
     prints_hypotheses = overrides.get("task") in ("search", "score") and "search_output_file" not in overrides
     with contextlib.redirect_stdout(sys.stderr if prints_hypotheses else sys.stdout):
         config = load_config(words[0], overrides)
-    try:
-        with config.blamed():
-            run_task(config)
-    except ConfigError as error:
-        if not (error.place or "").startswith(config.path):
-            error.place = f"{config.path}: {error.place}" if error.place else config.path
-        raise
+    with errors_naming(config):
+        run_task(config)

@@ -18,7 +18,6 @@ from rnnframe.compat import Config
 from rnnframe.compat.tensorflow_names import ForVersion1
 from rnnframe.datasets import Vocabulary
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
-from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.decoding.guided_search import configured_options
 from rnnframe.engine.decoding.other_models import OtherModel
@@ -125,8 +124,7 @@ def all_weights(
     found = dict(current or {})
     for number, plan in enumerate(stage.plans()):
         try:
-            first = preloaded(stage.settings, plan.params, stage.labeller(plan), training=False)
-            own = completed_lazily(plan, first, stored, origin, stage.labeller(plan))
+            own = stage.trained_weights(plan, stored, origin)
             for name in plan.params.keys() - found.keys():
                 param = plan.params[name]
                 value = own[name] if name in own else param.initial_value(stage.settings.random_seed)

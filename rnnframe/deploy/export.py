@@ -122,7 +122,7 @@ def _write_signatures(source: ExportSource, as_onnx: bool, takes_samples: bool, 
     named = [mode for mode in (Mode.FORWARD, Mode.SEARCH) if f"{mode.value}_output_layer" in settings.given_options]
 
     def runtime_for(mode: Mode, plan: Plan | None = None) -> Runtime:
-        plan = plan or network.plan(mode, output_layers(settings, mode))
+        plan = plan or trained.stage.plan(mode)
         if as_onnx and mode is Mode.FORWARD and mode not in named and all(x.sparse for x in plan.outputs.values()):
             # The search is the caller's, and needs the frames' scores in the place of labels.
             plan = network.plan(mode, list(ctc_layers(trained.stage.net_dict, experiment)) or list(plan.outputs))

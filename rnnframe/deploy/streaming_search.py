@@ -29,7 +29,8 @@ from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.rows import Hypotheses, Rows, flatten, shape_invariants, unflatten
 
 _FRAMES, _IS_LAST, _STEPS, _MOVES = "piece", "piece:last", "steps", "piece:moves"
-SCORES, _LOG_PROBS, _FINISHED = _MARKS = "scores", "log_probs", "finished"
+SCORES, _FINISHED = "scores", "finished"
+_MARKS = SCORES, "log_probs", _FINISHED
 
 
 class _Progress(NamedTuple):

@@ -14,7 +14,7 @@ from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.experiment_data import ExperimentData
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.engine.model_folder.inheritance import with_defaults_of
-from rnnframe.engine.stage import TrainingStage, output_layers, same
+from rnnframe.engine.stage import TrainingStage, same
 from rnnframe.errors import ConfigError, unknown
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.registry import Classes
@@ -94,8 +94,7 @@ class Experiment(ExperimentData):
 
     def final_plan(self, mode: Mode | None = None) -> Plan:
         """The plan of the final network, by default for the config's task."""
-        stage, mode = self.final_stage(), mode or self.mode
-        return stage.network.plan(mode, output_layers(stage.settings, mode))
+        return self.final_stage().plan(mode or self.mode)
 
     def stage(self, epoch: int) -> TrainingStage:
         """The stage of an epoch. The config's variables take the values of its `#config` until the next call."""

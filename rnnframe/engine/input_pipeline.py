@@ -15,11 +15,10 @@ from rnnframe.datasets import Batch, BatchPlan, Dataset
 from rnnframe.datasets.io.ragged import Padded, pad
 from rnnframe.engine.batch_shapes import BatchShape, BatchShapes
 from rnnframe.engine.devices.strategy import Devices
-from rnnframe.errors import UserError, blame
+from rnnframe.errors import UserError, blame, some
 from rnnframe.lazy import tf
 from rnnframe.network import Program
 
-MOST_TAGS_LISTED = 5
 MOST_INPUTS_AT_ONCE = 32
 
 Encoder = Callable[[Any], np.ndarray]
@@ -117,11 +116,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def named(tags: Sequence[str]) -> str:
-    rest = f" and {len(tags) - MOST_TAGS_LISTED} more" if len(tags) > MOST_TAGS_LISTED else ""
-    return ", ".join(map(repr, tags[:MOST_TAGS_LISTED])) + rest
-
-
 @contextlib.contextmanager
 def within_memory(batch: Batch, setting: str = "batch_size") -> Iterator[None]:
     try:
@@ -131,5 +125,5 @@ def within_memory(batch: Batch, setting: str = "batch_size") -> Iterator[None]:
         cure = f"Lower {setting!r} or 'max_seqs'" if len(batch) > 1 else "Use 'max_seq_length' or a smaller network"
         raise OutOfMemory(
             f"out of memory in a batch of {counted(len(batch), 'sequence')} of {batch.dataset} ({shapes}): "
-            f"{named(batch.tags)}. {cure}"
+            f"{some(batch.tags)}. {cure}"
         ) from error

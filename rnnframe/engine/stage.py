@@ -13,7 +13,7 @@ import numpy as np
 from rnnframe.engine.checkpoints.files import Weights
 from rnnframe.engine.checkpoints.labels import Labelling, VocabularyOf
 from rnnframe.engine.checkpoints.pretrained import pretrained_weights
-from rnnframe.engine.checkpoints.weights import loaded_on_init
+from rnnframe.engine.checkpoints.weights import completed, loaded_on_init, preloaded
 from rnnframe.engine.config.pretrain import NetDict
 from rnnframe.engine.config.settings import CopyMode, Settings
 from rnnframe.engine.model_folder.description import ModelDescription
@@ -45,17 +45,28 @@ class TrainingStage:
         """`labelling`, put off until it is needed."""
         return functools.partial(self.labelling, plan)
 
+    def plan(self, mode: Mode) -> Plan:
+        """The plan for the layers that the settings name as that mode's outputs."""
+        return self.network.plan(mode, output_layers(self.settings, mode))
+
     def plans(self) -> list[Plan]:
         """The plans of those modes that the network has. It must have at least one."""
         plans, problems = [], []
         for mode in (Mode.SEARCH, Mode.FORWARD, Mode.TRAIN):
             try:
-                plans.append(self.network.plan(mode, output_layers(self.settings, mode)))
+                plans.append(self.plan(mode))
             except ConfigError as error:
                 problems.append(error)
         if not plans:
             raise problems[0]
         return plans
+
+    def trained_weights(
+        self, plan: Plan, stored: Mapping[str, np.ndarray] | None, origin: str
+    ) -> Mapping[str, np.ndarray]:
+        """A plan's weights outside training: those of `preload_from_files`, and then those of `stored`."""
+        first = preloaded(self.settings, plan.params, self.labeller(plan), training=False)
+        return completed(plan, first, stored, origin, self.labeller(plan))
 
     def with_initial_values(self, stored: Weights, plans: Iterable[Plan], origin: str) -> Weights:
         """`stored`, and what training would start with for the other parameters of these plans."""
@@ -73,6 +84,11 @@ class TrainingStage:
         return pretrained_weights(model, [(x, self.labeller(x)) for x in self.plans()], self.settings.random_seed)
 
     @property
+    def layers(self) -> NetDict:
+        """The net dict without entries such as `#config`."""
+        return {name: layer for name, layer in self.net_dict.items() if not name.startswith("#")}
+
+    @property
     def changes(self) -> Mapping[str, Any]:
         return self.net_dict.get("#config") or {}
 
@@ -80,13 +96,15 @@ class TrainingStage:
         specs = {"dev": self.settings.dev, "eval": self.settings.eval, **(self.settings.eval_datasets or {})}
         return {name: spec for name, spec in specs.items() if spec is not None}
 
+    def datasets_of_training(self) -> dict[str, Any]:
+        return {"train": self.settings.train, **self.datasets_to_score()}
+
     def differs_only_in(self, other: TrainingStage, *groups: type[Configurable]) -> bool:
         """Whether both stages have the same layers, and change no variables but the settings of `groups`."""
         exempt = {name for group in groups for name in group.spellings()}
 
         def essence(stage: TrainingStage) -> list[NetDict]:
-            layers = {name: layer for name, layer in stage.net_dict.items() if not name.startswith("#")}
-            return [layers, {key: value for key, value in stage.changes.items() if key not in exempt}]
+            return [stage.layers, {key: value for key, value in stage.changes.items() if key not in exempt}]
 
         return same(essence(self), essence(other))
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rnnframe.compat import load_config, parse_overrides
+from rnnframe.compat import Config, load_config, parse_overrides
 from rnnframe.compat.config_file import literal
 from rnnframe.engine.config.settings import best_reading
 from rnnframe.engine.experiment import Experiment
@@ -77,14 +77,21 @@ def opened_config(path: str, overrides: Sequence[str], trains: bool | None = Non
     """Open a config. Within the block, its printing goes to standard error, and errors name the file."""
     with contextlib.redirect_stdout(sys.stderr):
         config = load_config(path, parse_overrides(overrides))
-        try:
-            with config.blamed():
-                protect_inputs(experiment := Experiment(config, trains))
-                yield experiment
-        except ConfigError as error:
-            if not (error.place or "").startswith(path):
-                error.place = f"{path}: {error.place}" if error.place else path
-            raise
+        with errors_naming(config):
+            protect_inputs(experiment := Experiment(config, trains))
+            yield experiment
+
+
+@contextlib.contextmanager
+def errors_naming(config: Config) -> Iterator[None]:
+    """Within the block, the message of a `ConfigError` starts with the config's file."""
+    try:
+        with config.blamed():
+            yield
+    except ConfigError as error:
+        if not (error.place or "").startswith(config.path):
+            error.place = f"{config.path}: {error.place}" if error.place else config.path
+        raise
 
 
 def picture_format(path: str, formats: Sequence[str]) -> str:

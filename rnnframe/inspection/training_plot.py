@@ -14,6 +14,7 @@ from rnnframe.engine.checkpoints.history import History, history_path, read_hist
 from rnnframe.errors import ConfigError, DataError, printable, unknown
 from rnnframe.inspection.command_line import OVERRIDES_HELP, opened_config, parse_with_overrides, picture_format
 from rnnframe.inspection.figures import FIGURE_FORMATS, FIGURE_HELP, figure_file
+from rnnframe.metrics.error_rates import METRICS
 
 RATE = "learning rate"
 COLUMNS = 3
@@ -57,13 +58,12 @@ def curves_of(histories: Mapping[str, History], keys: Sequence[str] | None = Non
         run = run if len(histories) > 1 else ""
         for epoch, record in history.items():
             for key, value in record.scores.items():
-                match = re.fullmatch(r"(.+?)_((?:score|error|loss)(?:[_:].*)?|wer|cer|ser|bleu|chrf)", key)
+                match = re.fullmatch(rf"(.+?)_((?:score|error|loss)(?:[_:].*)?|{'|'.join(METRICS)})", key)
                 dataset, measure = match.groups() if match else ("", key)
                 if not keys or key in keys:
                     curves[measure][f"{run} {dataset}".strip()][epoch] = value
-            if (
-                record.effective_rate is not None and record.scores
-            ):  # The last entry may be for an epoch that has not run yet.
+            # The last entry may be for an epoch that has not run yet.
+            if record.effective_rate is not None and record.scores:
                 curves[RATE][run][epoch] = record.effective_rate
     return dict(sorted(curves.items(), key=lambda item: (item[0] == RATE, item[0].startswith("error"), item[0])))
 

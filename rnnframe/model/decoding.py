@@ -19,7 +19,7 @@ from rnnframe.engine.decoding.guided_search import GuidedSearch, configured_opti
 from rnnframe.engine.decoding.hypotheses import Beam
 from rnnframe.engine.decoding.searcher import Searcher
 from rnnframe.engine.decoding.target_scores import CONTEXT_OPTIONS, TargetScores
-from rnnframe.engine.devices.cpu import idle_cores
+from rnnframe.engine.devices.strategy import batches_at_once
 from rnnframe.engine.devices.tracing import in_threads
 from rnnframe.engine.input_pipeline import Encoder, encoded
 from rnnframe.engine.stage import output_layers
@@ -250,7 +250,7 @@ class DecodingModel(RunnableModel):
                 raise ConfigError("search option 'prompt' does not fit this model: its inputs are its prompts")
             options = options.changed({"prompt": inputs})
         _check_counts(options, len(inputs))
-        at_once = 1 if self._settings.eager or len(inputs) == 1 else 1 + idle_cores(tf)
+        at_once = 1 if len(inputs) == 1 else batches_at_once(self._settings, splits_batches=True)
         if reads_data:
             batches = batches_by_length(range(len(inputs)), encode, self._settings, at_once)
         else:

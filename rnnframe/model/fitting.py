@@ -22,6 +22,7 @@ from rnnframe.engine.logging import logging_to
 from rnnframe.engine.model_folder.description import ModelDescription
 from rnnframe.engine.model_folder.inheritance import for_training
 from rnnframe.engine.stage import TrainingStage
+from rnnframe.engine.training.learning_rate import fixed_rates
 from rnnframe.engine.training.resuming import Start
 from rnnframe.engine.training.trainer import Trainer, opened_trainer
 from rnnframe.errors import ConfigError, DataError
@@ -84,13 +85,10 @@ class FittingModel(RunnableModel):
         """The settings that make a further call do what it asks for, although it does not begin at epoch 1."""
         if self._left is None:
             return {}
-        settings, progress = Settings(given), self._left.progress
-        done = progress.epoch - (not progress.is_trained)
+        settings, done = Settings(given), self._left.progress.last_trained_epoch
         changes: dict[str, Any] = {"num_epochs": settings.num_epochs + done * (settings.num_epochs <= done)}
         if given.get("learning_rate") != before.get("learning_rate"):
-            listed = settings.learning_rates or {}
-            fixed = dict(listed if isinstance(listed, Mapping) else enumerate(listed, 1))
-            changes["learning_rates"] = {done + 1: settings.learning_rate, **fixed}
+            changes["learning_rates"] = {done + 1: settings.learning_rate, **fixed_rates(settings)}
         return changes
 
     def _experiment_for(self, given: Mapping[str, Any], train: Any, dev: Any) -> Experiment:
@@ -191,8 +189,7 @@ def _apart_from_its_run(stage: TrainingStage) -> dict[str, Any]:
     given = {name: value for name, value in _by_name(stage.settings.given).items() if name not in dropped}
     entries = stage.settings.preload_from_files or {}
     preloaded = {key: entries[key] for key, preload in preloads(stage.settings).items() if not preload.init_for_train}
-    layers = {name: entry for name, entry in stage.net_dict.items() if not name.startswith("#")}
-    return given | {"network": layers, "preload_from_files": preloaded}
+    return given | {"network": stage.layers, "preload_from_files": preloaded}
 
 
 def _check_vocabularies(experiment: Experiment, model: ModelDescription) -> None:

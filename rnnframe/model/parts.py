@@ -24,7 +24,7 @@ class PretrainedParts(RunnableModel):
     @property
     def network(self) -> dict[str, Any]:
         """A copy of the net dict, to change and to use with the setting `pretrained`."""
-        return {name: _copied(entry) for name, entry in self._stage.net_dict.items() if not name.startswith("#")}
+        return _copied(self._stage.layers)
 
     def block(self, layer: str = "encoder", name: str = "pretrained") -> Block:
         """The layers from `data` up to `layer`, as a block. The setting `pretrained` gives it its weights."""

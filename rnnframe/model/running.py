@@ -13,7 +13,6 @@ from rnnframe.deploy.decoder import StepwiseDecoder
 from rnnframe.deploy.runtime import Runtime, device_of, policy_device
 from rnnframe.deploy.stream import Stream
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights
-from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
 from rnnframe.engine.devices.startup import choose_threads_on_import
 from rnnframe.engine.devices.tracing import TRACING, scalar, to_numpy, traced
 from rnnframe.engine.experiment import Experiment
@@ -111,13 +110,12 @@ class RunnableModel:
     def _create_variables(self, plan: Plan) -> None:
         if not plan.params.keys() - self._parameters.variables.keys():
             return
-        params, labeller = plan.params, self._stage.labeller(plan)
-        first = preloaded(self._settings, params, labeller, training=False)
+        params = plan.params
         if self._given is not None:
             # TensorFlow copies a value twice on its way into a variable, so the largest go first, while memory is free.
             params = dict(sorted(params.items(), key=lambda item: -item[1].size))
         with tf.device(device_of(self._settings)):
-            self._parameters.ensure(params, completed_lazily(plan, first, self._given, self._origin, labeller))
+            self._parameters.ensure(params, self._stage.trained_weights(plan, self._given, self._origin))
 
 
 def _names(layers: Sequence[str]) -> tuple[str, ...]:

@@ -54,6 +54,10 @@ class Progress:
     learning_rate: float | None = None
     """The setting `learning_rate` when the state was saved."""
 
+    @property
+    def last_trained_epoch(self) -> int:
+        return self.epoch if self.is_trained else self.epoch - 1
+
     def next_epoch(self) -> Progress:
         return dataclasses.replace(
             self, epoch=self.epoch + 1, rows=0, steps=0, seconds=0.0, totals=ScoreTotals(), is_trained=False

@@ -99,27 +99,13 @@ def loaded_on_init(plan: Plan, missing: Params, labelling_of: LabellingOf) -> We
 
 
 def completed(
-    plan: Plan,
-    first: Weights,
-    stored: Mapping[str, np.ndarray] | None,
-    origin: str,
-    labelling_of: LabellingOf,
-) -> Weights:
+    plan: Plan, first: Weights, stored: Mapping[str, np.ndarray] | None, origin: str, labelling_of: LabellingOf
+) -> Mapping[str, np.ndarray]:
     """A plan's weights, taken from `first`, else from `stored`, else from `load_on_init`.
 
-    If `stored` is given, it is an error for a parameter to be in none of them. Only optional ones may be.
+    Each of `stored` is read and checked only when it is asked for. If `stored` is given, it is an error for a parameter
+    to be in none of them. Only optional ones may be.
     """
-    return dict(completed_lazily(plan, first, stored, origin, labelling_of))
-
-
-def completed_lazily(
-    plan: Plan,
-    first: Weights,
-    stored: Mapping[str, np.ndarray] | None,
-    origin: str,
-    labelling_of: LabellingOf,
-) -> Mapping[str, np.ndarray]:
-    """`completed`, but each of `stored` is read and checked only when it is asked for."""
     optional = [*adapters_among(plan.params), *(name for name, param in plan.params.items() if param.may_be_absent)]
     fresh = {name for name in optional if name not in (stored or {})}
     rest = {name: param for name, param in plan.params.items() if name not in first and name not in fresh}

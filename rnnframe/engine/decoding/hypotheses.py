@@ -16,9 +16,8 @@ from rnnframe.losses import LOSSES
 from rnnframe.losses.ctc import Ctc, ctc_blank_index, ctc_merges_repeats
 from rnnframe.network import Plan, Result
 from rnnframe.registry import own_classes
+from rnnframe.search.beam import is_alive
 from rnnframe.tensor.labels import blank_among
-
-DEAD_SCORE = -1e29
 
 
 class LabelHypothesis(NamedTuple):
@@ -30,7 +29,7 @@ class LabelHypothesis(NamedTuple):
     @property
     def is_alive(self) -> bool:
         """False for a place that the beam could not fill."""
-        return (self.score or 0.0) > DEAD_SCORE
+        return is_alive(self.score or 0.0)
 
 
 Beam = list[LabelHypothesis]

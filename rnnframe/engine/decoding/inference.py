@@ -13,9 +13,8 @@ from rnnframe.engine.checkpoints.averaging import mean_of_checkpoints
 from rnnframe.engine.checkpoints.files import GLOBAL_STEP, Weights, epoch_of
 from rnnframe.engine.checkpoints.labels import Labelling, RowMatcher
 from rnnframe.engine.checkpoints.selection import chosen_checkpoints
-from rnnframe.engine.checkpoints.weights import completed, preloaded
 from rnnframe.engine.config.returnn_settings import refuse_unsupported
-from rnnframe.engine.devices.strategy import Devices
+from rnnframe.engine.devices.strategy import Devices, batches_at_once
 from rnnframe.engine.devices.tracing import in_threads, to_numpy, traced
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import program_inputs, within_memory
@@ -80,8 +79,7 @@ class TrainedNetwork:
     def weights(self, plan: Plan) -> Weights:
         stored = self.stored()
         self.global_step = int(stored.get(GLOBAL_STEP, 0))
-        first = preloaded(self.stage.settings, plan.params, self.stage.labeller(plan), training=False)
-        return completed(plan, first, stored, self.origin, self.stage.labeller(plan))
+        return dict(self.stage.trained_weights(plan, stored, self.origin))
 
     def parameters(self, plan: Plan) -> Parameters:
         parameters = Parameters(self.stage.settings.random_seed)
@@ -103,9 +101,10 @@ class Outputs:
     def __init__(self, trained: TrainedNetwork, plan: Plan, devices: Devices, size_setting: str = "batch_size") -> None:
         self._size_setting = size_setting
         functions = [self._on_device(trained, plan, name) for name in devices.names]
-        self.threads = 1 if trained.stage.settings.eager else len(functions) * devices.batches_at_once
+        functions *= batches_at_once(trained.stage.settings)
+        self.threads = 1 if trained.stage.settings.eager else len(functions)
         self._idle: queue.SimpleQueue[Callable[[Batch], dict[str, Result]]] = queue.SimpleQueue()
-        for function in functions * devices.batches_at_once:
+        for function in functions:
             self._idle.put(function)
 
     def __call__(self, batch: Batch) -> dict[str, Result]:

@@ -11,15 +11,19 @@ from rnnframe.metrics.error_rates import Comparison, closest_edit_distance
 FEWEST_PHONES, MOST_PHONES, LONGEST_PHONE = 10, 256, 3
 
 
+def targets_of(batch: Batch, key: str) -> list[list[int]]:
+    """Each row's labels under a data key that the batch itself need not hold."""
+    values, lengths = batch.dataset.read(batch.indices, [key])[key]
+    return [values[row].reshape(-1)[: 1 if lengths is None else lengths[row]].tolist() for row in range(len(batch))]
+
+
 def compared(transcriber: Transcriber, batch: Batch, beams: Sequence[Beam]) -> list[Comparison]:
     """A comparison for each row of the batch that has a reference."""
     dataset, key, vocabulary = batch.dataset, transcriber.target, transcriber.vocabulary
-    values, lengths = dataset.read(batch.indices, [key])[key]
     ends = vocabulary.end_ids if vocabulary else set()
     comparisons = []
-    for row, (index, beam) in enumerate(zip(batch.indices.tolist(), beams, strict=True)):
+    for index, beam, wanted in zip(batch.indices.tolist(), beams, targets_of(batch, key), strict=True):
         labels = beam[0].labels
-        wanted = values[row].reshape(-1)[: 1 if lengths is None else lengths[row]].tolist()
         references = dataset.references(index, key) if key in dataset.vocabularies else [transcriber.plain(wanted)]
         encoded = [vocabulary.encode(each) for each in references] if vocabulary and references[1:] else [wanted]
         encoded = [vocabulary.without_prompt(each) for each in encoded] if vocabulary else encoded

@@ -31,6 +31,10 @@ CONTEXT_OPTIONS = ("prompt", "first_labels", "ensemble", *WHISPER_OPTIONS)
 """The search options that say what a target follows, or who scores it. The others cannot change its probability."""
 
 
+def context_of(options: SearchOptions) -> SearchOptions:
+    return SearchOptions({name: value for name, value in options.given.items() if name in CONTEXT_OPTIONS})
+
+
 class TargetScores:
     def __init__(self, searcher: Searcher) -> None:
         self.searcher, self.search, self.site = searcher, searcher.search, searcher.search.site
@@ -47,13 +51,13 @@ class TargetScores:
 
     def __call__(self, batch: Mapping[str, Any], targets: Sequence[list[int]], options: SearchOptions) -> list[float]:
         """`targets` come from `labels_of`. One that the model cannot give has minus infinity."""
-        context = {name: value for name, value in options.given.items() if name in CONTEXT_OPTIONS}
+        context = context_of(options)
         if self.site.labels.blank is None:
-            return self._of_forced_search(batch, targets, SearchOptions(context))
+            return self._of_forced_search(batch, targets, context)
         if options.ensemble:
             raise ConfigError("search option 'ensemble' cannot score targets of a model with a blank")
         with TRACING:
-            self.search.request(SearchOptions(context))  # It refuses what does not fit.
+            self.search.request(context)  # It refuses what does not fit.
             program, run = self._sum_over_alignments
         labels = pad([np.array([*each, 0], np.int32) for each in targets])
         labels = labels[0], labels[1] - 1

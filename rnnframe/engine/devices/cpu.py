@@ -60,9 +60,3 @@ def after_import(tensorflow: ModuleType) -> None:
         threading.set_intra_op_parallelism_threads(1 if usable <= FEW_CORES else usable)
     if has_quota and "TF_NUM_INTEROP_THREADS" not in os.environ:
         threading.set_inter_op_parallelism_threads(max(usable, FEW_CORES))
-
-
-def idle_cores(tensorflow: ModuleType) -> int:
-    """The cores that one batch leaves idle, because each of its operations has a single thread."""
-    has_one_thread = tensorflow.config.threading.get_intra_op_parallelism_threads() == 1
-    return min(cores(), FEW_CORES) - 1 if has_one_thread and not tensorflow.config.get_visible_devices("GPU") else 0

@@ -15,7 +15,7 @@ import numpy as np
 
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices import slurm
-from rnnframe.engine.devices.cpu import cores
+from rnnframe.engine.devices.cpu import FEW_CORES, cores
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.lazy import tf
 
@@ -37,7 +37,7 @@ class Cluster:
 
     @classmethod
     def from_environment(cls) -> Cluster:
-        if os.environ.get("TF_CONFIG", "{}").strip() not in ("", "{}"):
+        if _has_tf_config():
             return cls._from_tf_config(os.environ["TF_CONFIG"])
         if slurm.task_count() > 1:
             return cls(slurm.own_task(), slurm.task_count())
@@ -70,8 +70,6 @@ class Devices:
         else:
             self.names = [device.name for device in tf.config.list_logical_devices(self.kind)]
             self._strategy = tf.distribute.MirroredStrategy(self.names) if len(self.names) > 1 else None
-        self.batches_at_once = min(cores(), MOST_BATCHES_AT_ONCE) if self.kind == "CPU" else 1
-        """How many batches run in parallel outside training. One loop's small operations keep only one core busy."""
         self.replicas = len(self.names) * cluster.workers
         self.own_replicas = range(cluster.worker * len(self.names), (cluster.worker + 1) * len(self.names))
 
@@ -134,6 +132,23 @@ class Devices:
             ) from error
 
 
+def batches_at_once(settings: Settings, splits_batches: bool = False) -> int:
+    """How many batches a device runs side by side outside training. One loop's small operations keep one core busy.
+
+    A caller that `splits_batches` to have so many loses speed in each. So it gets several only if one batch cannot use
+    a second core at all, because each operation has a single thread.
+    """
+    if settings.eager or (settings.device != "cpu" and tf.config.get_visible_devices("GPU")):
+        return 1
+    if not splits_batches:
+        return min(cores(), MOST_BATCHES_AT_ONCE)
+    return min(cores(), FEW_CORES) if tf.config.threading.get_intra_op_parallelism_threads() == 1 else 1
+
+
+def _has_tf_config() -> bool:
+    return os.environ.get("TF_CONFIG", "").strip() not in ("", "{}")
+
+
 def _prepare(settings: Settings) -> str:
     """Choose the kind of device, and set it up if TensorFlow has not yet started."""
     gpus = tf.config.get_visible_devices("GPU")
@@ -150,7 +165,7 @@ def _prepare(settings: Settings) -> str:
 
 def _join_workers(kind: str) -> Any:
     """Without being asked for NCCL, TensorFlow passes the GPUs' gradients between machines through the hosts."""
-    if os.environ.get("TF_CONFIG", "{}").strip() in ("", "{}"):
+    if not _has_tf_config():
         task = {"type": "worker", "index": slurm.own_task()}
         os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": slurm.task_addresses()}, "task": task})
     log.info("waiting for the other workers")

@@ -18,8 +18,8 @@ from rnnframe.version import __version__
 
 MANIFEST_FILE, WEIGHTS_FILE, CODE_FILE = "model.json", "weights.safetensors", "code.pickle"
 DATASET_FILES = "datasets/"
-EXPORT_ADVICE = "Make one with `rnnframe export CONFIG FOLDER --model`, or open the config with Model.from_config"
 """The start of the names of the files that datasets have derived from the training corpus."""
+EXPORT_ADVICE = "Make one with `rnnframe export CONFIG FOLDER --model`, or open the config with Model.from_config"
 FORMAT, FORMAT_VERSION = "rnnframe model folder", 1
 _REPLACED = "is the model folder that is being written"
 _LEFT_BY_FILE_MANAGERS = (".DS_Store", "Thumbs.db")

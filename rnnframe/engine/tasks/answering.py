@@ -12,8 +12,8 @@ import numpy as np
 from rnnframe.datasets import Batch, BatchPlan
 from rnnframe.engine.decoding.inference import Outputs
 from rnnframe.engine.devices.tracing import in_threads
-from rnnframe.engine.input_pipeline import counted, named
-from rnnframe.errors import DataError
+from rnnframe.engine.input_pipeline import counted
+from rnnframe.errors import DataError, some
 from rnnframe.network import Result
 
 Item = TypeVar("Item")
@@ -105,6 +105,6 @@ def warn_of_nan(batch: Batch, results: dict[str, Result]) -> dict[str, Result]:
         if rows:
             tags = batch.tags
             log.warning(
-                "layer %r gives NaN for %s of %s", layer, named([tags[row] for row in sorted(rows)]), batch.dataset
+                "layer %r gives NaN for %s of %s", layer, some([tags[row] for row in sorted(rows)]), batch.dataset
             )
     return results

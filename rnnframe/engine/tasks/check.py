@@ -28,6 +28,13 @@ from rnnframe.lazy import tf
 from rnnframe.network import Mode, Parameters, Program
 from rnnframe.search.choice import Choice
 
+_DATASET_OF_TASK = {
+    "search": "search_data",
+    "score": "search_data",
+    "forward": "forward_data",
+    "compute_priors": "train",
+}
+
 log = logging.getLogger(__name__)
 
 
@@ -88,12 +95,9 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
 def _refused_datasets(experiment: Experiment, task: str) -> list[str]:
     """The names of the task's datasets whose classes cannot be used. Each gets a warning."""
     stage, refused = experiment.final_stage(), []
-    settings, scored = stage.settings, stage.datasets_to_score()
-    own = {"search": "search_data", "score": "search_data", "forward": "forward_data", "compute_priors": "train"}.get(
-        task
-    )
+    settings, own = stage.settings, _DATASET_OF_TASK.get(task)
     if own is None:
-        specs = {"train": {"train": settings.train, **scored}, "eval": scored}.get(task, {})
+        specs = {"train": stage.datasets_of_training(), "eval": stage.datasets_to_score()}.get(task, {})
     elif own == "search_data" and settings.test_sets:
         specs = dict(settings.test_sets)
     else:

@@ -41,7 +41,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     step = BatchStep(plan, parameters, settings, devices, training=False)
     scores: dict[str, float] = {}
     for name, dataset in datasets.items():
-        totals = score(step, plan, dataset, settings, stage.epoch, trained.global_step)
+        totals = score(step, dataset, settings, stage.epoch, trained.global_step)
         assert totals is not None
         scores |= (own := totals.scores(name, settings.calculate_exp_loss))
         log.info("%s", listed(own))

@@ -12,10 +12,10 @@ from rnnframe.datasets.io.ragged import frame_mask
 from rnnframe.engine.decoding.inference import Outputs, TrainedNetwork
 from rnnframe.engine.devices.strategy import Cluster, Devices
 from rnnframe.engine.experiment import Experiment
-from rnnframe.engine.input_pipeline import counted, named, report_dropped
+from rnnframe.engine.input_pipeline import counted, report_dropped
 from rnnframe.engine.output_guard import new_output_file
 from rnnframe.engine.progress import ProgressMeter
-from rnnframe.errors import ConfigError, DataError
+from rnnframe.errors import ConfigError, DataError, some
 from rnnframe.network import Mode, Result
 from rnnframe.storage import write_whole
 from rnnframe.tensor import Data
@@ -29,11 +29,10 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
     path = new_output_file(experiment, "text")
     trained = TrainedNetwork(experiment, Mode.FORWARD)
     settings, layer = trained.stage.settings, trained.stage.settings.forward_output_layer
-    plan = trained.stage.network.plan(Mode.FORWARD, (layer,))
+    plan = trained.stage.plan(Mode.FORWARD)
     template = plan.outputs[layer]
-    if not (template.batch_dim and template.dim) or len(template.dims) > 1 + bool(template.time_dim) + (
-        not template.sparse
-    ):
+    most_axes = 1 + bool(template.time_dim) + (not template.sparse)
+    if not (template.batch_dim and template.dim) or len(template.dims) > most_axes:
         raise ConfigError(f"expected labels or their probabilities from layer {layer!r}, found {template}")
     # As in RETURNN, these are the sequences of the first epoch, whole and whatever their length.
     batching = Batching(settings.values(("batch_size", "max_seqs", "batching")))
@@ -49,7 +48,7 @@ def run(experiment: Experiment, cluster: Cluster) -> None:
             values = _frames_of(results[layer], template)
             if not (values >= 0).all():
                 raise DataError(
-                    f"layer {layer!r} gives no probabilities, but negative values or NaN, for {named(batch.tags)}"
+                    f"layer {layer!r} gives no probabilities, but negative values or NaN, for {some(batch.tags)}"
                 )
             totals += np.bincount(values, minlength=len(totals)) if template.sparse else values.sum(0, dtype=float)
             frames += len(values)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from rnnframe.datasets import Dataset, plan_batches
 from rnnframe.engine.decoding.guided_search import GuidedSearch
 from rnnframe.engine.decoding.inference import TrainedNetwork
+from rnnframe.engine.decoding.references import targets_of
 from rnnframe.engine.decoding.searcher import Searcher
 from rnnframe.engine.decoding.target_scores import TargetScores
 from rnnframe.engine.devices.strategy import Cluster, Devices
@@ -61,13 +62,10 @@ def _scored(experiment: Experiment, trained: TrainedNetwork, dataset: Dataset) -
     with ProgressMeter("score", len(batches)) as meter:
         for batch in map(batches.read, range(len(batches))):
             targets = []
-            values, lengths = dataset.read(batch.indices, [key])[key]
-            for row, tag in enumerate(batch.tags):
+            for tag, target in zip(batch.tags, targets_of(batch, key), strict=True):
                 with blame(f"sequence {tag!r}"):
-                    targets.append(
-                        scores.labels_of(values[row].reshape(-1)[: 1 if lengths is None else lengths[row]].tolist())
-                    )
-            with within_memory(batch, "batch_size"):
+                    targets.append(scores.labels_of(target))
+            with within_memory(batch):
                 found = scores(batch.inputs or {key: (batch.indices, None)}, targets, options)
             yield from zip(batch.indices.tolist(), batch.tags, found, map(len, targets), strict=True)
             meter.advance(len(batch))

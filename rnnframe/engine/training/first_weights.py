@@ -47,7 +47,7 @@ def first_weights(start: Start, stage: TrainingStage) -> Weights:
     for plan in plans_with_losses(stage):
         if start.is_beginning and not weights:
             weights = preloaded(stage.settings, plan.params, stage.labeller(plan), training=True)
-        weights = completed(plan, weights, start.weights, start.origin, stage.labeller(plan))
+        weights = dict(completed(plan, weights, start.weights, start.origin, stage.labeller(plan)))
     return weights
 
 

@@ -61,7 +61,7 @@ def with_adapters(plan: Plan, trained: Mapping[str, Param]) -> Plan:
 
 
 class Learner:
-    def __init__(self, stage: TrainingStage, devices: Devices, weights: Weights) -> None:
+    def __init__(self, stage: TrainingStage, devices: Devices, weights: Mapping[str, Any]) -> None:
         self.settings, self.devices = stage.settings, devices
         self.plan, self.scoring_plan = training_plans(stage)
         self.params = {**self.scoring_plan.params, **self.plan.params}

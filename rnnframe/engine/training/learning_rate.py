@@ -7,6 +7,7 @@ import itertools
 import math
 import statistics
 import types
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -26,8 +27,7 @@ def epoch_rate(settings: Settings, history: History, key: str | None, epoch: int
             return settings.learning_rate
     if epoch in history and (written := history[epoch].rate) is not None:
         return written
-    listed = settings.learning_rates or {}
-    fixed = dict(listed if isinstance(listed, dict) else enumerate(listed, 1))
+    fixed = fixed_rates(settings)
     if epoch in fixed:
         return fixed[epoch]
     known = fixed | {number: record.rate for number, record in history.items() if record.rate is not None}
@@ -44,6 +44,12 @@ def epoch_rate(settings: Settings, history: History, key: str | None, epoch: int
             return last
         rates = {number: rate for number, rate in rates.items() if number in scores}
     return max(last * _factor(settings, rates, scores, epoch), settings.min_learning_rate)
+
+
+def fixed_rates(settings: Settings) -> dict[int, float]:
+    """The setting `learning_rates`, by epoch."""
+    listed = settings.learning_rates or {}
+    return dict(listed if isinstance(listed, Mapping) else enumerate(listed, 1))
 
 
 def _factor(settings: Settings, rates: dict[int, float], scores: dict[int, float], epoch: int) -> float:

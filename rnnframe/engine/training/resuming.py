@@ -99,7 +99,7 @@ def _earlier(history: History, progress: Progress) -> History:
 
     An entry with a rate but no scores is kept, because the user wrote it to set that epoch's rate.
     """
-    last = progress.epoch if progress.is_trained else progress.epoch - 1
+    last = progress.last_trained_epoch
     return {epoch: record for epoch, record in history.items() if epoch <= last or not record.scores}
 
 

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from rnnframe.datasets import Dataset, plan_batches
 from rnnframe.engine.batch_shapes import BatchShapes
 from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.devices.strategy import batches_at_once
 from rnnframe.engine.devices.tracing import in_threads
 from rnnframe.engine.input_pipeline import report_dropped, shards
 from rnnframe.engine.progress import ProgressMeter
 from rnnframe.engine.scores import ScoreTotals
 from rnnframe.engine.training.step import BatchStep
-from rnnframe.network import Plan
 
 MOST_BATCHES_EXPLAINED = 3
 
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 def score(
     step: BatchStep,
-    plan: Plan,
     dataset: Dataset,
     settings: Settings,
     epoch: int,
@@ -35,11 +34,11 @@ def score(
 
     A loss that is not finite stays in the sums, and a warning names its sequences.
     """
-    batches = plan_batches(dataset, settings, epoch=epoch, purpose="eval", extern_data=plan.inputs)
+    batches = plan_batches(dataset, settings, epoch=epoch, purpose="eval", extern_data=step.program.plan.inputs)
     report_dropped(batches)
     shapes = BatchShapes.fitted([batches]) if step.program.compiled else None
     totals, not_finite = ScoreTotals(), 0
-    threads = 1 if step.devices.replicas > 1 or settings.eager else step.devices.batches_at_once
+    threads = 1 if step.devices.replicas > 1 else batches_at_once(settings)
     with (
         contextlib.closing(shards(batches, step.devices, shapes=shapes)) as stream,
         ProgressMeter(f"{dataset.name}", len(batches)) as meter,

@@ -35,7 +35,7 @@ def setup_of(stage: TrainingStage, datasets: Mapping[str, str]) -> Setup:
     names = [name for group in groups for name in group.options() if name not in _FREE_TO_CHANGE]
     return {
         "datasets": dict(datasets),
-        "layers": {name: _checksum(_text(layer).encode()) for name, layer in stage.net_dict.items() if name[:1] != "#"},
+        "layers": {name: _checksum(_text(layer).encode()) for name, layer in stage.layers.items()},
         "settings": {name: _text(value) for name, value in stage.settings.values(names).items()},
     }
 

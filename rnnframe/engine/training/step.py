@@ -9,9 +9,10 @@ from typing import Any
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.devices.strategy import Devices
 from rnnframe.engine.devices.tracing import scalar, traced
-from rnnframe.engine.input_pipeline import Shard, named, program_inputs, within_memory
+from rnnframe.engine.input_pipeline import Shard, program_inputs, within_memory
 from rnnframe.engine.scores import ScoreTotals
 from rnnframe.engine.training.updater import Changes, sparse_gradients, squared_norms
+from rnnframe.errors import some
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network import Parameters, Plan, Program
 from rnnframe.network.input_validation import PADDED_COUNT
@@ -29,7 +30,7 @@ class Measures:
 
 
 def batch_holds(shards: Sequence[Shard]) -> str:
-    return f"the batch holds {named([tag for shard in shards if shard.weight for tag in shard.batch.tags])}"
+    return f"the batch holds {some([tag for shard in shards if shard.weight for tag in shard.batch.tags])}"
 
 
 class BatchStep:
@@ -66,7 +67,7 @@ class BatchStep:
             if found := self.program.first_non_finite(tensors, tf.constant(global_step, "int64")):
                 layer, rows = found
                 tags = shard.batch.tags
-                sequences = named([tags[row] for row in rows] or tags)
+                sequences = some([tags[row] for row in rows] or tags)
                 return f"layer {layer!r} is the first to give inf or NaN, for {sequences} of {shard.batch.dataset}"
         return batch_holds(shards)
 

@@ -129,7 +129,7 @@ class Trainer:
         self._name_changes(start)
         self._has_other_adapters = bool(start.setup and changes_adapters(start.setup, self._setup()))
         settings = experiment.settings
-        claim_checkpoints(settings, self.progress.epoch + self.progress.is_trained)
+        claim_checkpoints(settings, self.progress.last_trained_epoch + 1)
         self.events = Events(settings.tf_log_dir) if settings.tf_log_dir and cluster.is_chief else None
         self.profile = Profile(settings, is_alone=cluster.workers == 1)
         self._saved_at = time.monotonic()
@@ -140,7 +140,7 @@ class Trainer:
         if self.model:
             self.experiment.model_files.store(self.model)
             if self._resumes_state:
-                abandon_from(self.model, progress.epoch + progress.is_trained)
+                abandon_from(self.model, progress.last_trained_epoch + 1)
             if settings.save_epoch1_initial_model and (progress.epoch, progress.steps, progress.is_trained) == (
                 1,
                 0,
@@ -149,7 +149,7 @@ class Trainer:
                 write_checkpoint(
                     checkpoint_path(self.model, 0), self._weights_to_store(), progress.global_step, self._labelling()
                 )
-        if progress.epoch + progress.is_trained > settings.num_epochs:
+        if progress.last_trained_epoch >= settings.num_epochs:
             log.info("all %s are trained; raise 'num_epochs' to go on", counted(settings.num_epochs, "epoch"))
         while self.progress.epoch <= settings.num_epochs:
             self._enter(self.experiment.stage(self.progress.epoch))
@@ -232,7 +232,7 @@ class Trainer:
         log.info("training %s on %s", self.learner.size, self.devices)
         if early_stopping.steers(self.stage.settings):
             log.info("the score to watch is %s", self.final_key)
-        rate, epoch = self.experiment.settings.learning_rate, self.progress.epoch + self.progress.is_trained
+        rate, epoch = self.experiment.settings.learning_rate, self.progress.last_trained_epoch + 1
         if self.progress.learning_rate not in (None, rate) and epoch > self.experiment.pretraining_epochs + 1:
             advice = f"To change it from here on, set learning_rates = {{{epoch}: {rate}}}"
             log.warning("'learning_rate' has changed, but it is only the first epoch's rate. %s", advice)
@@ -389,8 +389,7 @@ class Trainer:
                 step = learner.scoring_step
             with self.profile.timing("scoring"):
                 dataset = self.experiment.dataset(name, specs[name], progress.epoch)
-                plan = learner.scoring_plan
-                totals = score(step, plan, dataset, settings, progress.epoch, progress.global_step, self.stop)
+                totals = score(step, dataset, settings, progress.epoch, progress.global_step, self.stop)
             if totals is None:
                 raise self._stopped()
             record.entries |= (scores := totals.scores(name, settings.calculate_exp_loss))

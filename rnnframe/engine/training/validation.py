@@ -10,12 +10,12 @@ from typing import Any
 from rnnframe.core.params import Param
 from rnnframe.datasets import Batch, BatchPlan, Dataset, plan_batches
 from rnnframe.engine.checkpoints.ranking import metric_of
-from rnnframe.engine.checkpoints.weights import completed_lazily, preloaded
+from rnnframe.engine.checkpoints.weights import completed, preloaded
 from rnnframe.engine.config.settings import Settings
 from rnnframe.engine.decoding.guided_search import GuidedSearch
 from rnnframe.engine.decoding.hypotheses import Transcriber
 from rnnframe.engine.decoding.references import compared
-from rnnframe.engine.devices.strategy import Devices
+from rnnframe.engine.devices.strategy import Devices, batches_at_once
 from rnnframe.engine.devices.tracing import in_threads, scalar, to_numpy, traced
 from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.input_pipeline import program_inputs, within_memory
@@ -76,7 +76,7 @@ class Validation:
         missing = {name: param for name, param in plan.params.items() if name not in variables}
         first = preloaded(self.settings, missing, stage.labeller(plan), training=False) if missing else {}
         with tf.device(devices.names[0]), blame("validation by decoding"):
-            parameters.ensure(missing, completed_lazily(plan, first, variables, "training", stage.labeller(plan)))
+            parameters.ensure(missing, completed(plan, first, variables, "training", stage.labeller(plan)))
             self._program = Program(plan, parameters, self.settings)
 
     def batches(self, dataset: Dataset) -> BatchPlan:
@@ -97,8 +97,7 @@ class Validation:
             with tf.device(self.devices.names[0]), within_memory(batch):
                 return to_numpy(run(program_inputs(self._program, batch), global_step).outputs[self.transcriber.layer])
 
-        threads = 1 if self.settings.eager else self.devices.batches_at_once
-        answers = in_threads(decode, (batches[number] for number in numbers), threads)
+        answers = in_threads(decode, (batches[number] for number in numbers), batches_at_once(self.settings))
         found: list[Comparison] = []
         with contextlib.closing(answers), ProgressMeter(f"decoding {dataset.name}", len(numbers)) as meter:
             for batch, result in answers:
