@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from rnnframe.datasets import Batching, Dataset
+from rnnframe.engine.checkpoints.files import existing_checkpoints
 from rnnframe.engine.config.settings import OptimizerSettings, ScheduleSettings
+from rnnframe.engine.experiment import Experiment
 from rnnframe.engine.stage import TrainingStage
 from rnnframe.errors import UserError
 from rnnframe.network import NetworkSettings
@@ -29,18 +31,39 @@ _FREE_TO_CHANGE = {"num_epochs", "early_stopping", "learning_rate", "learning_ra
 log = logging.getLogger(__name__)
 
 
-def setup_of(stage: TrainingStage, datasets: Mapping[str, str]) -> Setup:
-    """`datasets` holds the `fingerprint` of each."""
-    groups = (NetworkSettings, Batching, OptimizerSettings, ScheduleSettings)
-    names = [name for group in groups for name in group.options() if name not in _FREE_TO_CHANGE]
-    return {
-        "datasets": dict(datasets),
-        "layers": {name: _checksum(_text(layer).encode()) for name, layer in stage.layers.items()},
-        "settings": {name: _text(value) for name, value in stage.settings.values(names).items()},
-    }
+class SetupRecorder:
+    """Keeps the fingerprint of each dataset, since taking it reads the corpus. `keys` are the network's inputs."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._fingerprints: dict[str, tuple[Dataset, str]] = {}
+
+    def setup(self, stage: TrainingStage, keys: Collection[str]) -> Setup:
+        specs = stage.datasets_of_training()
+        for name, spec in specs.items():
+            dataset = self._experiment.dataset(name, spec, stage.epoch)
+            if name not in self._fingerprints or self._fingerprints[name][0] is not dataset:
+                self._fingerprints[name] = dataset, _fingerprint(dataset, keys)
+        groups = (NetworkSettings, Batching, OptimizerSettings, ScheduleSettings)
+        names = [name for group in groups for name in group.options() if name not in _FREE_TO_CHANGE]
+        return {
+            "datasets": {name: self._fingerprints[name][1] for name in specs},
+            "layers": {name: _checksum(_text(layer).encode()) for name, layer in stage.layers.items()},
+            "settings": {name: _text(value) for name, value in stage.settings.values(names).items()},
+        }
+
+    def warn_of_changes(self, before: Setup | None, origin: str, stage: TrainingStage, keys: Collection[str]) -> None:
+        """`before` is the setup that was saved in `origin`, from which the run starts, if that has one."""
+        if before:
+            _name_changes(before, now := self.setup(stage, keys), origin)
+            is_other_corpus = before["datasets"]["train"] != now["datasets"]["train"]
+        else:
+            is_other_corpus = bool(origin or existing_checkpoints(self._experiment.settings.model))
+        if is_other_corpus:
+            _warn_of_unknown_labels(self._experiment.dataset("train", stage.settings.train, stage.epoch), keys)
 
 
-def fingerprint(dataset: Dataset, keys: Collection[str]) -> str:
+def _fingerprint(dataset: Dataset, keys: Collection[str]) -> str:
     """A corpus's size and a checksum of its content. The names of its files do not count, so it may be moved."""
     parts = []
     for key in sorted(set(keys) & dataset.templates.keys()):
@@ -52,7 +75,7 @@ def fingerprint(dataset: Dataset, keys: Collection[str]) -> str:
     return f"{len(dataset):,} sequences, checksum {_checksum(b''.join(parts))}"
 
 
-def name_changes(before: Setup, now: Setup, origin: str) -> None:
+def _name_changes(before: Setup, now: Setup, origin: str) -> None:
     changes = []
     for name, (old, new) in _differing(before, now, "datasets").items():
         if old and new:
@@ -73,7 +96,7 @@ def changes_adapters(before: Setup, now: Setup) -> bool:
     return old != new or (new != "null" and "freeze" in _differing(before, now, "settings"))
 
 
-def warn_of_unknown_labels(dataset: Dataset, keys: Collection[str]) -> None:
+def _warn_of_unknown_labels(dataset: Dataset, keys: Collection[str]) -> None:
     """For a corpus that meets the vocabularies of an earlier run."""
     for key in sorted(set(keys) & dataset.vocabularies.keys()):
         if (unknown := dataset.vocabularies[key].unknown_id) is None or not dataset.templates[key].sparse:

@@ -16,13 +16,9 @@ import numpy as np
 from rnnframe.datasets import Batching, BatchPlan, Dataset, plan_batches
 from rnnframe.datasets.batching.ordering import Ordering
 from rnnframe.engine.batch_shapes import BatchShapes
-from rnnframe.engine.checkpoints.abandoned import abandon_from, take_back
+from rnnframe.engine.checkpoints.abandoned import abandon_from
 from rnnframe.engine.checkpoints.cleanup import Cleanup
-from rnnframe.engine.checkpoints.files import checkpoint_path, existing_checkpoints, is_sound, write_checkpoint
-from rnnframe.engine.checkpoints.frozen import RECORD, FrozenWeights
 from rnnframe.engine.checkpoints.history import META, EpochRecord, history_path, write_history
-from rnnframe.engine.checkpoints.labels import Labelling
-from rnnframe.engine.checkpoints.training_state import write_state
 from rnnframe.engine.checkpoints.weights import carried_over, completed, preloads
 from rnnframe.engine.config.returnn_settings import refuse_unsupported
 from rnnframe.engine.config.settings import ScheduleSettings, TaskSettings
@@ -44,15 +40,9 @@ from rnnframe.engine.training.moving_average import holds_average
 from rnnframe.engine.training.optimizers import update_rule
 from rnnframe.engine.training.profiling import Profile
 from rnnframe.engine.training.resuming import Start, find_start
+from rnnframe.engine.training.saving import Saver
 from rnnframe.engine.training.scoring import score
-from rnnframe.engine.training.setup_record import (
-    Setup,
-    changes_adapters,
-    fingerprint,
-    name_changes,
-    setup_of,
-    warn_of_unknown_labels,
-)
+from rnnframe.engine.training.setup_record import SetupRecorder, changes_adapters
 from rnnframe.engine.training.signals import StopRequest
 from rnnframe.engine.training.validation import Validation, is_due, planned_search, wanted_metrics
 from rnnframe.errors import ConfigError
@@ -106,7 +96,6 @@ class Trainer:
 
     def __init__(self, experiment: Experiment, cluster: Cluster, final_key: str, unsaved: Start | None = None) -> None:
         self.experiment, self.final_key, self.stop = experiment, final_key, StopRequest()
-        self.model = experiment.settings.model if cluster.is_chief else None
         self.devices = Devices(experiment.settings, cluster)
         with reading_as(MODEL):
             start = find_start(experiment.settings)
@@ -116,19 +105,23 @@ class Trainer:
         self._resumes_state = start.optimizer is not None
         self._check_that_workers_agree()
         self.stage = experiment.stage(self.progress.epoch)
-        for name, spec in {"train": self.stage.settings.train, **self.stage.datasets_to_score()}.items():
+        for name, spec in self.stage.datasets_of_training().items():
             self._check_dataset(name, spec)
-        self._has_relabelled = fit_weights(start, experiment, self.stage)
-        self._frozen: FrozenWeights | None = None
+        has_relabelled = fit_weights(start, experiment, self.stage)
         self.learner = self._first_learner(start)
         self._validation = self._new_validation()
-        self._has_switched_ema = holds_average(start.optimizer or {}) != holds_average(self.learner.optimizer_state)
-        self._origin = start.origin
-        self._fingerprints: dict[str, tuple[Dataset, str]] = {}
         self._fitted: tuple[Any, BatchShapes] | None = None
-        self._name_changes(start)
-        self._has_other_adapters = bool(start.setup and changes_adapters(start.setup, self._setup()))
+        self._recorder, keys = SetupRecorder(experiment), self.learner.plan.inputs
+        self._recorder.warn_of_changes(start.setup, start.origin, self.stage, keys)
+        self._checkpoint_may_differ = (
+            has_relabelled
+            or holds_average(start.optimizer or {}) != holds_average(self.learner.optimizer_state)
+            or bool(start.setup and changes_adapters(start.setup, self._recorder.setup(self.stage, keys)))
+        )
+        """Whether this run would store other weights for the epoch that an earlier run has trained."""
         settings = experiment.settings
+        model = settings.model if cluster.is_chief else None
+        self._saver = Saver(model, start.origin, experiment.base) if model else None
         claim_checkpoints(settings, self.progress.last_trained_epoch + 1)
         self.events = Events(settings.tf_log_dir) if settings.tf_log_dir and cluster.is_chief else None
         self.profile = Profile(settings, is_alone=cluster.workers == 1)
@@ -137,18 +130,12 @@ class Trainer:
     def run(self) -> None:
         settings, progress = self.experiment.settings, self.progress
         self._announce()
-        if self.model:
-            self.experiment.model_files.store(self.model)
+        if saver := self._saver:
+            self.experiment.model_files.store(saver.model)
             if self._resumes_state:
-                abandon_from(self.model, progress.last_trained_epoch + 1)
-            if settings.save_epoch1_initial_model and (progress.epoch, progress.steps, progress.is_trained) == (
-                1,
-                0,
-                False,
-            ):
-                write_checkpoint(
-                    checkpoint_path(self.model, 0), self._weights_to_store(), progress.global_step, self._labelling()
-                )
+                abandon_from(saver.model, progress.last_trained_epoch + 1)
+            if settings.save_epoch1_initial_model and not (progress.last_trained_epoch or progress.steps):
+                saver.save_checkpoint(0, self.stage, self.learner, progress.global_step)
         if progress.last_trained_epoch >= settings.num_epochs:
             log.info("all %s are trained; raise 'num_epochs' to go on", counted(settings.num_epochs, "epoch"))
         while self.progress.epoch <= settings.num_epochs:
@@ -184,37 +171,6 @@ class Trainer:
         for name in wanted:
             validation.batches(self.experiment.dataset(name, stage.datasets_to_score()[name], stage.epoch))
         return validation
-
-    def _labelling(self) -> Labelling:
-        return self.stage.labelling(training_plans(self.stage)[0])
-
-    def _weights_to_store(self) -> dict[str, Any]:
-        """Under LoRA, those that are frozen are left out."""
-        learner = self.learner
-        if not (self.model and learner.settings.lora):
-            return learner.weights
-        if self._frozen is None:
-            names = [name for name, param in learner.params.items() if param.is_frozen]
-            self._frozen = FrozenWeights(self.model, learner.weights, names, self.experiment.base)
-        return self._frozen.left_out_of(learner.weights)
-
-    def _setup(self) -> Setup:
-        specs = {"train": self.stage.settings.train, **self.stage.datasets_to_score()}
-        for name, spec in specs.items():
-            dataset = self.experiment.dataset(name, spec, self.stage.epoch)
-            if name not in self._fingerprints or self._fingerprints[name][0] is not dataset:
-                self._fingerprints[name] = dataset, fingerprint(dataset, self.learner.plan.inputs)
-        return setup_of(self.stage, {name: self._fingerprints[name][1] for name in specs})
-
-    def _name_changes(self, start: Start) -> None:
-        if start.setup:
-            name_changes(start.setup, now := self._setup(), start.origin)
-            is_other_corpus = start.setup["datasets"]["train"] != now["datasets"]["train"]
-        else:
-            is_other_corpus = bool(start.origin or existing_checkpoints(self.experiment.settings.model))
-        if is_other_corpus:
-            dataset = self.experiment.dataset("train", self.stage.settings.train, self.stage.epoch)
-            warn_of_unknown_labels(dataset, self.learner.plan.inputs)
 
     def _first_learner(self, start: Start) -> Learner:
         done, weights = start.progress, first_weights(start, self.stage)
@@ -253,7 +209,8 @@ class Trainer:
         optimizer = {name: each.numpy() for name, each in self.learner.optimizer_state.items() if keeps_all}
         del self.learner, weights
         self._validation = None
-        self._frozen = None
+        if self._saver:
+            self._saver.forget_network()
         self.learner = learner = Learner(stage, self.devices, completed(plan, kept, None, "", stage.labeller(plan)))
         learner.restore_optimizer(optimizer)
         log.info("epoch %d has a new network, with %s", stage.epoch, learner.size)
@@ -361,22 +318,17 @@ class Trainer:
         must_end = early_stopping.has_stalled(settings, self.history, key, epoch, self.experiment.pretraining_epochs)
         if must_end:
             self._write_checkpoint(is_new)
-        if self.model and (cleanup := Cleanup.of(settings)):
-            cleanup.run(self.model, self.history, epoch)
+        if self._saver and (cleanup := Cleanup.of(settings)):
+            cleanup.run(self._saver.model, self.history, epoch)
         return must_end
 
     def _write_checkpoint(self, is_new: bool) -> None:
-        if not self.model or not (is_new or self._resumes_state):
+        saver, progress = self._saver, self.progress
+        if not saver or not (is_new or self._resumes_state):
             return
-        path = checkpoint_path(self.model, self.progress.epoch)
-        if not is_new and self.progress.epoch in existing_checkpoints(self.model):
-            may_differ = self._has_relabelled or self._has_switched_ema or self._has_other_adapters
-            weights = {name: value for name, value in self._weights_to_store().items() if name != RECORD}
-            if is_sound(path, None if may_differ else weights):
-                return
-            log.warning("the checkpoint %s is damaged, cut short or outdated; writing it again from the state", path)
-        with self.profile.timing("saving"):
-            write_checkpoint(path, self._weights_to_store(), self.progress.global_step, self._labelling())
+        if is_new or not saver.has_checkpoint(progress.epoch, self.learner, self._checkpoint_may_differ):
+            with self.profile.timing("saving"):
+                saver.save_checkpoint(progress.epoch, self.stage, self.learner, progress.global_step)
 
     def _score(self) -> None:
         settings, progress, learner = self.stage.settings, self.progress, self.learner
@@ -418,22 +370,10 @@ class Trainer:
 
     def _save_state(self) -> None:
         check_finite_weights(self.learner, self.progress)
-        if self.model:
-            progress, learner = self.progress, self.learner
-            progress.newest_checkpoint = max([progress.epoch, *existing_checkpoints(self.model)])
+        if self._saver:
             with self.profile.timing("saving"):
-                write_state(
-                    self.model,
-                    progress,
-                    self.history,
-                    self._weights_to_store(),
-                    learner.optimizer_state,
-                    self._labelling(),
-                    self._setup(),
-                )
-            abandon_from(self.model, progress.epoch)
-            if self._origin == checkpoint_path(self.model, progress.epoch - 1):
-                take_back(self._origin)
+                setup = self._recorder.setup(self.stage, self.learner.plan.inputs)
+                self._saver.save_state(self.stage, self.learner, self.progress, self.history, setup)
         self._saved_at = time.monotonic()
 
     def _stopped(self) -> SystemExit:
