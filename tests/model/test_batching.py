@@ -42,7 +42,7 @@ def test_batches_run_side_by_side_where_one_leaves_a_core_idle(monkeypatch):
     letters = {"vocab": {"class": "CharacterTargets", "labels": list("abc"), "unknown_label": None}}
     model = Model({"output": {"class": "copy", "from": "data"}}, {"data": letters, "classes": letters})
     both_run, search = threading.Barrier(2, timeout=30), model.search
-    monkeypatch.setattr("rnnframe.model.decoding.batches_at_once", lambda *_, **__: 2)
+    monkeypatch.setattr("rnnframe.model.layer_search.batches_at_once", lambda *_, **__: 2)
     monkeypatch.setattr(model, "search", lambda *arguments: (both_run.wait(), search(*arguments))[1])
     assert model.decode(["a", "abc", "cc", "b"]) == ["a", "abc", "cc", "b"]
 
@@ -50,6 +50,6 @@ def test_batches_run_side_by_side_where_one_leaves_a_core_idle(monkeypatch):
 def test_a_thread_can_decode_after_the_main_thread_has_ended(monkeypatch):
     letters = {"vocab": {"class": "CharacterTargets", "labels": list("abc"), "unknown_label": None}}
     model = Model({"output": {"class": "copy", "from": "data"}}, {"data": letters, "classes": letters})
-    monkeypatch.setattr("rnnframe.model.decoding.batches_at_once", lambda *_, **__: 2)
+    monkeypatch.setattr("rnnframe.model.layer_search.batches_at_once", lambda *_, **__: 2)
     monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # Python sets it when the main thread ends.
     assert model.decode(["a", "abc", "cc"]) == ["a", "abc", "cc"]

@@ -124,7 +124,7 @@ def test_other_hot_words_and_numbers_share_the_trace(lm):
     model = model_of("attention", "characters")
     for options in (OPTIONS, OPTIONS | {"hotwords": {"b a b": 3.0}, "lm_scale": 0.1, "word_bonus": -1}):
         check_words(model, "attention", "characters", lm, options)
-    assert len(model._searcher(None)._traces) == 1
+    assert len(model._layer_search(None).searcher._traces) == 1
 
 
 @pytest.mark.parametrize(
