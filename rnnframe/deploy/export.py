@@ -146,8 +146,7 @@ def _write_signatures(source: ExportSource, as_onnx: bool, takes_samples: bool, 
 def _audio(features: AudioFeatures, takes_samples: bool) -> dict[str, Any]:
     """The settings include the defaults, and the numbers of any file of statistics."""
     settings = {name: getattr(features, name) for name in features.options()} | features.saved()
-    filters = features.size // (1 + features.with_delta) // (features.join_frames or 1)
-    settings |= {"num_feature_filters": filters, "pre_process": features.pre_process is not None}
+    settings |= {"num_feature_filters": features.filters, "pre_process": features.pre_process is not None}
     del settings["random_permute"]  # It acts only in training.
     return {"sample_rate": features.sample_rate, "takes_samples": takes_samples, "settings": _plain(settings)}
 

@@ -38,7 +38,6 @@ class GraphFeatures:
             raise ConfigError("cannot start at samples: give 'sample_rate' under 'audio'")
         self._features, self._rate = features, features.sample_rate
         self._spectrum = SpectrumOptions(features.feature_options)
-        self._filters = features.size // (1 + features.with_delta) // (features.join_frames or 1)
         self.samples_per_frame = features.windows(self._rate)[1] * (features.join_frames or 1)
 
     def before(self, function: TracedFunction) -> TracedFunction:
@@ -101,10 +100,10 @@ class GraphFeatures:
         power = tf.square(_times(windows, fourier.real)) + tf.square(_times(windows, fourier.imag))
         if kind == "linear_spectrogram":
             return tf.sqrt(power[:, :, 1:]), counts
-        bands = options.n_mels if kind == "mfcc" else self._filters
+        bands = options.n_mels if kind == "mfcc" else self._features.filters
         energies = _times(power, spectra.mel_matrix(self._rate, size, bands, options.fmin, options.fmax))
         if kind == "mfcc":
-            cepstra = _times(_decibels(energies, counts), spectra.cepstra(np.eye(bands), self._filters))
+            cepstra = _times(_decibels(energies, counts), spectra.cepstra(np.eye(bands), self._features.filters))
             loudness = tf.sqrt(tf.reduce_mean(tf.square(windows), 2, keepdims=True))
             return tf.concat([loudness, cepstra[:, :, 1:]], 2), counts
         if kind == "whisper_log_mel":

@@ -113,11 +113,11 @@ class AudioFeatures(Savable):
         warn_of_no_effect(given_names & _NOT_READ_BY.get(self.features, {"n_mels"}), f"on {self.features!r} features")
         if self.features == "raw" and (self.num_feature_filters or 1) != 1:
             warn_of_no_effect(["num_feature_filters"], "on 'raw' features")
-        self._filters = 1 if self.features == "raw" else self.num_feature_filters or 40
-        if self.features == "mfcc" and self._filters > self._spectrum.n_mels:
-            raise ConfigError(f"{self._spectrum.n_mels} mel filters cannot give {self._filters} coefficients")
+        self.filters = 1 if self.features == "raw" else self.num_feature_filters or 40
+        if self.features == "mfcc" and self.filters > self._spectrum.n_mels:
+            raise ConfigError(f"{self._spectrum.n_mels} mel filters cannot give {self.filters} coefficients")
         self._mean, self._deviation = self._statistic("norm_mean"), self._statistic("norm_std_dev")
-        self.size = self._filters * (1 + self.with_delta) * (self.join_frames or 1)
+        self.size = self.filters * (1 + self.with_delta) * (self.join_frames or 1)
         self.longest_input = self.padded_len or None
         """The seconds that a model of padded recordings takes at once. `Model.decode` cuts a longer one."""
         self.is_random = bool(self._perturbation or self.pre_process)
@@ -184,9 +184,9 @@ class AudioFeatures(Savable):
             raise ConfigError(f"window_len and step_len are in seconds, and at {rate} Hz must each span a sample")
         if self.features != "linear_spectrogram":
             return window, step
-        if window > 2 * self._filters:
+        if window > 2 * self.filters:
             raise ConfigError(f"a window of {window} samples needs num_feature_filters of at least {-(-window // 2)}")
-        return 2 * self._filters, step
+        return 2 * self.filters, step
 
     def _spectral(self, signal: np.ndarray, rate: int) -> np.ndarray:
         options = self._spectrum
@@ -198,12 +198,12 @@ class AudioFeatures(Savable):
             return _in_blocks(lambda x: spectra.magnitudes(x, int(self.window_len * rate))[:, 1:], frames)
         if options.fmin >= (options.fmax or rate / 2):
             raise ConfigError(f"fmin is {options.fmin} Hz, but must lie below {options.fmax or rate / 2} Hz")
-        bands = options.n_mels if self.features == "mfcc" else self._filters
+        bands = options.n_mels if self.features == "mfcc" else self.filters
         energies = _in_blocks(lambda x: spectra.mel_energies(x, rate, bands, options.fmin, options.fmax), frames)
         if self.features == "mfcc":
             loudness = _in_blocks(lambda x: np.sqrt(np.mean(x**2, axis=1)), frames)
             del frames
-            coefficients = spectra.cepstra(spectra.decibels(energies), self._filters)
+            coefficients = spectra.cepstra(spectra.decibels(energies), self.filters)
             coefficients[:, 0] = loudness
             return coefficients
         if self.features == "whisper_log_mel":
@@ -223,7 +223,7 @@ class AudioFeatures(Savable):
         if not isinstance(given, float | list):
             source = path_of(given)
             given = _read_numbers(source)
-        values, size = np.array(given, float), self._filters * (1 + self.with_delta)
+        values, size = np.array(given, float), self.filters * (1 + self.with_delta)
         if values.ndim and len(values) != size:
             raise DataError(f"{name} ({source}) has {len(values)} numbers, but a frame has {size} features")
         if not np.isfinite(values).all() or (name == "norm_std_dev" and values.min() <= 0):
