@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rnnframe.core.call import Call
+from rnnframe.core.common_options import refs_in
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
 from rnnframe.core.state import StateStore, select
@@ -42,7 +43,8 @@ class PromptPlan:
         self.first_label = f"{previous[0].path}/output"
 
         # Of the scorers, only those with a network read the prompt. The others judge what follows it.
-        scored = [self.choice.links[name] for name in self.choice.explicit_search_sources or () if self.choice.prunes]
+        further = refs_in(self.choice.explicit_search_sources) if self.choice.prunes else ()
+        scored = [self.choice.links[name] for name in further]
         model = reachable(
             [*self.choice.source_layers, *scored, *scorer_networks(self.choice), *order.results],
             lambda layer: layer.inputs if layer.scope.loop is loop and layer is not self.choice else [],

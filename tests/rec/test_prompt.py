@@ -64,6 +64,22 @@ def test_a_search_continues_each_prompt(layers, settings):
         assert_close(beam.log_probs[row, 1], log_prob(layers, prompt, labels))
 
 
+def test_one_further_source_of_the_choice_needs_no_list():
+    def combine(layer, scores_in, scores_base, **_):
+        import tensorflow as tf
+
+        return (
+            scores_base + scores_in + tf.reshape(layer.explicit_search_sources[0].output.placeholder, scores_in.shape)
+        )
+
+    def search(further):
+        net_dict = network({"hidden": lstm("embedded"), "bonus": linear(["embedded", "prev:bonus"], 5)}, prompt="data")
+        net_dict["output"]["unit"]["output"] |= {"explicit_search_sources": further, "custom_score_combine": combine}
+        return Runner(net_dict, Mode.SEARCH, extern_data=EXTERN_DATA, **PLAIN).outputs({"data": padded(PROMPTS)})
+
+    assert_same(search("bonus"), search(["bonus"]))
+
+
 @pytest.mark.parametrize(("layers", "loops"), [(ATTENDING, 0), (RECURRENT, 1)])
 def test_a_prompt_takes_a_loop_of_its_own_only_if_a_layer_needs_steps(layers, loops):
     import tensorflow as tf
