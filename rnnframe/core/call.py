@@ -181,7 +181,7 @@ class Call:
         key = keyed_noise.mixed(seed[0], seed[1])
         if not has_rows:
             return keyed_noise.uniform_at(key, shape)
-        keys = keyed_noise.row_keys(self.rows, environment.sequence_keys, environment.step)
+        keys = keyed_noise.row_keys(self.rows, environment.sequence_keys, environment.search_step)
         return keyed_noise.uniform_at(keyed_noise.mixed(key, keys), shape[1:])
 
     def dropout(

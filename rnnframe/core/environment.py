@@ -11,6 +11,7 @@ from rnnframe.kernels.embedding import SparseLookup
 from rnnframe.kernels.matrix import Matrix
 from rnnframe.kernels.policy import PLAIN_POLICY, DevicePolicy
 from rnnframe.kernels.random_numbers import Counter
+from rnnframe.kernels.scan import StepRows
 from rnnframe.lazy import Tensor, tf
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.rows import Hypotheses, Rows
@@ -53,6 +54,8 @@ class Environment:
     """By layer, the matrices that a loop has prepared for its steps."""
     step: Tensor = 0
     """An int32 hash of the step indices of all enclosing loops, so that each step draws other random numbers."""
+    search_step: Tensor = 0
+    """Like `step`, without the loops over known lengths. Their rows tell the step, however those loops are run."""
     counter: Counter = dataclasses.field(default=cast(Counter, None))
     """Where dropout draws in this step. By default it follows from `global_step` and `replica`."""
     sequence_keys: Data | None = None
@@ -99,5 +102,10 @@ class Environment:
         return tf.range(rows.count) if rows is batch else rows.index_in(batch)
 
     def in_step(self, index: Tensor, rows: Rows) -> Environment:
-        step = self.step * 65599 + 1 + tf.cast(index, tf.int32)
-        return self.replace(rows=rows, step=step, counter=self.counter.at(step))
+        step = _nested_step(self.step, index)
+        search_step = self.search_step if isinstance(rows, StepRows) else _nested_step(self.search_step, index)
+        return self.replace(rows=rows, step=step, search_step=search_step, counter=self.counter.at(step))
+
+
+def _nested_step(outer: Tensor, index: Tensor) -> Tensor:
+    return outer * 65599 + 1 + tf.cast(index, tf.int32)

@@ -58,7 +58,7 @@ class Random(Filled):
     def call(self, run: Call) -> Tensor:
         environment = run.environment if self.seed is None else run.environment.replace(random_seed=self.seed)
         if self.static:
-            environment = environment.replace(global_step=0, step=0, replica=0)
+            environment = environment.replace(global_step=0, step=0, search_step=0, replica=0)
         shape = [self.extent(run, dim) for dim in self.output.with_first().dims]
         unit = Call(self, environment, run.rows, [], {}).uniform_by_position(shape)
         mean = self._number(run, self.mean, 0.0)

@@ -1,11 +1,13 @@
-"""What a step reads of a masked unit and of relative positions, against the same outside a loop."""
+"""What a step reads of a masked unit, of relative positions and of random numbers, against another way to run it."""
 
 import pytest
 
 from rnnframe.network import Mode
+from rnnframe.tensor.dim import BATCH as BATCH_DIM
 from rnnframe.tensor.dim import SINGLE_STEP
 from tests.support.examples.shapes import LABELS, OTHER, layer, net
 from tests.support.families import loop, self_attention
+from tests.support.plain_search import toy_network
 from tests.support.running import PLAIN, Runner, assert_close, make_batch, plan_of
 
 BATCH = make_batch(frames=(5, 3), others=(4, 4))
@@ -40,3 +42,19 @@ def test_a_single_query_has_the_position_of_its_step(settings):
 def test_self_attention_in_a_loop_warns_that_it_looks_only_back():
     with pytest.warns(UserWarning, match="attends to no later step"):
         plan_of({"output": loop({"output": self_attention("data:source")}, "data")})
+
+
+def test_random_numbers_of_a_loop_inside_a_search_do_not_depend_on_optimisation():
+    noise = {"class": "random", "shape": [BATCH_DIM, 5], "distribution": "normal"}
+    network = toy_network(
+        {
+            "frames": loop(
+                {"noise": noise, "output": layer("combine", ["noise", "base:state"], kind="add")}, "base:data"
+            ),
+            "summed": layer("reduce", "frames", mode="sum", axes="T"),
+            "prob": layer("softmax", "summed", n_out=4),
+        },
+        max_seq_len=2,
+    )
+    fast, plain = (Runner(network, Mode.SEARCH, **each).outputs(BATCH)["output"] for each in ({"eager": True}, PLAIN))
+    assert_close(fast.log_probs, plain.log_probs)
