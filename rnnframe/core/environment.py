@@ -90,8 +90,7 @@ class Environment:
 
     def is_real(self, rows: Rows) -> Tensor:
         """For each row, whether its sequence is a real one and not batch padding."""
-        sequence = tf.range(rows.count) if rows is self.rows else rows.index_in(self.rows)
-        return sequence < (self.rows.count if self.real_count is None else self.real_count)
+        return rows.index_in(self.rows) < (self.rows.count if self.real_count is None else self.real_count)
 
     @staticmethod
     def sequence_of(rows: Rows) -> Tensor:
@@ -99,7 +98,7 @@ class Environment:
         batch = rows
         while batch.parent:
             batch = batch.parent
-        return tf.range(rows.count) if rows is batch else rows.index_in(batch)
+        return rows.index_in(batch)
 
     def in_step(self, index: Tensor, rows: Rows) -> Environment:
         step = _nested_step(self.step, index)

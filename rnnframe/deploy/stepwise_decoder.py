@@ -19,7 +19,7 @@ from rnnframe.rec.layer import RecLayer
 from rnnframe.rec.nodes import Previous
 from rnnframe.rec.step import Step
 from rnnframe.search.beam_layers import ChoiceGetBeamScores, ChoiceGetSrcBeams, Decide
-from rnnframe.search.choice import Choice
+from rnnframe.search.choice import Choice, pruning_choices
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.dim import BATCH
 from rnnframe.tensor.rows import GridRows, Rows, per_row
@@ -166,8 +166,7 @@ def _searching_loop(plan: Plan) -> tuple[RecLayer, Choice]:
     loops = {
         loop: choices
         for loop in plan.order
-        if isinstance(loop, RecLayer)
-        and (choices := [x for x in loop.order.body if isinstance(x, Choice) and x.prunes])
+        if isinstance(loop, RecLayer) and (choices := pruning_choices(loop.order.body))
     }
     if not loops:
         raise ConfigError(

@@ -54,6 +54,10 @@ class NetScope(Scope[Layer]):
         if self.depth > MAX_NESTING:
             raise ConfigError(f"networks are nested more than {MAX_NESTING} deep")
 
+    @property
+    def outermost(self) -> NetScope:
+        return self.parent.outermost if self.parent else self
+
     def add(self, layer: Layer) -> Layer:
         if len(self.made) >= MAX_LAYERS:
             raise ConfigError(f"the network has more than {MAX_LAYERS:,} layers")
@@ -150,12 +154,6 @@ class NetScope(Scope[Layer]):
         if self.parent and reference in self.parent.net_dict and reference != "output":
             message = f"unknown layer {reference!r}. Did you mean 'base:{reference}'?"
         raise ConfigError(message)
-
-
-def added(layer: Layer) -> Layer:
-    """Have the planner link and plan a layer that another one has made."""
-    assert isinstance(layer.scope, NetScope)
-    return layer.scope.add(layer)
 
 
 _OF_THE_RESULT = ("loss", "loss_opts", "loss_scale", "initial_output", "is_output_layer")

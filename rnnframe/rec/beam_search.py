@@ -22,7 +22,7 @@ from rnnframe.rec.ended_hypotheses import HypothesisState, best_of, is_settled, 
 from rnnframe.rec.nodes import with_batch
 from rnnframe.rec.schedule import Schedule
 from rnnframe.search.beam import DEAD, Beam, is_alive
-from rnnframe.search.choice import Choice
+from rnnframe.search.choice import pruning_choices
 from rnnframe.search.guide import Guide
 from rnnframe.tensor.data import Data, axis_size, sizes
 from rnnframe.tensor.dim import BATCH, Dim
@@ -73,7 +73,7 @@ class BeamSearch:
         self.fixed = self.capacity is not None
         self.on_device = self.environment.policy.searches_on_device and not self.fixed
         self.keeps_finished = self.fixed or self.on_device
-        self.last_choice = next((x for x in reversed(self.schedule.body) if isinstance(x, Choice) and x.prunes), None)
+        self.last_choice = next(reversed(pruning_choices(self.schedule.body)), None)
         self.width = self.last_choice.width(self.environment) if self.last_choice else 1
         self.guide = guide = self.last_choice.guide if self.last_choice else None
         self.closes, self.sets_aside = bool(guide and guide.closes), bool(guide and guide.sets_aside)

@@ -6,7 +6,6 @@ from rnnframe.core.call import Call
 from rnnframe.core.layer import Layer
 from rnnframe.core.registry import register_layer_class
 from rnnframe.core.scope import Place
-from rnnframe.errors import ConfigError
 from rnnframe.lazy import tf
 from rnnframe.network.composite import CompositeLayer
 from rnnframe.options import option
@@ -16,7 +15,7 @@ from rnnframe.search.ensemble import MeanProbability
 from rnnframe.search.guide import Guide
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH, Dim
-from rnnframe.tensor.labels import Labels, expect_sequences
+from rnnframe.tensor.labels import Labels, blank_among, expect_sequences, label_count
 
 
 @register_layer_class
@@ -37,11 +36,8 @@ class DropBlanks(Layer):
 
     def plan(self) -> Data:
         expect_sequences(self.input, "the input")
-        classes = self.input.dim
-        if not classes or not -classes <= self.blank_index < classes:
-            raise ConfigError(f"expected a 'blank_index' among the classes of {self.input}, found {self.blank_index}")
-        self.blank = self.blank_index % classes
-        return Data.of([self.input.batch_dim or BATCH, self.time], **labels(classes - (self.blank == classes - 1)))
+        self.blank = blank_among(self.input, self.blank_index)
+        return Data.of([self.input.batch_dim or BATCH, self.time], **labels(label_count(self.input.width, self.blank)))
 
     def call(self, run: Call) -> Data:
         source, fixed = run.input.with_first(run.input.time), run.environment.fixed_shapes

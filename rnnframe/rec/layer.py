@@ -35,7 +35,7 @@ from rnnframe.rec.prompt import Prompt, PromptPlan
 from rnnframe.rec.schedule import Schedule
 from rnnframe.rec.states import LoopStates
 from rnnframe.rec.unstacking import RecUnstack
-from rnnframe.search.choice import Choice
+from rnnframe.search.choice import pruning_choices
 from rnnframe.search.guide import Guide
 from rnnframe.search.step_limit import StepLimit
 from rnnframe.tensor.axes import Axis, find_dim
@@ -270,8 +270,7 @@ class RecLayer(CompositeLayer):
         return [layer for layer in self.scope.made if layer.scope.loop is self]
 
     def hypotheses(self) -> int | None:
-        layers = self._order.body if self._order else self._members
-        choices = [x for x in layers if isinstance(x, Choice) and x.prunes]
+        choices = pruning_choices(self._order.body if self._order else self._members)
         outer = [*self.links.values(), *self.time_links().values()]
         return choices[-1].hypotheses() if choices else max((x.output.beam or 0 for x in outer), default=0) or None
 
@@ -315,8 +314,7 @@ class RecLayer(CompositeLayer):
     @property
     def searches(self) -> bool:
         """Whether it runs a beam search, or runs until its layer "end" is true."""
-        body = self._order.body if self._order else []
-        return self.runs_to_end or any(isinstance(layer, Choice) and layer.prunes for layer in body)
+        return self.runs_to_end or bool(self._order and pruning_choices(self._order.body))
 
     # Running
 

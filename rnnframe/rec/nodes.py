@@ -92,7 +92,7 @@ class StepOf(Feed):
         place = tf.minimum(index, sequence.size(self.time) - 1)
         if index.shape.rank:
             sequence = per_row(sequence, sequence.rows or rows)
-            own = tf.range(rows.count) if sequence.rows is rows else rows.index_in(sequence.rows or rows)
+            own = rows.index_in(sequence.rows or rows)
             tensor = tf.gather_nd(sequence.with_first(self.time).placeholder, tf.stack([own, place], 1))
             others = {dim: tf.gather(value, own) for dim, value in sequence.lengths.items() if dim != self.time}
             frame = sequence.without(self.time, placeholder=tensor, lengths=others, rows=rows)

@@ -19,7 +19,7 @@ from rnnframe.losses import LOSSES
 from rnnframe.losses.sampling import SamplingLoss
 from rnnframe.network import Mode, Network, Plan
 from rnnframe.network.graph import names, reachable
-from rnnframe.network.scopes import Input, NetScope, RootScope, added
+from rnnframe.network.scopes import Input, NetScope, RootScope
 from rnnframe.rec.ctc_decode import CtcDecode
 from rnnframe.rec.layer import RecLayer, loop_around
 from rnnframe.rec.nodes import Previous, StepIndex, StepOf
@@ -207,7 +207,7 @@ class Zeros(Layer):
     @classmethod
     def like(cls, layer: Layer) -> Layer:
         place = Place(f"{layer.path}:zeros", layer.param_path, (layer,))
-        return added(cls(layer.name, {}, layer.scope, place))
+        return layer.scope.add(cls(layer.name, {}, layer.scope, place))
 
     def call(self, run: Call) -> Data:
         return run.input.with_placeholder(tf.zeros_like(run.input.placeholder))
@@ -226,11 +226,8 @@ class ZeroingScope(RebuiltScope):
 
 
 def _outermost(layer: Layer) -> NetScope:
-    scope = layer.scope
-    assert isinstance(scope, NetScope)
-    while scope.parent:
-        scope = scope.parent
-    return scope
+    assert isinstance(layer.scope, NetScope)
+    return layer.scope.outermost
 
 
 def _loop_of(choice: Layer) -> RecLayer:

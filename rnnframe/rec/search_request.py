@@ -55,25 +55,23 @@ class SearchRequest:
         self.scorers = _by_unique_name([*self._network_scorers(networks), *scorers_for(options, self.labels)])
         if self.scorers and site.merges_repeats:
             raise ConfigError(f"{min(self.scorers)!r} does not fit a loop whose repeats are merged; use 'ctc_decode'")
-        self.sets_aside = bool(
-            options.length_penalty is not None and self.labels.ends and len(site.choices) == 1 and not options.samples
-        )
+        is_ranked = options.length_penalty is not None and not options.samples
+        sets_aside = is_ranked and bool(self.labels.ends) and len(site.choices) == 1
         own = _as_arrays(dict(self._own_numbers(seeds if options.seed is None else [options.seed])))
         self.guide = Guide(
-            site.paths,
-            site.choice_path,
-            self.labels,
-            self.scorers,
-            frozenset(own),
-            self.sets_aside,
-            members=self.members,
+            site.paths, site.choice_path, self.labels, self.scorers, frozenset(own), sets_aside, members=self.members
         )
         self.numbers = own | self._of_scorers("numbers")
 
     @property
     def key(self) -> tuple[Any, ...]:
         kinds = frozenset((name, array.dtype, array.ndim) for name, array in self.numbers.items())
-        return kinds, self.sets_aside, self.members, tuple((name, type(x), x.key) for name, x in self.scorers.items())
+        return (
+            kinds,
+            self.guide.sets_aside,
+            self.members,
+            tuple((name, type(x), x.key) for name, x in self.scorers.items()),
+        )
 
     def tables(self) -> dict[str, np.ndarray]:
         return self._of_scorers("tables")

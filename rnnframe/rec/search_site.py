@@ -19,7 +19,7 @@ from rnnframe.rec.layer import RecLayer
 from rnnframe.rec.masked import KeptFrames
 from rnnframe.rec.nodes import Stacked
 from rnnframe.search.beam_layers import Decide
-from rnnframe.search.choice import Choice
+from rnnframe.search.choice import Choice, pruning_choices
 from rnnframe.search.labels import LabelSet, Spelling
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.rows import Rows, per_row
@@ -39,7 +39,9 @@ class SearchSite:
         """The last search before the layer `output`."""
         needed = set(reachable([plan.output_layers[output]], lambda layer: layer.inputs))
         layers = [layer for layer in plan.order if layer in needed]
-        searchers = [x for x in layers if isinstance(x, CtcDecode) or (isinstance(x, RecLayer) and _choices(x))]
+        searchers = [
+            x for x in layers if isinstance(x, CtcDecode) or (isinstance(x, RecLayer) and pruning_choices(x.order.body))
+        ]
         if not searchers:
             raise ConfigError(f"expected a search, but the layer {output!r} reads no 'choice' loop and no CTC output")
         searcher = searchers[-1]
@@ -51,7 +53,7 @@ class SearchSite:
             return cls(
                 searcher, [], reading[1:], LabelSet(searcher.frames.output.width, searcher.blank, (), start, spelling)
             )
-        choices = sorted(_choices(searcher), key=lambda choice: choice.name == "output")
+        choices = sorted(pruning_choices(searcher.order.body), key=lambda choice: choice.name == "output")
         return cls(searcher, choices, reading[1:], _labels_of(searcher, choices[-1], reading, spelling))
 
     @property
@@ -87,10 +89,6 @@ class SearchSite:
         masks = _masks(self.searcher, self.after)
         is_merged = any(isinstance(layer, DropBlanks) and layer.merge_repeats for layer in self.after)
         return is_merged or any(_labels_where(mask, self.choices[-1]) is None for mask in masks)
-
-
-def _choices(loop: RecLayer) -> list[Choice]:
-    return [layer for layer in loop.order.body if isinstance(layer, Choice) and layer.prunes]
 
 
 def _labels_of(loop: RecLayer, choice: Choice, after: list[Layer], spelling: Spelling | None) -> LabelSet:

@@ -18,7 +18,6 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.limits import MAX_BEAM_SIZE
 from rnnframe.losses.softmax import log_probs_of
 from rnnframe.network.entries import class_of, with_subnetworks
-from rnnframe.network.scopes import added
 from rnnframe.options import Configurable, option
 from rnnframe.search.beam import DEAD, Beam, Candidates, is_alive
 from rnnframe.search.ensemble import MeanProbability, exact_scores
@@ -135,7 +134,7 @@ class Choice(Layer):
             self._link_further_sources(sources)
         source, self._source_type = exact_scores(sources[0], self.input_type)
         if self.guide and self.guide.members and self.guide.choice == self.path:
-            source = added(MeanProbability(self, sources[0], self.input_type, self.guide.members))
+            source = self.scope.add(MeanProbability(self, sources[0], self.input_type, self.guide.members))
             self._source_type = "log_prob"
         self.source_layers, self.reads_logits = [source], self._source_type == "logits"
         self.links.update({name: self.scope.resolve(name) for name in refs_in(self.explicit_search_sources)})
@@ -411,6 +410,11 @@ class Choice(Layer):
             target.with_placeholder(tf.where(takes_gold, tf.cast(target.placeholder, own.dtype), own))
             for target, own in zip(targets, drawn, strict=True)
         ]
+
+
+def pruning_choices(layers: Iterable[Layer]) -> list[Choice]:
+    """Those of `layers` that search, and do not give the target's label."""
+    return [layer for layer in layers if isinstance(layer, Choice) and layer.prunes]
 
 
 def _target_link(index: int) -> str:

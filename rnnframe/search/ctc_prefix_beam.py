@@ -25,7 +25,7 @@ from rnnframe.search.scorer_layers import scorer_links, summed_scores
 from rnnframe.search.steering import best_that_can_end
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH
-from rnnframe.tensor.labels import expect_sequences
+from rnnframe.tensor.labels import expect_sequences, label_count
 from rnnframe.tensor.rows import Hypotheses
 
 
@@ -104,7 +104,7 @@ class LastLabel(OfBlank):
     layer_class = "last_label"
 
     def plan(self) -> Data:
-        return Data.of([BATCH], **labels(self.input.width - (self.blank == self.input.width - 1)))
+        return Data.of([BATCH], **labels(label_count(self.input.width, self.blank)))
 
     def call(self, run: Call) -> Tensor:
         return tf.minimum(run.input.placeholder, self.output.width - 1)
@@ -153,7 +153,7 @@ class PrefixChoice(Choice):
     def plan(self) -> Data:
         self.classes = self.input.width - 1
         self.blank = self.decoder.blank_index % self.classes
-        count = self.classes - (self.blank == self.classes - 1)
+        count = label_count(self.classes, self.blank)
         if self.decoder.lm and (self.template("lm").sparse or self.template("lm").shape != (count,)):
             raise ConfigError(
                 f"expected 'lm' to give [B, {count}], one score for each label, found {self.template('lm')}"

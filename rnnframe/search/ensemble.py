@@ -12,7 +12,6 @@ from rnnframe.core.scope import Place, Scope
 from rnnframe.errors import ConfigError
 from rnnframe.lazy import Tensor, tf
 from rnnframe.losses.softmax import log_probs_of
-from rnnframe.network.scopes import added
 from rnnframe.search.beam import DEAD
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.masking import fit
@@ -61,7 +60,7 @@ class MeanProbability(Layer):
     def __init__(self, layer: Layer, own: Layer, input_type: str, members: Sequence[OtherNetwork]) -> None:
         """`layer` searches, and `own` holds the scores that it would search alone."""
         name, scope = f"{layer.name}:ensemble", layer.scope
-        parts = added(LogProbs(f"{name}0", own, input_type, scope)), *(each.beside(layer) for each in members)
+        parts = scope.add(LogProbs(f"{name}0", own, input_type, scope)), *(each.beside(layer) for each in members)
         super().__init__(name, {}, scope, Place(sources=parts))
 
     def plan(self) -> Data:

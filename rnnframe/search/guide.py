@@ -11,7 +11,7 @@ from rnnframe.lazy import Tensor, tf
 from rnnframe.search.constraints import NO_LABEL
 from rnnframe.search.ensemble import OtherNetwork
 from rnnframe.search.labels import LabelSet
-from rnnframe.search.scorer import Scorer
+from rnnframe.search.scorer import Scorer, entries_of_inputs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,8 +49,12 @@ class Guide:
         return "length_penalty" in self.numbers
 
     @property
+    def forces_labels(self) -> bool:
+        return bool(self.numbers & {"prompt", "first_labels", "force_end"})
+
+    @property
     def changes_scores(self) -> bool:
-        return bool(self.scorers or self.numbers & {"prompt", "first_labels", "force_end"})
+        return bool(self.scorers) or self.forces_labels
 
     @property
     def closes(self) -> bool:
@@ -70,13 +74,8 @@ class Guide:
         return each, most + (tf.shape(environment.fed["prompt"])[1] if "prompt" in self.numbers else 0)
 
     def prompts(self, environment: Environment, sequence: Tensor) -> Tensor:
-        return _own_rows(environment.fed["prompt"], sequence)
+        return entries_of_inputs(environment.fed["prompt"], sequence)
 
     def start_labels(self, environment: Environment) -> Tensor:
         """Under `start_label`, what each row reads first, in place of the choice's `initial_output`."""
-        return _own_rows(environment.fed["start_label"], environment.sequence_of(environment.rows))
-
-
-def _own_rows(rows: Tensor, sequence: Tensor) -> Tensor:
-    """`rows` has an entry for each input, or one for all."""
-    return tf.gather(rows, tf.minimum(sequence, tf.shape(rows)[0] - 1))
+        return entries_of_inputs(environment.fed["start_label"], environment.sequence_of(environment.rows))

@@ -10,6 +10,7 @@ from rnnframe.kernels.keyed_noise import mixed, uniform_at
 from rnnframe.lazy import Tensor, tf
 from rnnframe.search.beam import DEAD, Beam, is_alive
 from rnnframe.search.options import SAMPLING_OPTIONS
+from rnnframe.search.scorer import entries_of_inputs
 from rnnframe.tensor.data import axis_size
 from rnnframe.tensor.rows import Hypotheses
 
@@ -22,10 +23,10 @@ def gumbel_noise(run: Call, rows: Hypotheses, classes: Tensor) -> Tensor:
     sequence, seeds = environment.sequence_of(rows), environment.fed.get("seeds", tf.zeros([1], tf.int64))
     assert environment.sequence_keys is not None
     key = tf.gather(environment.sequence_keys.placeholder, sequence)
-    seed = tf.gather(seeds, tf.minimum(sequence, tf.size(seeds) - 1))
+    seed = entries_of_inputs(seeds, sequence)
     layer = zlib.crc32(f"{environment.random_seed} {run.layer.path}".encode()) // 2
     replica = environment.replica if run.training else 0
-    for part in (seed, layer, replica, environment.global_step, environment.step, tf.range(rows.count) % rows.width):
+    for part in (seed, layer, replica, environment.global_step, environment.step, rows.places):
         key = mixed(key, part)
     return -tf.math.log(-tf.math.log(tf.maximum(uniform_at(key, [classes]), 2.0**-25)))
 
@@ -34,7 +35,7 @@ def draw(run: Call, beam: Beam, scores: Tensor) -> tuple[Tensor, Tensor]:
     """For each sample, the hypothesis that it continues and its next label. `scores` is [hypotheses, classes]."""
     old = beam.rows
     new = Hypotheses(old.sequences, run.environment.fed["beam_size"])
-    first, place = new.index * old.width, tf.minimum(tf.range(new.count) % new.width, old.width - 1)
+    first, place = new.index * old.width, tf.minimum(new.places, old.width - 1)
     # Samples that have not parted yet all continue the first hypothesis.
     parents = first + tf.where(is_alive(tf.gather(old.scores, first + place)) | (beam.step > 0), place, 0)
     logits = _allowed_logits(tf.gather(scores, parents), run.environment)

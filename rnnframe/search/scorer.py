@@ -15,6 +15,11 @@ State = dict[str, Tensor]
 """By name, tensors with a row for each hypothesis."""
 
 
+def entries_of_inputs(tensor: Tensor, sequence: Tensor) -> Tensor:
+    """The entries for the inputs numbered `sequence`. `tensor` has one for each input, or a single one for all."""
+    return tf.gather(tensor, tf.minimum(sequence, tf.shape(tensor)[0] - 1))
+
+
 @dataclasses.dataclass(frozen=True)
 class ScorerInputs:
     """What a scorer's methods are given while the search runs."""
@@ -34,8 +39,7 @@ class ScorerInputs:
 
     def own_rows(self, name: str) -> Tensor:
         """Each row's entry of a tensor that has one entry for each input, or a single one for all."""
-        tensor = self[name]
-        return tf.gather(tensor, tf.minimum(self.sequence, tf.shape(tensor)[0] - 1))
+        return entries_of_inputs(self[name], self.sequence)
 
 
 class Scorer:

@@ -20,6 +20,7 @@ from rnnframe.search.network_scorers import NetworkScorer
 from rnnframe.search.scorer import ScorerInputs, State
 from rnnframe.tensor.data import Data, labels
 from rnnframe.tensor.dim import BATCH, Dim
+from rnnframe.tensor.labels import label_count
 from rnnframe.tensor.rows import Hypotheses
 
 UNUSED = "#unused"
@@ -27,11 +28,9 @@ UNUSED = "#unused"
 
 def scorer_links(choice: Layer, guide: Guide) -> dict[str, Layer]:
     """Make the layers of the guide's scorers beside a choice, and give the links that the choice must add."""
-    scope = choice.scope
     links: dict[str, Layer] = {}
-    assert isinstance(scope, NetScope)
     for name in guide.scorers:
-        layer = scope.add(ScorerLayer(name, choice, guide))
+        layer = choice.scope.add(ScorerLayer(name, choice, guide))
         links |= {f"scorer:{name}": layer, f"end:{name}": layer.sub_output("end")}
     return links
 
@@ -96,8 +95,7 @@ class StepNetworkLabel(AfterChoice):
         return Confidence.CERTAIN, self.plan()
 
     def plan(self) -> Data:
-        classes = self.guide.labels
-        return Data.of([BATCH], **labels(classes.size - (classes.blank == classes.size - 1)))
+        return Data.of([BATCH], **labels(label_count(self.guide.labels.size, self.guide.labels.blank)))
 
     def call(self, run: Call) -> Tensor:
         label, is_start, _ = self.previous_label(run)
@@ -129,9 +127,8 @@ class ScorerLayer(AfterChoice):
 
     def link(self) -> None:
         super().link()
-        outermost = self.scope
-        while isinstance(outermost, NetScope) and outermost.parent:
-            outermost = outermost.parent
+        assert isinstance(self.scope, NetScope)
+        outermost = self.scope.outermost
         self.read_layers = {key: outermost.resolve(name) for key, name in self.scorer.reads().items()}
         self.links |= {f"reads:{key}": layer for key, layer in self.read_layers.items()}
         if isinstance(self.scorer, NetworkScorer):

@@ -25,7 +25,7 @@ def steered(run: Call, beam: Beam, guide: Guide, log_probs: Tensor, scale: float
     for scorer in guide.scorers.values():
         if type(scorer).revision is not Scorer.revision:
             extra = tf.maximum(extra + scorer.revision(guide.labels, scale * log_probs + extra), DEAD)
-    if not guide.numbers & {"prompt", "first_labels", "force_end"}:
+    if not guide.forces_labels:
         return log_probs, extra
     sequence = environment.sequence_of(rows)
     produced = beam.step - guide.prompt_lengths(environment, sequence)

@@ -254,7 +254,9 @@ class Rows:
         return self is other
 
     def index_in(self, ancestor: Rows) -> Tensor:
-        """For each row, the row of `ancestor` that it came from."""
+        """For each row, the row of `ancestor` that it came from. These rows count as their own ancestor."""
+        if ancestor is self:
+            return tf.range(self.count)
         if self.parent is None:
             raise ConfigError("its inputs come from two unrelated searches; put a 'decide' layer after one of them")
         return self.index if self.parent.equals(ancestor) else tf.gather(self.parent.index_in(ancestor), self.index)

@@ -71,6 +71,11 @@ def blank_among(template: Data, index: int) -> int:
     return index % template.dim
 
 
+def label_count(classes: int, blank: int | None) -> int:
+    """The classes that remain without the blank. Only a last class can be left out without renumbering the others."""
+    return classes - (blank == classes - 1)
+
+
 def expect_sequences(template: Data, what: str, sparse: bool | None = None) -> None:
     """Raise unless `template` is labels [batch, time] or scores [batch, time, classes].
 

@@ -23,6 +23,7 @@ from rnnframe.network.entries import classes_in
 from rnnframe.rec.other_networks import EnsembleMember, LanguageNetwork, check_reads_only_labels, param_prefix
 from rnnframe.rec.search_site import SearchSite
 from rnnframe.search.labels import LabelSet
+from rnnframe.tensor.labels import label_count
 
 MOST_KEPT = 32
 """How many opened models a search keeps for its next calls."""
@@ -166,7 +167,7 @@ def _labels_of_delayed_input(model: OtherModel, plan: Plan, search: LabelSet) ->
 
 def _columns(search: LabelSet, model: LabelSet) -> list[int]:
     """For each label of the search, its number in a language model. Labels are matched by name if both have names."""
-    count = search.size - (search.blank == search.size - 1)
+    count = label_count(search.size, search.blank)
     if search.spelling is None or model.spelling is None or list(search.spelling.labels) == list(model.spelling.labels):
         if model.size < count or (model.size > count + 1 and None in (search.spelling, model.spelling)):
             raise ConfigError(f"it has {model.size} labels, but this model has {count}")
