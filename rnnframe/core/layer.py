@@ -13,7 +13,7 @@ from rnnframe.core.common_options import CommonOptions, Ref, noise_dims, refs_in
 from rnnframe.core.declarations import Declarations
 from rnnframe.core.layer_plan import PlanDraft
 from rnnframe.core.loss_registry import LOSSES
-from rnnframe.core.out_shape import check_out_shape, template_like
+from rnnframe.core.out_shape import template_like
 from rnnframe.core.out_type import check_stated_type, with_lengths_of
 from rnnframe.core.overrides import is_overridden, still_holds
 from rnnframe.core.params import param_folder
@@ -317,11 +317,6 @@ class Layer(Configurable, Traits, Declarations):
             return template
         return template.with_replaced({features: self.out_axis(features, named)})
 
-    def check_out_shape(self) -> None:
-        """Once the templates are final."""
-        if self.common.out_shape is not None:
-            check_out_shape(tuple(self.common.out_shape), self.output, self.in_loop)
-
     def guess(self) -> Guess | None:
         """The template as far as it is known while some inputs, in a `prev:` cycle, have none yet."""
         width = self.common.width
@@ -400,12 +395,6 @@ class Layer(Configurable, Traits, Declarations):
         if isinstance(axis, Dim):
             return axis == SINGLE_STEP or (self.in_loop and not axis.among(self.input.dims) and axis == self._loop_time)
         return self.in_loop and self.input.time_dim is None and str(axis).lower() in ("t", "time")
-
-    def axis_unless_steps(self, axis: Axes | None) -> Dim | None:
-        """The input's axis that a layer runs along, by default time. None means that it takes one step."""
-        if self.means_steps("T" if axis is None else axis):
-            return None
-        return self.input.time if axis is None else self.dim(axis)
 
     @property
     def _loop_time(self) -> Dim | None:

@@ -9,6 +9,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 from rnnframe.core.layer import Layer
+from rnnframe.core.out_shape import check_out_shape
 from rnnframe.core.overrides import is_overridden
 from rnnframe.errors import ConfigError, UserError
 from rnnframe.network.graph import components, is_cycle, names, ordered
@@ -46,8 +47,9 @@ def plan_templates(layers: Iterable[Layer]) -> list[Layer]:
         else:
             _plan(group[0])
         for layer in group:
-            with blame_layer(layer):
-                layer.check_out_shape()
+            if layer.common.out_shape is not None:
+                with blame_layer(layer):
+                    check_out_shape(tuple(layer.common.out_shape), layer.output, layer.in_loop)
         result += group
     plan_beams(result)
     return result

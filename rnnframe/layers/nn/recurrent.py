@@ -109,7 +109,8 @@ class RnnCell(Layer):
         self.cell = self.cell_class(self.vector.width, self.unit_opts, self.scope.behavior_version)
         self._declare_weights()
         source = self.input
-        self.time = self.axis_unless_steps(self.axis)
+        axis = "T" if self.axis is None else self.axis
+        self.time = None if self.means_steps(axis) else self.dim(axis)
         self.further = [dim for dim in source.frame_dims if dim not in (self.time, source.batch_dim)]
         if source.batch_dim is None or not all(dim.is_static for dim in self.further):
             raise ConfigError(f"expected one vector or label for each step, or a fixed number of them, found {source}")
