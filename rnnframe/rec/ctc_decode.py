@@ -10,7 +10,8 @@ from rnnframe.lazy import tf
 from rnnframe.network.composite import CompositeLayer
 from rnnframe.options import option
 from rnnframe.rec.layer import RecLayer
-from rnnframe.search.ctc_prefix_beam import ClosedFrames, IsLabel, LastLabel, PrefixChoice, PrefixSearchOptions
+from rnnframe.search.blank_layers import IsLabel, LastLabel
+from rnnframe.search.ctc_prefix_beam import ClosedFrames, PrefixChoice, PrefixSearchOptions
 from rnnframe.search.ensemble import MeanProbability
 from rnnframe.search.guide import Guide
 from rnnframe.tensor.data import Data, labels

@@ -26,8 +26,8 @@ from rnnframe.rec.nodes import Previous, StepIndex, StepOf
 from rnnframe.rec.rebuilding import RebuiltScope, held
 from rnnframe.rec.search_site import SearchSite
 from rnnframe.rec.transducer_decode import TransducerDecode
+from rnnframe.search.blank_layers import IsLabel
 from rnnframe.search.choice import Choice
-from rnnframe.search.ctc_prefix_beam import IsLabel
 from rnnframe.search.ensemble import LogProbs
 from rnnframe.search.labels import LabelSet
 from rnnframe.search.transducer_beam import CurrentFrame

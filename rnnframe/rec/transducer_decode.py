@@ -16,8 +16,8 @@ from rnnframe.options import option
 from rnnframe.rec.ctc_decode import DropBlanks
 from rnnframe.rec.layer import RecLayer
 from rnnframe.rec.rebuilding import RebuiltScope, held
-from rnnframe.search.ctc_prefix_beam import IsLabel
-from rnnframe.search.transducer_beam import CurrentFrame, PreviousLabel, TransducerChoice
+from rnnframe.search.blank_layers import IsLabel, PreviousLabel
+from rnnframe.search.transducer_beam import CurrentFrame, TransducerChoice
 from rnnframe.tensor.data import Data
 from rnnframe.tensor.dim import Dim
 

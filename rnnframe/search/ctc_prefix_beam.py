@@ -74,42 +74,6 @@ class ClosedFrames(Layer):
         return tf.where(is_frame[..., None], frames, closing)
 
 
-class OfBlank(Layer):
-    """A layer that reads the choice and knows its blank."""
-
-    def __init__(self, name: str, given: Mapping[str, Any], scope: Scope, blank_index: int) -> None:
-        super().__init__(name, given, scope)
-        self.blank_index = blank_index
-
-    @property
-    def blank(self) -> int:
-        return self.blank_index % self.input.width
-
-
-class IsLabel(OfBlank):
-    """Whether the input is not the blank."""
-
-    layer_class = "is_label"
-
-    def plan(self) -> Data:
-        return Data.of([BATCH], "bool")
-
-    def call(self, run: Call) -> Tensor:
-        return tf.not_equal(run.input.placeholder, self.blank)
-
-
-class LastLabel(OfBlank):
-    """The input without the blank's class, if that is the last. A blank becomes a label, and is masked out anyway."""
-
-    layer_class = "last_label"
-
-    def plan(self) -> Data:
-        return Data.of([BATCH], **labels(label_count(self.input.width, self.blank)))
-
-    def call(self, run: Call) -> Tensor:
-        return tf.minimum(run.input.placeholder, self.output.width - 1)
-
-
 class Paths(NamedTuple):
     """The log-probabilities of each prefix's paths after one more frame."""
 

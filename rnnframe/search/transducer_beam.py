@@ -76,23 +76,6 @@ class CurrentFrame(Layer):
         return tf.gather_nd(frames, tf.stack([sequence, tf.minimum(position, length)], 1))
 
 
-class PreviousLabel(Layer):
-    """What the last step chose, as one of the labels that `like` holds. A blank becomes some label, and is not read."""
-
-    layer_class = "transducer_label"
-
-    def __init__(self, name: str, like: Layer, scope: Scope) -> None:
-        super().__init__(name, {"from": "prev:output"}, scope)
-        self.template_links = {"like": like}
-
-    def plan(self) -> Data:
-        expect_sequences(self.template("like"), "the 'labels'", sparse=True)
-        return Data.of([BATCH], **labels(self.template("like").dim))
-
-    def call(self, run: Call) -> Tensor:
-        return tf.minimum(run.input.placeholder, self.output.width - 1)
-
-
 class TransducerChoice(Choice):
     """Gives a label or the blank. Its sub-output "moves" is true if the next step begins the next frame."""
 
