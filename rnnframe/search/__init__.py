@@ -1,1 +1,1 @@
-"""Beam search: the beam, the layers that extend it, and the limit on its steps."""
+"""Beam search: the beam, the layers that extend it, the search options and their scorers."""
