@@ -1,37 +1,41 @@
 """The driver for beam search, and for any loop that runs until its layer "end" says so.
 
-Each sequence stops on its own and, on a CPU, then leaves the batch. A step records its values with a pointer to the
-record that each row continues, so nothing is copied as hypotheses change places, and memory is linear in the length.
+Each sequence stops on its own and, on a CPU, then leaves the batch.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
 from rnnframe.kernels.device_loop import device_loop
 from rnnframe.kernels.scan import unknown_shapes
-from rnnframe.kernels.uneven_steps import padded_to_longest
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.runner import Values
 from rnnframe.rec.carried import Carried, CarriedTensors
-from rnnframe.rec.ended_hypotheses import HypothesisState, best_of, is_settled, penalized
+from rnnframe.rec.hypothesis_state import (
+    HypothesisState,
+    best_of,
+    first_hypotheses,
+    is_settled,
+    no_hypotheses,
+    penalized,
+)
 from rnnframe.rec.nodes import with_batch
 from rnnframe.rec.schedule import Schedule
+from rnnframe.rec.search_records import Recorder, Records
 from rnnframe.search.beam import DEAD, Beam, is_alive
 from rnnframe.search.choice import pruning_choices
 from rnnframe.search.guide import Guide
-from rnnframe.tensor.data import Data, axis_size, sizes
+from rnnframe.tensor.data import Data, axis_size
 from rnnframe.tensor.dim import BATCH, Dim
 from rnnframe.tensor.masking import masked
 from rnnframe.tensor.rows import (
     Hypotheses,
     Rows,
     UnfinishedHypotheses,
-    dtypes_and_shapes,
     expecting_all_lengths,
     per_row,
     take,
@@ -48,8 +52,9 @@ class SearchState(NamedTuple):
     ended: list[HypothesisState]
     """If ended hypotheses leave the beam, its one entry holds the best of them."""
     state: CarriedTensors
-    records: list
+    records: Records
     recorded: Tensor
+    """How many records there are, the reserved ones included."""
     last_record: Tensor
     """For each sequence, where the records of its latest step begin."""
     steps: Tensor
@@ -85,7 +90,8 @@ class BeamSearch:
         """If there is a prompt, the steps of each sequence that read it."""
         if guide and "prompt" in guide.numbers:
             self.prompt_lengths = guide.prompt_lengths(self.environment, tf.range(self.sequences.count))
-        self.like = [expecting_all_lengths(with_batch(layer.output)) for layer in self.schedule.results]
+        like = [expecting_all_lengths(with_batch(layer.output)) for layer in self.schedule.results]
+        self.recorder = Recorder(like, self.width, self.capacity)
 
     def run(self, time: Dim) -> list[Data]:
         """The schedule's results, as sequences over `time`."""
@@ -110,33 +116,20 @@ class BeamSearch:
         running = everyone if self.keeps_finished else tf.boolean_mask(everyone, self.limits > -int(self.closes))
         width = self.width if self.fixed else 1
         rows = Beam.first(Rows(axis_size(running, 0), self.sequences, running), width).rows
-        hypotheses = _first_hypotheses(rows)
-        state = self.carried.first(rows, rows.sequences)
-        kinds = [dtypes_and_shapes(like) for like in self.like]
-        ended = [_no_hypotheses(rows.sequences.count * self.width)] if self.sets_aside else []
-        kinds.append([(tensor.dtype, ()) for each in (hypotheses, *ended) for tensor in each])
-        records = [[self._array(dtype, shape) for dtype, shape in kind] for kind in kinds]
-        zeros = tf.zeros_like(everyone)
-        # The first `width` records are reserved for the empty result of a sequence that takes no step.
+        hypotheses = first_hypotheses(rows)
+        ended = [no_hypotheses(rows.sequences.count * self.width)] if self.sets_aside else []
         return SearchState(
-            tf.constant(0),
-            running,
-            tf.convert_to_tensor(width),
-            hypotheses,
-            ended,
-            state,
-            records,
-            tf.convert_to_tensor(self.width),
-            zeros,
-            zeros,
+            index=tf.constant(0),
+            running=running,
+            width=tf.convert_to_tensor(width),
+            hypotheses=hypotheses,
+            ended=ended,
+            state=self.carried.first(rows, rows.sequences),
+            records=self.recorder.empty(hypotheses, ended),
+            recorded=tf.convert_to_tensor(self.width),
+            last_record=tf.zeros_like(everyone),
+            steps=tf.zeros_like(everyone),
         )
-
-    def _array(self, dtype: Any, shape: Sequence[int | None]) -> Tensor:
-        if self.fixed:
-            return tf.TensorArray(dtype, self.capacity, element_shape=[None, *shape], infer_shape=False)
-        array = tf.TensorArray(dtype, 0, dynamic_size=True, element_shape=[None, *shape], infer_shape=False)
-        no_rows = tf.zeros([0, *(1 if size is None else size for size in shape)], dtype)
-        return array.write(0, no_rows)  # Joining needs one entry, even if no sequence takes a step.
 
     def _goes_on(self, now: SearchState) -> Tensor:
         """For each running sequence, whether it takes step `now.index`."""
@@ -166,7 +159,7 @@ class BeamSearch:
         """The running hypotheses, which are dead if their sequence's search stops here, and the best ended ones."""
         assert beam.ended is not None
         fed, new = self.environment.fed, beam.ended
-        length, record = (tf.gather(x, new.index) for x in now.hypotheses[3:])
+        length, record = (tf.gather(x, new.index) for x in (now.hypotheses.length, now.hypotheses.record))
         scores = penalized(new.scores, length + 1, fed["length_penalty"])
         ended = best_of(
             now.ended[0], HypothesisState(scores, new.log_probs, is_alive(scores), length, record), self.width
@@ -189,7 +182,7 @@ class BeamSearch:
             before = Hypotheses(running, width, computed, computed.row_in_place)
         else:
             before = computed = Hypotheses(running, width)
-        before.scores, before.log_probs, before.finished = now.hypotheses[:3]
+        before.scores, before.log_probs, before.finished, length, record = now.hypotheses
         beam = self._beam(now, before)
         values = self.carried.outer_values(now.state, running)
         values |= {feed: feed.one_step(now.index, running, self.values) for feed in self.schedule.feeds}
@@ -198,7 +191,7 @@ class BeamSearch:
         rows = beam.rows
         ends = per_row(values[self.end], rows).placeholder if self.end else tf.zeros_like(rows.finished)
         ends = tf.reshape(tf.cast(ends, tf.bool), [rows.count])
-        length, record = (x if rows is before else tf.gather(x, rows.index_in(before)) for x in now.hypotheses[3:])
+        length, record = (x if rows is before else tf.gather(x, rows.index_in(before)) for x in (length, record))
         if beam.in_prompt is not None:
             in_prompt = _for_each_place(beam.in_prompt, self.width)
             ends, length = ends & ~in_prompt, length - tf.cast(in_prompt & ~rows.finished, tf.int32)
@@ -211,7 +204,7 @@ class BeamSearch:
         if self.sets_aside:
             hypotheses, *ended = self._set_aside(now, beam, hypotheses)
         results = [masked(per_row(values[layer], rows)) for layer in self.schedule.results]
-        written = [*map(with_all_lengths, results), [*hypotheses, *(x for each in ended for x in each)]]
+        written = Records([*map(with_all_lengths, results)], hypotheses, ended)
         records = tf.nest.map_structure(lambda array, tensor: array.write(now.index, tensor), now.records, written)
 
         firsts = now.recorded + tf.range(running.count) * self.width
@@ -222,17 +215,15 @@ class BeamSearch:
             last_record = tf.tensor_scatter_nd_update(now.last_record, now.running[:, None], firsts)
             steps = tf.tensor_scatter_nd_add(now.steps, now.running[:, None], tf.ones_like(firsts))
         hypotheses = hypotheses._replace(record=now.recorded + tf.range(rows.count))
-        after = SearchState(
-            now.index + 1,
-            now.running,
-            tf.convert_to_tensor(self.width),
-            hypotheses,
-            ended,
-            now.state,
-            records,
-            now.recorded + rows.count,
-            last_record,
-            steps,
+        after = now._replace(
+            index=now.index + 1,
+            width=tf.convert_to_tensor(self.width),
+            hypotheses=hypotheses,
+            ended=ended,
+            records=records,
+            recorded=now.recorded + rows.count,
+            last_record=last_record,
+            steps=steps,
         )
         if self.keeps_finished:
             return after._replace(state=self.carried.after(now.state, state, rows))
@@ -245,30 +236,21 @@ class BeamSearch:
         return after._replace(running=tf.gather(now.running, kept), hypotheses=hypotheses, ended=ended, state=carried)
 
     def _results(self, done: SearchState, time: Dim) -> list[Data]:
-        *recorded, fields = done.records
-        if not self.fixed:
-            recorded = [
-                padded_to_longest(arrays, x, self.values.values())
-                for arrays, x in zip(recorded, self.like, strict=True)
-            ]
-        recorded, fields = tf.nest.map_structure(self._joined, (recorded, fields))
-        blank = _first_hypotheses(Beam.first(Rows(1), self.width).rows)
-        recorded_hypotheses = HypothesisState(*(tf.concat(pair, 0) for pair in zip(blank, fields[:5], strict=True)))
+        records = self.recorder.joined(done.records, self.values.values())
         last = tf.reshape(done.last_record[:, None] + tf.range(self.width), [-1])
-        final = HypothesisState(*(take(field, last) for field in recorded_hypotheses))
+        final = HypothesisState(*(take(field, last) for field in records.hypotheses))
         steps = _for_each_place(done.steps, self.width)
         if self.prompt_lengths is not None:
             steps -= _for_each_place(self.prompt_lengths, self.width)
         if self.sets_aside:
-            pairs = zip(_no_hypotheses(self.width), fields[5:], strict=True)
-            ended = HypothesisState(*(tf.gather(tf.concat(pair, 0), last) for pair in pairs))
+            ended = HypothesisState(*(tf.gather(field, last) for field in records.ended[0]))
             scores = penalized(final.scores, final.length, self.environment.fed["length_penalty"])
             final = best_of(ended, final._replace(scores=scores, record=last), self.width)
             last, steps = final.record, final.length
         alive = is_alive(final.scores)
         length = tf.where(alive, final.length, 0)
         size = tf.maximum(tf.reduce_max(length) if self.capacity is None else self.capacity - int(self.closes), 1)
-        path = self._paths(recorded_hypotheses.record, last, steps, done.index, size)
+        paths = self.recorder.paths(records, last, steps, done.index, size)
         rows = self.sequences
         if self.last_choice:
             rows = Hypotheses(self.sequences, self.width)
@@ -278,22 +260,7 @@ class BeamSearch:
                 longest = tf.reduce_max(rows.to_grid(length), 1) + int(not self.include_eos)
                 divisor = tf.cast(tf.maximum(_for_each_place(longest, self.width), 1), tf.float32)
                 rows.scores = tf.where(alive, final.scores / divisor, final.scores)
-
-        def followed(tensor: Tensor) -> Tensor:
-            return take(tf.pad(tensor, [[self.width, 0], *[[0, 0]] * (len(tensor.shape) - 1)]), path)
-
-        results = [
-            like.replace(
-                dims=(like.dims[0], time, *like.dims[1:]),
-                placeholder=followed(tensor),
-                lengths={
-                    time: length,
-                    **{d: tf.reduce_max(followed(x), 1) for d, x in zip(like.lengths, lengths, strict=True)},
-                },
-                rows=rows,
-            )
-            for like, (tensor, *lengths) in zip(self.like, recorded, strict=True)
-        ]
+        results = self.recorder.results(records, paths, time, length, rows)
         if self.guide and self.guide.penalizes_length and not self.sets_aside:
             assert isinstance(rows, Hypotheses)
             ranked = rows.reordered(self._penalized(rows, results[0], self.guide))
@@ -309,35 +276,6 @@ class BeamSearch:
         elif self.end and not self.include_eos:
             length += tf.cast(rows.finished, tf.int32)
         return penalized(rows.scores, length, self.environment.fed["length_penalty"])
-
-    def _joined(self, array: Tensor) -> Tensor:
-        if self.fixed:
-            steps = array.stack()
-            return tf.reshape(steps, [self.capacity * axis_size(steps, 1), *sizes(steps)[2:]])
-        return array.concat()
-
-    def _paths(self, parents: Tensor, last: Tensor, steps: Tensor, most_steps: Tensor, size: Tensor) -> Tensor:
-        """For each hypothesis, its record in each step: [hypotheses, size]."""
-        count = self.capacity if self.fixed else tf.maximum(most_steps, 1)
-        parents, last = tf.cast(parents, tf.int64), tf.cast(last, tf.int64)  # A GPU hands int32 to the host each step.
-        _, _, backwards = tf.while_loop(
-            lambda index, *_: index < count,
-            lambda index, record, array: (index + 1, tf.gather(parents, record), array.write(index, record)),
-            (0, last, tf.TensorArray(tf.int64, count, element_shape=last.shape)),
-            maximum_iterations=self.capacity,
-        )
-        backwards = tf.transpose(backwards.stack())
-        return tf.gather(backwards, tf.maximum(steps[:, None] - 1 - tf.range(size), 0), batch_dims=1)
-
-
-def _first_hypotheses(rows: Hypotheses) -> HypothesisState:
-    zeros = tf.zeros([rows.count], tf.int32)
-    return HypothesisState(rows.scores, rows.log_probs, rows.finished, zeros, zeros)
-
-
-def _no_hypotheses(count: Tensor) -> HypothesisState:
-    dead, zeros = tf.fill([count], DEAD), tf.zeros([count], tf.int32)
-    return HypothesisState(dead, dead, tf.zeros([count], tf.bool), zeros, zeros)
 
 
 def _for_each_place(of_sequences: Tensor, width: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rnnframe.errors import ConfigError, blame
-from rnnframe.rec.ended_hypotheses import STOP_RULES
+from rnnframe.rec.hypothesis_state import STOP_RULES
 from rnnframe.rec.other_networks import DecoderWithoutInput, EnsembleMember, LanguageNetwork
 from rnnframe.rec.search_site import SearchSite
 from rnnframe.search.constraints import NO_LABEL, label_rows

@@ -1,4 +1,4 @@
-"""The best hypotheses that have ended, for a search in which they leave the beam."""
+"""What a search knows of each hypothesis, and how it ranks the ended ones if they leave the beam."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rnnframe.lazy import Tensor, tf
 from rnnframe.search.beam import DEAD, is_alive
+from rnnframe.tensor.rows import Hypotheses
 
 STOP_RULES = ("heuristic", "first", "exact")
 
@@ -19,6 +20,16 @@ class HypothesisState(NamedTuple):
     length: Tensor
     record: Tensor
     """The number of the recorded row that it continues, which serves as its back-pointer."""
+
+
+def first_hypotheses(rows: Hypotheses) -> HypothesisState:
+    zeros = tf.zeros([rows.count], tf.int32)
+    return HypothesisState(rows.scores, rows.log_probs, rows.finished, zeros, zeros)
+
+
+def no_hypotheses(count: Tensor) -> HypothesisState:
+    dead, zeros = tf.fill([count], DEAD), tf.zeros([count], tf.int32)
+    return HypothesisState(dead, dead, tf.zeros([count], tf.bool), zeros, zeros)
 
 
 def penalized(scores: Tensor, length: Tensor, penalty: Tensor) -> Tensor:
