@@ -103,16 +103,16 @@ class TransformerDecoder(DecodingTransformer):
 
     def network(self, memory: Value, target: Value) -> Value:
         memories = [scoped(str(index), self.keys_and_values, memory) for index in range(self.layers)]
-        bias = self.position_bias(left_only=True)
+        bias = self.position_bias()
         return self.decoded(lambda label: self.step(memories, bias, target, label), memory, target)
 
 
 class TransformerLanguageModel(DecodingTransformer):
     """A decoder without an encoder. It is applied to a target, or to a prompt and the target that continues it."""
 
-    length_ratio: float = option(0.0, "A search takes at most this many steps for each label of the prompt...")
+    length_ratio: float = option(0.0, "A search takes at most this many steps for each label of the prompt...", minimum=0)
     length_extra: int = option(256, "...and this many more.", minimum=0)
 
     def network(self, first: Value, second: Value | None = None) -> Value:
-        inputs, bias = [first] if second is None else [first, second], self.position_bias(left_only=True)
+        inputs, bias = [first] if second is None else [first, second], self.position_bias()
         return self.decoded(lambda label: self.step([], bias, inputs[-1], label), *inputs, prompted=len(inputs) == 2)

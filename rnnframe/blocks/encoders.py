@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rnnframe.blocks.base import Block, LayerBlock, Value
-from rnnframe.blocks.ready_made import Embedding, ReadyMade, holds_labels, linear, scoped
+from rnnframe.blocks.ready_made import Embedding, ReadyMade, linear, scoped
 from rnnframe.blocks.transformer_parts import SelfAttending, TransformerStack
 from rnnframe.errors import ConfigError
 from rnnframe.options import option
@@ -55,10 +55,11 @@ class TransformerEncoder(TransformerStack):
         return super().attended(frames, *position_bias, **options)
 
     def network(self, source: Value) -> Value:
-        is_embedded = self.project_input and (self.embedding is not None or holds_labels(source) is not False)
+        template = source.node.template
+        is_embedded = self.project_input and (self.embedding is not None or not template or template.sparse)
         if self.project_input:
             source = (self.embedding or (Embedding(self.width) if is_embedded else linear(self.width, "input")))(source)
-        frames, bias = self.first_frames(source, is_embedded), self.position_bias(left_only=False)
+        frames, bias = self.first_frames(source, is_embedded), self.position_bias()
         for index in range(self.layers):
             frames = scoped(f"{index}_attention", self.self_attention, frames, *bias)
             frames = scoped(f"{index}_feed_forward", self.feed_forward, frames)

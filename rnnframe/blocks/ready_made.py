@@ -65,8 +65,3 @@ def linear(width: int, name: str, **options: Any) -> Block:
 def scoped(name: str, function: Any, *inputs: Any) -> Any:
     """`function` of the inputs, with `name` before the names of its layers."""
     return block(function, name)(*inputs)
-
-
-def holds_labels(value: Value) -> bool | None:
-    """Whether a value holds labels, or None while its shape is unknown."""
-    return value.node.template.sparse if value.node.template else None

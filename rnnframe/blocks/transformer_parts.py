@@ -133,12 +133,13 @@ class TransformerStack(SelfAttending):
     def last_frames(self, frames: Value) -> Value:
         return self.normalized(frames) if self.norm_place == "pre" else frames
 
-    def position_bias(self, left_only: bool) -> list[Value]:
+    def position_bias(self) -> list[Value]:
         """The layer that every self-attention then reads, if there is one."""
         if self.positions != "buckets":
             return []
         sizes: dict[str, Any] = {"num_buckets": self.buckets, "max_distance": self.max_distance}
-        return [LayerBlock("relative_position_bias", self.heads, **sizes, left_only=left_only, name="position_bias")()]
+        bias = LayerBlock("relative_position_bias", self.heads, **sizes, left_only=self.is_causal, name="position_bias")
+        return [bias()]
 
     def attended(self, frames: Value, *position_bias: Value, **options: Any) -> Value:
         if self.positions == "rotary":
