@@ -193,10 +193,10 @@ class Choice(CandidateScoring):
     def _pruned_jointly(self, run: Call) -> list[Data]:
         beam = Beam.of(run)
         before, each = beam.rows, self._all_log_probs(run, beam.rows)
-        counts = self.source_beam_sizes or [self.beam_size] * len(each)
-        log_probs, combined = best_combinations(each, [min(n, x.shape[1]) for n, x in zip(counts, each, strict=True)])
+        width = self.width(run.environment)
+        log_probs, combined = best_combinations(each, self.source_beam_sizes or [width] * len(each))
         size = axis_size(log_probs, 1)
-        candidates, width = self._scored(run, beam, tf.range(size)[None], size, log_probs), self.width(run.environment)
+        candidates = self._scored(run, beam, tf.range(size)[None], size, log_probs)
         place = beam.prune(beam.shared_equally(candidates, width) if self.keep_beams else candidates, width)
         parents = beam.rows.index_in(before)
         index, ended = tf.stack([parents, place], 1), tf.gather(before.finished, parents)

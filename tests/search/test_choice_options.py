@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from rnnframe import Model
 from rnnframe.network import Mode
 from tests.support.examples.shapes import layer
 from tests.support.running import Runner, assert_close, make_batch
@@ -35,6 +36,18 @@ def test_two_targets_are_chosen_together():
     assert_close(found["output"].scores[0], [score for score, _ in best])
     assert found["output"].values[0].tolist() == [path for _, path in best]
     assert found["output/output/out_1"].values[0].tolist() == [SECOND.argmax(1).tolist()] * 5
+
+
+def test_the_search_option_widens_the_beam_of_each_source():
+    pair = choice(["first", "second"], target=["labels", "classes"], beam_size=1)
+    extern_data = {"labels": {"dim": 5, "sparse": True}, "classes": {"dim": 4, "sparse": True}}
+    extern_data |= {"data": {"vocab": {"labels": ["a"], "unknown_label": None}}}
+    network = {
+        "frames": layer("linear", "data", n_out=6, with_bias=False),
+        "output": layer("rec", "frames", unit=PARTS | {"output": pair}),
+    }
+    found = Model(network, extern_data, {"frames/W": FRAMES[:1]}).hypotheses("a", beam_size=7)
+    assert_close([each.score for each in found], -np.sort(-np.add.outer(FIRST[0], SECOND[0]), None)[:7])
 
 
 def test_a_given_label_adds_its_score():
