@@ -15,6 +15,7 @@ from rnnframe.cli import main
 from rnnframe.deploy.export import export_model
 from rnnframe.engine.checkpoints.history import read_history
 from rnnframe.network import Mode
+from tests.support.published_models import recorded, write_folder
 from tests.support.running import plan_of
 
 ROOT = Path(__file__).parents[1]
@@ -112,6 +113,37 @@ def test_speech_recipes_tell_transcripts_and_parts_from_the_names(recipe, tmp_pa
     train(recipe, tmp_path / "model", corpus=corpus)
     texts = search(recipe, tmp_path / "model", corpus=corpus)
     assert handed_over(recipe, tmp_path / "model").decode(sorted(corpus.glob("*/*_0.wav"))) == texts
+
+
+@pytest.fixture
+def an4(tmp_path):
+    """Laid out as AN4 is: 100 utterances for dev, two between them to train on, and two for the test."""
+    texts = {"train": ["<s> A </s>"] * 48 + ["<s> A B </s>", "<s> A </s>"] + ["<s> A </s>"] * 52, "test": ["B A", "A"]}
+    (tmp_path / "an4" / "etc").mkdir(parents=True)
+    for part, lines in texts.items():
+        write(tmp_path / "an4" / "etc" / f"an4_{part}.transcription", (f"{x} ({part}{n})" for n, x in enumerate(lines)))
+        (folder := tmp_path / "an4" / "wav" / part).mkdir(parents=True)
+        for number in range(len(lines)):
+            soundfile.write(folder / f"{part}{number}.wav", np.sin(np.arange(4000) ** 2 / 20_000) / 2, 16000)
+    return tmp_path / "an4"
+
+
+def test_the_conformer_recipe_reads_the_lists_of_an4(an4, tmp_path):
+    model = tmp_path / "model"
+    assert "dev_wer" in train("speech_conformer", model, corpus=an4, batch_size=30000, beam_size=1)
+    texts = search("speech_conformer", model, corpus=an4)
+    moved = handed_over("speech_conformer", model, corpus=an4)
+    assert moved.vocabulary("classes").labels == ["</s>", "<unk>", "A", "B"]
+    assert moved.decode(sorted(an4.glob("wav/test/*"))) == texts
+
+
+def test_the_whisper_recipe_trains_and_hands_over_a_model_without_padding(an4, tmp_path):
+    given = {"corpus": an4, "pretrained": write_folder(tmp_path / "published", recorded("whisper")), "max_length": 2}
+    train("speech_whisper", tmp_path / "model", **given, max_seqs=100)
+    texts = search("speech_whisper", tmp_path / "model", **given)
+    moved = handed_over("speech_whisper", tmp_path / "model", **given)
+    assert moved.decode(sorted(an4.glob("wav/test/*"))) == texts
+    assert '"padded_len": null' in (tmp_path / "model-moved" / "model.json").read_text()
 
 
 def test_the_demo_holds_words_out_and_scores_them(tmp_path, monkeypatch, capsys):
