@@ -59,10 +59,11 @@ def test_pronunciation(tmp_path, write, monkeypatch):
         "pronouncer words.txt": "pronouncer words.txt ++eager true",
     }
     several_languages = run_page("docs/pronunciation.md", tmp_path, replaced=tiny)["train"]
-    write("fr.tsv", "<fr>eau\to\n")
-    write("nl.tsv", "<nl>ei\tɛ i\n")
+    write("fr.tsv", "eau\to\n")
+    write("nl.tsv", "ei\tɛ i\n")
     monkeypatch.chdir(tmp_path)
-    assert {"<fr>", "<nl>"} < set(open_dataset(several_languages).vocabularies["data"].labels)
+    mix = open_dataset(several_languages)
+    assert [mix.vocabularies["data"].labels[mix.sequence(index)["data"][0]] for index in (0, 1)] == ["<fr>", "<nl>"]
 
 
 def test_fine_tuning(tmp_path, write):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rnnframe.datasets.io.files import FileName, existing, read_lines
+from rnnframe.datasets.io.files import FileName, Files, existing, paths_of, read_lines
 from rnnframe.datasets.io.kinds import is_plain_text, is_table
 from rnnframe.datasets.io.table_header import is_column_name
 from rnnframe.datasets.io.tables import ROWS_SAMPLED, Table, TableOptions
@@ -28,7 +28,6 @@ SEARCHED = ("search_data", "eval")
 Pair = tuple[int, Sequence[str]]
 """A line's number, with its source and its target."""
 Part = tuple[Mapping[str, Path], Iterable[Pair]]
-Files = list[FileName] | FileName
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +44,7 @@ class TextPairsDataset(TextDataset, TableOptions):
     target_file: Files | None = option(None, "The targets, in the lines of their sources: a file for each of those.")
     source: VocabularySpec = option("characters", "The vocabulary of the sources, or how to build it.")
     target: VocabularySpec = option("words", "The vocabulary of the targets, or how to build it.")
+    source_prefix: str = option("", "Text that goes before every source, such as a language's tag or a task's prompt.")
     shared_vocabulary: bool = option(False, "Both sides use `source`, which is built from the texts of both.")
     alternatives: bool = option(
         False, "Lines with the same source are one sequence, for which any of their targets is right. For test sets."
@@ -127,6 +127,10 @@ class TextPairsDataset(TextDataset, TableOptions):
         return list(itertools.zip_longest(sources, targets))
 
     def _pairs(self, path: Path, target_path: Path | None) -> Iterator[Pair]:
+        for line, (source, target) in self._written_pairs(path, target_path):
+            yield line, (source and self.source_prefix + source, target)  # An empty source must stay recognisable.
+
+    def _written_pairs(self, path: Path, target_path: Path | None) -> Iterator[Pair]:
         if self.source_file:
             return aligned_lines(path, target_path)
         table = Table(path, self, self._source_characters(), self._is_word_to_search)
@@ -179,11 +183,6 @@ class TextPairsDataset(TextDataset, TableOptions):
                 self._alternatives[index] = [texts[1] for _, texts in others]
             kept[number].append(first)
         return [(paths, pairs) for (paths, _), pairs in zip(parts, kept, strict=True)]
-
-
-def paths_of(names: Files | None) -> list[Path]:
-    given = names() if callable(names) else names
-    return [existing(name) for name in (given if isinstance(given, list | tuple) else [given] if given else [])]
 
 
 def aligned_lines(source: Path, target: Path | None) -> Iterator[Pair]:
