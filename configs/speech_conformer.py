@@ -51,5 +51,5 @@ gradient_clip_global_norm = 5.0
 learning_rate, learning_rate_warmup_steps, learning_rate_step_decay = 0.002, 100, "linear"
 num_epochs = 100
 learning_rate_control_error_measure, dev_metrics_interval = "dev_wer", 20
-cleanup_old_models = {"keep_last_n": 5, "keep_best_n": 1, "keep": []}
-search_options = {"beam_size": 8, "ctc_scale": 0.5}
+cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
+search_options = {"beam_size": 8, "ctc_scale": 0.9}
