@@ -77,6 +77,21 @@ def test_the_cmudict_recipe_answers_each_word_once(tmp_path):
     assert handed_over("g2p_cmudict", tmp_path / "model").decode(["AT", "A"]) == texts
 
 
+def test_the_multilingual_recipe_tells_languages_apart_by_their_tags(tmp_path):
+    for part in ("train", "dev"):
+        (tmp_path / part).mkdir()
+        write(tmp_path / part / f"dut_{part}.tsv", ["oe\tu"])
+        write(tmp_path / part / f"fre_{part}.tsv", ["oe\to e"])
+    model, given = tmp_path / "model", {"corpus": tmp_path, "languages": "dut fre"}
+    assert "dev_ser" in train("g2p_multilingual", model, **given)
+    outputs = {"search_output_file": tmp_path / "{name}.jsonl", "search_output_file_format": "jsonl"}
+    run("g2p_multilingual", model=model, **given, **outputs, task="search", eager=True, max_length=3)
+    dutch, french = (json.loads((tmp_path / f"{x}.jsonl").read_text())["beam"][0]["log_prob"] for x in ("dut", "fre"))
+    found = handed_over("g2p_multilingual", model, **given).hypotheses(["<dut>oe", "<fre>oe"], max_length=3)
+    assert [beam[0].log_prob for beam in found] == pytest.approx([dutch, french], abs=1e-5)
+    assert dutch != pytest.approx(french, abs=1e-5)
+
+
 def test_translation_with_and_without_the_language_model(tmp_path):
     for language, lines in SENTENCES.items():
         for part in ("train", "dev", "test"):
