@@ -110,7 +110,9 @@ class TransformerDecoder(DecodingTransformer):
 class TransformerLanguageModel(DecodingTransformer):
     """A decoder without an encoder. It is applied to a target, or to a prompt and the target that continues it."""
 
-    length_ratio: float = option(0.0, "A search takes at most this many steps for each label of the prompt...", minimum=0)
+    length_ratio: float = option(
+        0.0, "A search takes at most this many steps for each label of the prompt...", minimum=0
+    )
     length_extra: int = option(256, "...and this many more.", minimum=0)
 
     def network(self, first: Value, second: Value | None = None) -> Value:
