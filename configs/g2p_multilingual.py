@@ -49,4 +49,4 @@ gradient_clip_global_norm = 5.0
 learning_rate, learning_rate_warmup_steps, learning_rate_step_decay = 0.005, 100, "linear"
 num_epochs = 24
 learning_rate_control_error_measure, dev_metrics_interval = "dev_ser", 4
-cleanup_old_models = {"keep_last_n": 5, "keep_best_n": 1, "keep": []}
+cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
