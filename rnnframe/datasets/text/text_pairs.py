@@ -127,8 +127,11 @@ class TextPairsDataset(TextDataset, TableOptions):
         return list(itertools.zip_longest(sources, targets))
 
     def _pairs(self, path: Path, target_path: Path | None) -> Iterator[Pair]:
-        for line, (source, target) in self._written_pairs(path, target_path):
-            yield line, (source and self.source_prefix + source, target)  # An empty source must stay recognisable.
+        pairs = self._written_pairs(path, target_path)
+        if not self.source_prefix:
+            return pairs
+        # An empty source must stay recognisable.
+        return ((line, (source and self.source_prefix + source, target)) for line, (source, target) in pairs)
 
     def _written_pairs(self, path: Path, target_path: Path | None) -> Iterator[Pair]:
         if self.source_file:
