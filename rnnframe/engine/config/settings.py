@@ -19,6 +19,7 @@ Function = Callable[..., Any]
 CopyMode = Literal["ifpossible", "subset", "reset"]
 DATASET_SETTINGS = ("train", "dev", "eval", "search_data", "forward_data")
 STANDARD_INPUT = "-"
+OPTIMIZER_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
 
 
 class TaskSettings(Configurable):

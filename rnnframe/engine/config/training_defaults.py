@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.config.settings import OPTIMIZER_FLAGS, Settings
 
 DEFAULT_RATE, DEFAULT_MAX_SEQS = 0.001, 32
-OPTIMIZER_SETTINGS = {"optimizer", "adam", "nadam", "adadelta", "adagrad", "rmsprop", "momentum"}
+OPTIMIZER_SETTINGS = {"optimizer", *OPTIMIZER_FLAGS, "momentum"}
 
 
 def training_defaults(settings: Settings) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
-from rnnframe.engine.config.settings import Settings
+from rnnframe.engine.config.settings import OPTIMIZER_FLAGS, Settings
 from rnnframe.engine.training.moving_average import EmaOptions
 from rnnframe.errors import ConfigError, blame, unknown, warn_of_no_effect
 from rnnframe.lazy import Tensor, tf
@@ -17,7 +17,6 @@ from rnnframe.options import Configurable, option
 
 Variables = Mapping[str, Any]
 EPSILON = 1e-16
-OLD_FLAGS = ("adam", "nadam", "adadelta", "adagrad", "rmsprop")
 KERAS_SPELLINGS = {"beta1": "beta_1", "beta2": "beta_2", "decay": "rho", "use_nesterov": "nesterov"}
 
 
@@ -228,7 +227,7 @@ def ema_options(settings: Settings) -> EmaOptions:
 
 def update_rule(settings: Settings) -> Rule:
     """The rule that the settings ask for, not yet bound to any variables."""
-    given = settings.optimizer or next((flag for flag in OLD_FLAGS if getattr(settings, flag)), "sgd")
+    given = settings.optimizer or next((flag for flag in OPTIMIZER_FLAGS if getattr(settings, flag)), "sgd")
     options = dict(given) if isinstance(given, Mapping) else {"class": given}
     for key in ema_options(settings).given_options:
         del options[key]
