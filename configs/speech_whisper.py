@@ -20,7 +20,7 @@ def transcripts(part):  # from lines such as <s> YES </s> (an251-fash-b)
 
 
 def recordings(listed, **audio):
-    # Whisper pads to 30 seconds, ten times these recordings. It soon learns to do without, and is that much faster.
+    # Whisper pads to 30 seconds, ten times these recordings. It soon learns to do without, which saves time.
     audio |= {"padded_len": None}
     return {"class": "AudioTableDataset", "path": corpus, "transcripts": dict(listed).get, "audio": audio}
 
