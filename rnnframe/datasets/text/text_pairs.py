@@ -85,7 +85,7 @@ class TextPairsDataset(TextDataset, TableOptions):
         self.load(*(self._grouped(parts) if self.alternatives else parts))
         for table in self._tables:
             table.report()
-        first = self.text(0, "data") or ""
+        first = (self.text(0, "data") or "").removeprefix(self.source_prefix)
         if not self.file and is_column_name(first) and is_column_name(self.text(0, "classes") or first):
             log.warning("%s: %r may be a header, but every line is data", self.place(0), first)
 

@@ -18,3 +18,9 @@ def test_a_prompt_enters_the_vocabulary_and_leaves_an_empty_source_empty(write):
     files = {"source_file": write("en", "a\n\nb\n"), "target_file": write("de", "A\nX\nB\n")}
     dataset = open_dataset({"class": "TextPairsDataset", **files, "source": "words", "source_prefix": "to de: "})
     assert labels_of(dataset) == [["to", "de:", "a", "</s>"], ["</s>"], ["to", "de:", "b", "</s>"]]
+
+
+def test_a_prefix_does_not_hide_a_header_of_aligned_files(write, caplog):
+    files = {"source_file": write("en", "source\na\n"), "target_file": write("de", "target\nA\n")}
+    len(open_dataset({"class": "TextPairsDataset", **files, "source_prefix": "<de>"}))
+    assert "'source' may be a header" in caplog.text
