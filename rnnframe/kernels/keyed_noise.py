@@ -61,7 +61,9 @@ def row_keys(rows: Rows, of_sequences: Data | None, step: Tensor) -> Tensor:
         return mixed(mixed(keys, step), place % rows.width)
     order = tf.argsort(index, stable=True)
     first = tf.math.unsorted_segment_min(place, tf.gather(index, order), parent.count)
-    return mixed(keys, tf.argsort(order) - tf.gather(first, index))
+    rank = tf.argsort(order) - tf.gather(first, index)
+    # A sequence's first row keeps the key, so that it does not matter whether a search drops finished sequences.
+    return tf.where(rank == 0, keys, mixed(keys, rank))
 
 
 def _by_position(keys: Tensor, shape: Sequence[Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from rnnframe.core.environment import Environment
 from rnnframe.core.layer import Layer
 from rnnframe.core.state import StateStore, select
 from rnnframe.errors import ConfigError
+from rnnframe.kernels.keyed_noise import mixed
 from rnnframe.lazy import Tensor, tf
 from rnnframe.network.graph import names, reachable
 from rnnframe.network.runner import Values, run_layers
@@ -54,8 +55,10 @@ class PromptPlan:
             raise ConfigError(f"the steps of a 'prompt' have only labels, but the unit reads {names([*feeds])}")
         self.stateful = [layer for layer in model if layer.states and layer in order.body]
         self.schedule = Schedule(loop, self.stateful, given=[self.choice])
-        self.takes_one_pass = not any(stage.stepwise for stage in self.schedule.stages) and all(
-            layer.has_shortcut("states_after_sequence") for layer in self.stateful
+        self.takes_one_pass = (
+            not any(stage.stepwise for stage in self.schedule.stages)
+            and not any(layer.draws_by_position for layer in self.schedule.body)
+            and all(layer.has_shortcut("states_after_sequence") for layer in self.stateful)
         )
 
 
@@ -140,7 +143,7 @@ class Prompt:
         def advance(index: Tensor, tensors: list) -> tuple[Tensor, list]:
             chosen = self.plan.choice.output.replace(placeholder=self._chosen[:, index], rows=rows)
             before = unflatten(first, tensors, rows)
-            after = step(environment.in_step(index, rows), values | {self.plan.choice: chosen}, before)
+            after = step(_in_step(environment, index), values | {self.plan.choice: chosen}, before)
             pairs = zip(after, before, strict=True)
             return index + 1, flatten([select(index < self.steps, per_row(new, rows), old) for new, old in pairs])
 
@@ -152,6 +155,13 @@ class Prompt:
             maximum_iterations=self.size,
         )
         return unflatten(first, tensors, rows)
+
+
+def _in_step(environment: Environment, index: Tensor) -> Environment:
+    """Every step of a prompt has the same rows, so the sequences' keys must change for it to draw anew."""
+    keys = environment.sequence_keys
+    keys = keys and keys.with_placeholder(mixed(keys.placeholder, index))
+    return environment.in_step(index, environment.rows).replace(sequence_keys=keys)
 
 
 def _as_state(value: Data | Tensor, like: Data) -> Data:

@@ -6,7 +6,7 @@ import zlib
 
 from rnnframe.core.call import Call
 from rnnframe.core.environment import Environment
-from rnnframe.kernels.keyed_noise import mixed, uniform_at
+from rnnframe.kernels.keyed_noise import mixed, row_keys, uniform_at
 from rnnframe.lazy import Tensor, tf
 from rnnframe.search.beam import DEAD, Beam, is_alive
 from rnnframe.search.options import SAMPLING_OPTIONS
@@ -21,12 +21,12 @@ def gumbel_noise(run: Call, rows: Hypotheses, classes: Tensor) -> Tensor:
     """[rows, classes]. Adding it to log-probabilities and taking the best draws from them."""
     environment = run.environment
     sequence, seeds = environment.sequence_of(rows), environment.fed.get("seeds", tf.zeros([1], tf.int64))
-    assert environment.sequence_keys is not None
-    key = tf.gather(environment.sequence_keys.placeholder, sequence)
+    keys = row_keys(rows.sequences, environment.sequence_keys, environment.search_step)
+    key = tf.gather(keys, rows.index_in(rows.sequences))
     seed = entries_of_inputs(seeds, sequence)
     layer = zlib.crc32(f"{environment.random_seed} {run.layer.path}".encode()) // 2
     replica = environment.replica if run.training else 0
-    for part in (seed, layer, replica, environment.global_step, environment.step, rows.places):
+    for part in (seed, layer, replica, environment.global_step, environment.search_step, rows.places):
         key = mixed(key, part)
     return -tf.math.log(-tf.math.log(tf.maximum(uniform_at(key, [classes]), 2.0**-25)))
 

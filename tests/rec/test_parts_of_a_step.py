@@ -58,3 +58,26 @@ def test_random_numbers_of_a_loop_inside_a_search_do_not_depend_on_optimisation(
     )
     fast, plain = (Runner(network, Mode.SEARCH, **each).outputs(BATCH)["output"] for each in ({"eager": True}, PLAIN))
     assert_close(fast.log_probs, plain.log_probs)
+
+
+def test_samples_of_a_search_inside_a_loop_do_not_depend_on_optimisation():
+    state = layer("linear", ["embedding", "prev:state", "base:base:data:vector"], n_out=5, activation="tanh")
+    search = toy_network({"state": state}, choice={"beam_size": 1, "random_sample_scale": 1.0}, max_seq_len=3)
+    unit = {
+        "search": search["output"],
+        "best": layer("decide", "search"),
+        "embedded": layer("linear", "best", n_out=2, activation=None),
+        "output": layer("reduce", "embedded", mode="sum", axes="T"),
+    }
+    for reads_frame in (True, False):
+        state["from"] = ["embedding", "prev:state", "base:data:source" if reads_frame else "base:base:data:vector"]
+        runners = (Runner({"output": loop(unit, "data")}, Mode.SEARCH, **each) for each in ({"eager": True}, PLAIN))
+        fast, plain = (runner.outputs(BATCH)["output"].values for runner in runners)
+        assert_close(fast, plain)
+
+
+def test_random_numbers_of_a_search_are_the_same_under_xla():
+    noise = {"class": "random", "shape": [BATCH_DIM, 5], "distribution": "normal"}
+    network = toy_network({"noise": noise, "prob": layer("softmax", ["state", "noise"], n_out=4)}, max_seq_len=3)
+    compiled, plain = (Runner(network, Mode.SEARCH, **each).outputs(BATCH) for each in ({"jit_compile": True}, PLAIN))
+    assert_close(compiled["output"].log_probs, plain["output"].log_probs)

@@ -5,6 +5,7 @@ import pytest
 
 from rnnframe import ConfigError
 from rnnframe.network import Mode
+from rnnframe.tensor.dim import BATCH
 from tests.support.families import linear, lstm, self_attention
 from tests.support.running import PLAIN, Runner, assert_close, assert_same, plan_of
 
@@ -105,3 +106,26 @@ def test_a_prompt_takes_a_loop_of_its_own_only_if_a_layer_needs_steps(layers, lo
 def test_a_unit_that_cannot_read_a_prompt_is_refused(layers, message):
     with pytest.raises(ConfigError, match=message):
         plan_of(network(layers, prompt="data"), extern_data=EXTERN_DATA)
+
+
+NOISE = {"class": "random", "shape": [BATCH, 4], "distribution": "normal"}
+
+
+def test_random_numbers_in_a_prompt_do_not_depend_on_optimisation():
+    layers = {"noise": NOISE, "hidden": self_attention(["embedded", "noise"], attention_left_only=True)}
+    fast, plain = (
+        Runner(network(layers, prompt="data"), Mode.SEARCH, extern_data=EXTERN_DATA, **settings)
+        for settings in ({"eager": True}, PLAIN)
+    )
+    assert_same(fast.outputs({"data": padded(PROMPTS)}), plain.outputs({"data": padded(PROMPTS)}))
+
+
+def test_each_step_of_a_prompt_draws_anew():
+    # The first step of the search is scored by the difference between the last two draws of the prompt.
+    change = {"class": "combine", "kind": "sub", "from": ["prev:noise", "prev:earlier"]}
+    layers = {"noise": NOISE, "earlier": {"class": "copy", "from": "prev:noise"}, "change": change}
+    layers["hidden"] = {"class": "eval", "from": ["change", "embedded"], "eval": "source(0) + 0 * source(1)"}
+    net_dict = network(layers, prompt="data", max_seq_len=1)
+    beam = Runner(net_dict, Mode.SEARCH, extern_data=EXTERN_DATA, **PLAIN).outputs({"data": padded([[3, 1, 4], [3]])})
+    after_two_draws, without_draws = beam["output"].log_probs[:, 0]
+    assert after_two_draws != pytest.approx(without_draws, abs=1e-3)
