@@ -51,6 +51,7 @@ class Batching(Configurable):
     )
     chunk_eval: bool = option(False, "Apply `chunking` to the datasets that are scored too.")
     batching: str | None = option(None, "The `seq_ordering` of a training dataset that names none.")
+    shuffle_batches: bool = option(False, "Train on an epoch's batches in random order. Each keeps its sequences.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,6 +140,15 @@ class BatchPlan:
         return slice(self.bounds[number] + worker, self.bounds[number + 1], workers)
 
 
+def _shuffled(plan: BatchPlan, seed: int) -> BatchPlan:
+    numbers = np.random.RandomState(seed).permutation(len(plan))
+    sizes = np.diff(plan.bounds)[numbers]
+    bounds = np.concatenate([[0], np.cumsum(sizes)])
+    rows = np.arange(plan.num_seqs) + np.repeat(plan.bounds[numbers] - bounds[:-1], sizes)
+    chunks = plan.chunks and plan.chunks.only(rows)
+    return dataclasses.replace(plan, order=plan.order[rows], bounds=bounds, chunks=chunks)
+
+
 def plan_batches(
     dataset: BatchSource,
     batching: Batching,
@@ -189,7 +199,7 @@ def plan_batches(
     # To measure the lengths, some datasets must read their corpus. That is not worth it for a few rows.
     has_many_rows = np.diff(bounds).max() > _MOST_UNMEASURED_ROWS
     _check_memory(plan, templates if has_many_rows else _by_key(batching.batch_size, list(templates)))
-    return plan
+    return _shuffled(plan, dataset.seed_at(epoch, seed)) if batching.shuffle_batches and purpose == "train" else plan
 
 
 def _check_memory(plan: BatchPlan, keys: Container[str]) -> None:

@@ -169,7 +169,6 @@ REFUSED_SETTINGS: dict[str, Refusal] = {
     "max_pad_size": Refusal('order by length, as with `batching = "laplace:100"`', inactive=(math.inf, sys.maxsize)),
     "on_size_limit": Refusal("`max_seq_length` drops long sequences, and `chunking` cuts them"),
     "seq_drop": Refusal("use the dataset's `partition_epoch`"),
-    "shuffle_batches": Refusal('shuffle the sequences, as with `batching = "laplace:100"`'),
     "shuffle_frames_of_nseqs": Refusal('use `chunking` with `batching = "random"`'),
     "dataset_pipeline": _callback("write a dataset class, or use the audio option `pre_process`"),
     "use_dummy_datasets": Refusal("`++task check` needs no data", ALL_TASKS),

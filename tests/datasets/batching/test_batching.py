@@ -144,6 +144,18 @@ def test_chunk_eval_chunks_what_is_scored(purpose, chunk_eval, rows):
     assert plan_batches(corpus([10], [10]), batching, purpose=purpose).num_seqs == rows
 
 
+@pytest.mark.parametrize("chunking", [None, "4:2"])
+def test_shuffled_batches_are_the_same_batches_in_an_order_of_the_epoch(chunking):
+    def batches(**options):
+        planned = plan(corpus(seq_ordering="sorted"), batch_size=9, chunking=chunking, **options)
+        return [(batch.indices.tolist(), batch.inputs["data"][0].tolist()) for batch in planned.batches()]
+
+    plain, first, again, second = batches(), *(batches(shuffle_batches=True, epoch=epoch) for epoch in (1, 1, 2))
+    assert sorted(first) == sorted(second) == sorted(plain)
+    assert plain != first == again != second
+    assert batches(shuffle_batches=True, purpose="eval") == batches(purpose="eval")
+
+
 def test_chunks_need_keys_that_run_in_step():
     assert plan(corpus([8], [4]), chunking={"data": 4, "classes": 2})[0].inputs["classes"][1].tolist() == [2, 2]
     with pytest.raises(DataError, match="run in step"):

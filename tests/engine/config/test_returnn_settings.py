@@ -53,7 +53,7 @@ def test_a_trained_model_refuses_only_what_would_change_its_results(speller, tmp
         return path
 
     load = {"load": f"{speller.folder}/model.030"}
-    Model.from_config(config_with("shuffle_batches = True"), **load)
+    Model.from_config(config_with("seq_drop = 0.5"), **load)
     with pytest.raises(ConfigError, match="'context_window' is not supported"):
         Model.from_config(config_with("context_window = 5"), **load)
 
