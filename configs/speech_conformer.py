@@ -34,9 +34,9 @@ dev, search_data = recordings(listed[:48] + listed[-52:]), recordings(transcript
 
 # Frames of 80 ms, a short kernel and a late SpecAugment let CTC find its alignment within a few epochs.
 features, text = blocks.Placeholder(), blocks.Placeholder(name="data:classes")
-spectrogram = blocks.SplitDims("F", [-1, 1])(blocks.SpecAugment(max_time_share=0.06, start_step=500)(features))
+spectrogram = blocks.SplitDims("F", [-1, 1])(blocks.SpecAugment(max_feature_share=0.25, start_step=500)(features))
 for _ in range(2):
-    spectrogram = blocks.Conv([3, 3], "same", 24, strides=2, activation="relu")(spectrogram)
+    spectrogram = blocks.Conv([3, 3], "same", 32, strides=2, activation="relu")(spectrogram)
 size = {"layers": 4, "width": 96, "hidden": 288, "downsampling": [2], "kernel_size": 7, "max_distance": 8}
 encoder = blocks.ConformerEncoder(**size, dropout=0.15, attention_dropout=0.0, hidden_dropout=0.0)
 decoder = blocks.AttentionDecoder(width=96, embedding_width=64, attention_width=64, dropout=0.2, loss_scale=0.5)
@@ -45,11 +45,11 @@ ctc = blocks.Softmax(target=text, loss="ctc", loss_scale=0.5, loss_opts={"beam_w
 network = blocks.net_dict(ctc=ctc(frames), output=decoder(frames, text))
 
 behavior_version = 21
-batch_size = 3000
+batch_size, shuffle_batches = 3000, True
 optimizer = {"class": "muon", "weight_decay": 0.3, "adam_beta_2": 0.98}
 gradient_clip_global_norm = 5.0
 learning_rate, learning_rate_warmup_steps, learning_rate_step_decay = 0.002, 100, "linear"
-num_epochs = 100
+num_epochs = 130
 learning_rate_control_error_measure, dev_metrics_interval = "dev_wer", 20
 cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
 search_options = {"beam_size": 8, "ctc_scale": 0.9}
