@@ -33,20 +33,24 @@ def mix(part):
 train, dev = mix("train") | {"seq_ordering": "laplace:.4000"}, mix("dev")
 search_data = {code: lexicon(code, searched) for code in tags}
 
-letters = blocks.Linear(96, with_bias=False, forward_weights_init="random_normal(stddev=0.5)", name="embedding")
-encoder = blocks.BlstmEncoder(layers=2, width=192, dropout=0.3)
+# The tag comes first in each word. Its embedding goes with every letter, so that no LSTM has to remember the language.
+word, spread = blocks.Placeholder(), {"with_bias": False, "forward_weights_init": "random_normal(stddev=0.5)"}
+language = blocks.Linear(32, **spread, name="language")(blocks.Gather(position=0, axis="T")(word))
+letters = blocks.Linear(96, **spread, name="embedding")(word)
+encoder = blocks.BlstmEncoder(layers=2, width=128, dropout=0.2)
 decoder = blocks.AttentionDecoder(
-    width=256, embedding_width=96, attention_width=96, dropout=0.3, beam_size=4, length_ratio=4
+    width=192, embedding_width=96, attention_width=64, dropout=0.2, beam_size=4, length_ratio=4
 )
-memory = encoder(encoder.dropped(letters(blocks.Placeholder()), 0.2))
-network = blocks.net_dict(output=decoder(encoder.dropped(memory), blocks.Placeholder(name="data:classes")))
+memory = encoder(blocks.Copy()(encoder.dropped(letters, 0.1), language))
+memory = blocks.Copy()(encoder.dropped(memory), language)
+network = blocks.net_dict(output=decoder(memory, blocks.Placeholder(name="data:classes")))
 
 behavior_version = 21
-max_seqs = 384
-optimizer = {"class": "muon", "weight_decay": 0.2, "adam_beta_2": 0.98}
-optimizer["exclude_layers"] = ["probabilities", "energy", "coverage"]
+max_seqs, shuffle_batches = 192, True
+optimizer = {"class": "adamw", "beta2": 0.98, "weight_decay": 0.1}
 gradient_clip_global_norm = 5.0
-learning_rate, learning_rate_warmup_steps, learning_rate_step_decay = 0.005, 100, "linear"
-num_epochs = 24
-learning_rate_control_error_measure, dev_metrics_interval = "dev_ser", 4
-cleanup_old_models = {"keep_last_n": 1, "keep_best_n": 1, "keep": []}
+learning_rate, learning_rate_warmup_steps, learning_rate_step_decay = 0.007, 200, "linear"
+num_epochs = 20
+learning_rate_control_error_measure, dev_metrics_interval = "dev_ser", 5
+cleanup_old_models = {"keep_last_n": 4, "keep_best_n": 1, "keep": []}
+averaged_epochs = 4
