@@ -17,7 +17,7 @@ from rnnframe.datasets.batching.chunking import Chunks, plan_chunks
 from rnnframe.datasets.batching.selection import SelectedRows
 from rnnframe.datasets.batching.source import BatchSource
 from rnnframe.datasets.batching.validation import check_template, conform
-from rnnframe.datasets.io.ragged import Padded
+from rnnframe.datasets.io.ragged import Padded, span_indices
 from rnnframe.datasets.templates import empty_batch, has_time
 from rnnframe.errors import ConfigError, DataError, nearest, unknown
 from rnnframe.limits import MAX_SEQUENCE_LENGTH, memory_shortage
@@ -144,7 +144,7 @@ def _shuffled(plan: BatchPlan, seed: int) -> BatchPlan:
     numbers = np.random.RandomState(seed).permutation(len(plan))
     sizes = np.diff(plan.bounds)[numbers]
     bounds = np.concatenate([[0], np.cumsum(sizes)])
-    rows = np.arange(plan.num_seqs) + np.repeat(plan.bounds[numbers] - bounds[:-1], sizes)
+    rows = span_indices(plan.bounds[numbers], sizes)
     chunks = plan.chunks and plan.chunks.only(rows)
     return dataclasses.replace(plan, order=plan.order[rows], bounds=bounds, chunks=chunks)
 

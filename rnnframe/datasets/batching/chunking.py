@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rnnframe.datasets.batching.source import BatchSource
-from rnnframe.datasets.io.ragged import Padded, frame_mask
+from rnnframe.datasets.io.ragged import Padded, frame_mask, span_indices
 from rnnframe.datasets.templates import has_time
 from rnnframe.errors import ConfigError, DataError, unknown
 
@@ -64,7 +64,7 @@ def plan_chunks(
             most = np.maximum(-(-(lengths[key] - least) // steps[key]), 1)
             counts = np.where(lengths[key] == 1, counts, np.minimum(counts, most))
     owner = np.repeat(np.arange(len(indices)), counts)
-    number = np.arange(len(owner)) - np.repeat(np.cumsum(counts) - counts, counts)
+    number = span_indices(0, counts)
     starts, piece_lengths = {}, {}
     for key, size in sizes.items():
         whole = lengths[key] == 1

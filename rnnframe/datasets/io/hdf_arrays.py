@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from rnnframe.datasets.io.columns import ByteFile, StoredFrames
+from rnnframe.datasets.io.ragged import span_indices
 from rnnframe.errors import DataError
 from rnnframe.storage.guard import note_input
 
@@ -100,8 +101,7 @@ class HDFArray:
             # Reading each span separately is twice as fast as one HDF selection of all spans.
             spans = zip(starts.tolist(), ends.tolist(), strict=True)
             return np.concatenate([stored[start:end] for start, end in spans])
-        shifts = ends - first - np.cumsum(lengths)
-        return stored[first:last][np.arange(lengths.sum()) + np.repeat(shifts, lengths)]
+        return stored[first:last][span_indices(starts - first, lengths)]
 
 
 def _plain_offset(stored: Any, file: Any) -> int | None:

@@ -23,6 +23,11 @@ def frame_mask(lengths: np.ndarray, width: int) -> np.ndarray:
     return np.arange(width) < lengths[:, None]
 
 
+def span_indices(starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
+    """The indices that the spans cover, one span after the other."""
+    return np.arange(lengths.sum()) + np.repeat(starts + lengths - np.cumsum(lengths), lengths)
+
+
 def joined(values: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
     """The real frames of a padded batch, one sequence after the other."""
     return values if lengths is None else values[frame_mask(lengths, values.shape[1])]
